@@ -1,6 +1,12 @@
 """Run an ML job file on whatever compute you can reach, and bring its logs and results back."""
 
+import sys
+
+from farcast.moved import MovedModules
+
 __version__ = "0.1.0"
+
+sys.meta_path.append(MovedModules())
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

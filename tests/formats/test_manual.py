@@ -49,7 +49,7 @@ def test_the_reference_has_every_key_with_its_default_and_meaning():
 
 
 def test_the_reference_has_every_variable_that_scripts_get():
-    source = (ROOT / "src/farcast/runner/environment.py").read_text()
+    source = (ROOT / "src/farcast/runner/job/variables.py").read_text()
     variables = set(re.findall(r'"((?:FARCAST|MASTER|PET)_\w+)":', source))
     assert len(variables) > 10
     assert {name for name in variables if f"`{name}`" not in JOB_FILE} == set()

@@ -156,8 +156,8 @@ def disrupted(reason):
     ],
 )
 def test_a_pods_status_gives_the_cause_that_retry_goes_by(status, cause):
-    fate = states.fate_of({"metadata": {}, "spec": {"nodeName": "n"}, "status": status})
-    assert (fate and fate.cause) == cause
+    termination = states.termination_of({"metadata": {}, "spec": {"nodeName": "n"}, "status": status})
+    assert (termination and termination.cause) == cause
 
 
 def test_a_cluster_without_pytorchjob_offers_the_plain_job(farcast, tmp_path):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farcast.data.merging import OutputFile, merge
-from farcast.runner.leases import plan
-from farcast.runner.masking import Masker
 from farcast.runner.protocol import journal
 from farcast.runner.protocol import manifest as manifests
+from farcast.runner.resources.leases import plan
+from farcast.runner.storage.masking import Masker
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection
 from farcast.data.git import LOCATING
 from farcast.model.errors import InputError
 from farcast.model.job import Workdir, is_url
-from farcast.runner.protocol.files import list_folder, remove_tree, temporary_name, tree_size
 from farcast.runner.protocol.manifest import digest_of
+from farcast.runner.shared.files import list_folder, remove_tree, temporary_name, tree_size
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _NO_ACCESS = r"Authentication failed|could not read (Username|Password)|Permission denied|error: 40[13]|not found"

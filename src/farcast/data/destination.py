@@ -7,8 +7,8 @@ import stat
 from collections.abc import Callable
 
 from farcast.data.merging import OutputFile
-from farcast.runner.protocol.files import remove_tree
 from farcast.runner.protocol.manifest import digest_of
+from farcast.runner.shared.files import remove_tree
 
 
 class Destination:

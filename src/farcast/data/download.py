@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from farcast.data.merging import OutputFile
 from farcast.data.meter import Meter
 from farcast.model.errors import InfrastructureError
-from farcast.runner.protocol.files import remove_file
 from farcast.runner.protocol.wire import CHUNK, write_all
+from farcast.runner.shared.files import remove_file
 from farcast.transport.session import Session
 
 

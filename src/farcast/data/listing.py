@@ -10,8 +10,8 @@ from farcast.data import git
 from farcast.data.rules import IgnoreFiles
 from farcast.model.errors import InputError
 from farcast.model.job import Workdir
-from farcast.runner.protocol.filters import Filters
 from farcast.runner.protocol.manifest import ITSELF
+from farcast.runner.shared.filters import Filters
 
 Files = dict[bytes, os.stat_result]
 

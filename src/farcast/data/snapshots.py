@@ -20,8 +20,8 @@ from farcast.model.events import Listener, Notice, Progress
 from farcast.model.launch import Snapshot
 from farcast.model.units import counted, format_bytes
 from farcast.runner.protocol import manifest as manifests
-from farcast.runner.protocol.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
-from farcast.runner.protocol.objects import LARGE, Objects, PackWriter
+from farcast.runner.shared.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
+from farcast.runner.shared.objects import LARGE, Objects, PackWriter
 
 Manifest = dict[bytes, bytes]
 

@@ -8,8 +8,8 @@ from farcast.data.snapshots import Manifest, Snapshots
 from farcast.model.errors import InputError
 from farcast.model.launch import Snapshot
 from farcast.runner.protocol import manifest as manifests
-from farcast.runner.protocol.objects import in_packs
 from farcast.runner.protocol.wire import CHUNK
+from farcast.runner.shared.objects import in_packs
 from farcast.transport.session import Session
 
 _WORTH_ASKING = 2**18

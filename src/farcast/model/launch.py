@@ -25,7 +25,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     bytes: int
 
 
-class Seat(Struct, frozen=True, kw_only=True):
+class RankPlacement(Struct, frozen=True, kw_only=True):
     """Where one rank runs, and what it leases there."""
 
     host: str
@@ -36,6 +36,10 @@ class Seat(Struct, frozen=True, kw_only=True):
     memory: float = 0
 
 
+Seat = RankPlacement
+"""The released name."""
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     """One hand-over of a job to a scheduler. Runners retry by themselves; after losing a node it takes a new launch."""
 
@@ -43,7 +47,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     attempt: int
     target: Target
     cluster: str
-    seats: tuple[Seat, ...]
+    seats: tuple[RankPlacement, ...]
+    """Read it as `placements`. The field keeps its released name, because plugins pass that to `replace`."""
     priority: int
     token: str
     """What the job's runners know each other by."""
@@ -51,7 +56,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     """The first attempt of the launch that this one replaces."""
     submitted: bool = False
     named: bool = False
-    """The user has named its cluster, which so is to outlast it."""
+    """The user has named its cluster, so the cluster outlasts the launch."""
     handle: str | None = None
     """The scheduler's own name for it."""
     by_hand: bool = False
@@ -63,18 +68,22 @@ class Launch(Struct, frozen=True, kw_only=True):
     released: bool = False
     """Its scheduler is transient, and has given its nodes back."""
 
+    @property
+    def placements(self) -> tuple[RankPlacement, ...]:
+        return self.seats
+
     def folder(self, rank: int, attempt: int | None = None) -> str:
         """The name of a rank's folder on its node."""
         return f"{self.job}-{attempt or self.attempt}-{rank}"
 
     def require_rank(self, rank: int) -> None:
-        if not 0 <= rank < len(self.seats):
-            raise InputError(f"job {self.job} has no node {rank}. Its nodes are 0 to {len(self.seats) - 1}.")
+        if not 0 <= rank < len(self.placements):
+            raise InputError(f"job {self.job} has no node {rank}. Its nodes are 0 to {len(self.placements) - 1}.")
 
     def node_name(self, rank: int, host: str | None = None) -> str:
         """`host` is where the rank turned out to run, if its scheduler chose that."""
-        host = host or self.seats[rank].host
-        return f"node {rank} ({host})" if len(self.seats) > 1 else host
+        host = host or self.placements[rank].host
+        return f"node {rank} ({host})" if len(self.placements) > 1 else host
 
 
 class NodeReport(Struct, frozen=True):

@@ -9,10 +9,11 @@ from farcast.model.notify import NotifyEvent
 from farcast.model.ray import Joining
 
 
-class Lane(Struct, frozen=True, kw_only=True):
-    """Makes a job run trials of a sweep. The fields are those of the runner's `LaneSpec`."""
+class TrialWorker(Struct, frozen=True, kw_only=True):
+    """Makes a job run trials of a sweep. The fields are those of the runner's `TrialWorkerSpec`."""
 
     pool: str = ""
+    """Read it as `queue`. The field keeps its released name."""
     index: int = 0
     count: int = 1
     numbers: tuple[int, ...] | None = None
@@ -20,7 +21,16 @@ class Lane(Struct, frozen=True, kw_only=True):
     begun: tuple[int, int] | None = None
     resident: bool = False
     notify: tuple[NotifyEvent, ...] | None = None
-    """The sweep's own, as the lane sends no message."""
+    """The sweep's own setting. A trial worker sends no message for itself."""
+
+    @property
+    def queue(self) -> str:
+        """The name of the trial queue that it takes trials from."""
+        return self.pool
+
+
+Lane = TrialWorker
+"""The released name."""
 
 
 class Submission(Struct, frozen=True, kw_only=True):
@@ -39,7 +49,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     """For each group of Ray's workers, what the user has agreed to rent one more of."""
     joins: Joining | None = None
     group: str | None = None
-    lane: Lane | None = None
+    lane: TrialWorker | None = None
+    """Read it as `trial_worker`. The field keeps its released name, because plugins pass that to `replace`."""
+
+    @property
+    def trial_worker(self) -> TrialWorker | None:
+        return self.lane
 
     @property
     def snapshots(self) -> list[Snapshot]:

@@ -66,7 +66,7 @@ def start() -> None:
         sys.exit(1)
     say("ready")
     sys.path.insert(0, os.path.join(runners, version))
-    from farcast.runner.agent import serve
+    from farcast.runner.agent.server import serve
 
     serve(root, first)
 

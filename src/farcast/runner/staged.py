@@ -5,9 +5,9 @@ import sys
 
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
-    from farcast.runner.outcomes import exit_status
-    from farcast.runner.root import Root
-    from farcast.runner.starting import run_staged
+    from farcast.runner.job.starting import run_staged
+    from farcast.runner.protocol.outcomes import exit_status
+    from farcast.runner.storage.root import Root
 
     folder = Root(sys.argv[1]).job(sys.argv[2])
     run_staged(folder)

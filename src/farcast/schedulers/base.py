@@ -15,20 +15,28 @@ from farcast.data.snapshots import Snapshots
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Listener
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, NodeReport, Seat, Target
+from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
-from farcast.runner.protocol.files import Lock, read_file, replace_file
+from farcast.runner.shared.files import Lock, read_file, replace_file
+from farcast.schedulers.capabilities import WithMixedMachines
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each, try_each
 from farcast.transport.session import Sessions
 
-ANSWER_PATIENCE = 30
+ANSWER_TIMEOUT = 30
 """Seconds within which a node that is there answers a small request."""
-_CANCEL_PATIENCE = 15
+_CANCEL_TIMEOUT = 15
+_RENAMED_METHODS = (
+    ("abort_placement", "forgo"),
+    ("release_launch", "let_go"),
+    ("delete_cluster", "release"),
+    ("place_trial_workers", "place_lanes"),
+    ("retry_timeout_for", "patience_for"),
+)
 
 
-class Surroundings(Struct, frozen=True):
+class SchedulerContext(Struct, frozen=True):
     """What a scheduler may use of the client."""
 
     home: str
@@ -50,45 +58,55 @@ class Surroundings(Struct, frozen=True):
         return (read_file(path) or b"").decode().strip()
 
 
-class LaneWish(Struct, frozen=True, kw_only=True):
-    """How many lanes a sweep asks for, after `place` has found `seats` for one."""
+class TrialWorkerRequest(Struct, frozen=True, kw_only=True):
+    """How many trial workers a sweep asks for, after `place` has placed the first."""
 
-    seats: tuple[Seat, ...]
+    seats: tuple[RankPlacement, ...]
+    """Read it as `placements`. The field keeps its released name."""
     snapshots: Sequence[str]
     wanted: int | None
     """The user's number."""
     most: int
+
+    @property
+    def placements(self) -> tuple[RankPlacement, ...]:
+        return self.seats
 
     def count(self, usual: int = 4) -> int:
         return min(self.wanted or usual, self.most)
 
 
 class Scheduler(abc.ABC):
-    """Registered in the entry point group `farcast.schedulers` under the target's `type`."""
+    """Registered in the entry point group `farcast.schedulers` under the target's `type`.
+
+    A scheduler that can do more also inherits protocols from `capabilities`.
+    """
 
     Settings: ClassVar[type[Struct]]
     """The target's keys in `config.yaml`."""
     honours: ClassVar[frozenset[str]] = frozenset()
     """Keys of a job, beyond those that the runner handles everywhere. Any other that is set gets a warning."""
-    has_queue: ClassVar[bool] = False
-    """It can hold a job back or end it unknown to the runners, so a follower has to `observe` now and then."""
-    shares_workspace: ClassVar[bool] = False
-    """All nodes of a job are in one workspace."""
-    mixes_machines: ClassVar[bool] = False
-    """The nodes of one job may differ. Otherwise it is given a job whose `resources` are enough for each."""
-    is_transient: ClassVar[bool] = False
-    """A launch holds nodes until `let_go`, and its scheduler knows better than the runners why one of them went."""
     keeps_files = True
-    """A launch's folders are still there after `let_go`."""
+    """Job folders are still there after `release_launch`."""
     files_outlast_nodes = False
-    """They can be read without the node, though it may take long to begin."""
+    """Job folders stay readable after the node is gone. The first read may have to start a pod."""
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
+        """Makes both names of a renamed method call the nearest override, whichever name that uses."""
+        super().__init_subclass__(**options)
+        for names in _RENAMED_METHODS:
+            method = next(vars(base)[name] for base in cls.__mro__ for name in names if name in vars(base))
+            for name in names:
+                setattr(cls, name, method)
+
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
         self.target = target
-        self.surroundings = surroundings
+        self.scheduler_context = self.surroundings = context
 
     @abc.abstractmethod
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
         """Chooses a seat for each rank, and starts nothing. Raises InputError if the job can never run here.
 
         It runs while the client reads its files. `snapshots` are those that the nodes may have from earlier jobs.
@@ -117,15 +135,20 @@ class Scheduler(abc.ABC):
 
     def fitted(self, job: Job) -> Job:
         """The job as `place`, `start` and `render` are to get it."""
-        if job.ray is None or self.mixes_machines:
+        if job.ray is None or isinstance(self, WithMixedMachines):
             return job
         from farcast.model.layout import uniform
 
         return uniform(job)
 
-    def place_lanes(self, job: Job, cluster: Cluster, wish: LaneWish) -> list[tuple[Seat, ...]]:
+    def place_trial_workers(
+        self, job: Job, cluster: Cluster, request: TrialWorkerRequest
+    ) -> list[tuple[RankPlacement, ...]]:
         """Seats for each lane of a sweep."""
-        return [wish.seats, *(self.place(job, cluster, wish.snapshots, ()) for _ in range(wish.count() - 1))]
+        return [
+            request.placements,
+            *(self.place(job, cluster, request.snapshots, ()) for _ in range(request.count() - 1)),
+        ]
 
     def share_files(self, launches: Sequence[Launch], submission: Submission) -> None:  # noqa: B027
         """Before these are started one by one, may get the files that they have in common to all their nodes."""
@@ -140,7 +163,7 @@ class Scheduler(abc.ABC):
         """The target with all that the job or this moment decides about where it runs, so that it is found again."""
         return self.target
 
-    def patience_for(self, error: FarcastError) -> float:
+    def retry_timeout_for(self, error: FarcastError) -> float:
         """Seconds within which this failure of a route is likely to pass by itself."""
         return 0
 
@@ -148,10 +171,10 @@ class Scheduler(abc.ABC):
         """Whether a node is silent only because it is switched off, with its files intact."""
         return False
 
-    def forgo(self) -> None:  # noqa: B027
+    def abort_placement(self) -> None:  # noqa: B027
         """No job will take the seats that `place` has just given."""
 
-    def let_go(self, launch: Launch) -> None:  # noqa: B027
+    def release_launch(self, launch: Launch) -> None:  # noqa: B027
         """Gives back the nodes of a launch that has ended and that has nothing left to fetch. It may be repeated."""
 
     def render(self, job: Job, cluster: Cluster) -> str:
@@ -167,9 +190,9 @@ class Scheduler(abc.ABC):
         for launch in launches:
             for route, ranks in self.ranks_by_route(launch).items():
                 folders.setdefault(route, []).extend(map(launch.folder, ranks))
-        ask = self.surroundings.sessions.ask
+        ask = self.scheduler_context.sessions.ask
         answers = try_each(
-            lambda route: ask(route, "status", may_prompt=may_prompt, patience=ANSWER_PATIENCE, folders=folders[route]),
+            lambda route: ask(route, "status", may_prompt=may_prompt, patience=ANSWER_TIMEOUT, folders=folders[route]),
             folders,
             seconds,
             name=lambda route: route.name,
@@ -177,37 +200,51 @@ class Scheduler(abc.ABC):
         return [
             [
                 NodeReport(unreachable=str(answer))
-                if isinstance(answer := answers[self.route(seat.host)], FarcastError)
+                if isinstance(answer := answers[self.route(placement.host)], FarcastError)
                 else NodeReport(answer["events"][launch.folder(rank)])
-                for rank, seat in enumerate(launch.seats)
+                for rank, placement in enumerate(launch.placements)
             ]
             for launch in launches
         ]
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
         """Asks every node to stop, also one that the job has not reached yet. Does not wait for the end."""
-        routes, ask = self.ranks_by_route(launch), self.surroundings.sessions.ask
+        routes, ask = self.ranks_by_route(launch), self.scheduler_context.sessions.ask
         do_each(
             lambda route: [
-                ask(route, "cancel", may_prompt=may_prompt, patience=ANSWER_PATIENCE, folder=launch.folder(rank))
+                ask(route, "cancel", may_prompt=may_prompt, patience=ANSWER_TIMEOUT, folder=launch.folder(rank))
                 for rank in routes[route]
             ],
             routes,
-            _CANCEL_PATIENCE,
+            _CANCEL_TIMEOUT,
             name=lambda route: route.name,
         )
 
-    def release(self, cluster: Cluster) -> None:
+    def delete_cluster(self, cluster: Cluster) -> None:
         """Deletes what the cluster holds. None of its jobs is active."""
-        ask = self.surroundings.sessions.ask
+        ask = self.scheduler_context.sessions.ask
         do_each(lambda route: ask(route, "remove_workspaces", cluster=cluster.name), {*map(self.route, cluster.hosts)})
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
         """The command that runs a POSIX script where this rank runs or ran."""
-        return self.route(launch.seats[rank].host).shell(script, terminal=terminal)
+        return self.route(launch.placements[rank].host).shell(script, terminal=terminal)
 
     def ranks_by_route(self, launch: Launch) -> dict[Route, list[int]]:
         routes: dict[Route, list[int]] = {}
-        for rank, seat in enumerate(launch.seats):
-            routes.setdefault(self.route(seat.host), []).append(rank)
+        for rank, placement in enumerate(launch.placements):
+            routes.setdefault(self.route(placement.host), []).append(rank)
         return routes
+
+    # Released names, which plugins may still call and override.
+    forgo = abort_placement
+    let_go = release_launch
+    release = delete_cluster
+    place_lanes = place_trial_workers
+    patience_for = retry_timeout_for
+    has_queue = shares_workspace = mixes_machines = is_transient = False
+
+
+# Released names.
+ANSWER_PATIENCE = ANSWER_TIMEOUT
+LaneWish = TrialWorkerRequest
+Surroundings = SchedulerContext

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from farcast.model.job import Job
-from farcast.model.launch import Seat
+from farcast.model.launch import RankPlacement
 from farcast.model.resources import Gpus, Machine, combined
 from farcast.model.units import counted
 
@@ -40,7 +40,7 @@ def shapes(job: Job, most_nodes: int) -> Iterator[tuple[int, Machine]]:
                     yield nodes, replace(machine, gpus=replace(gpus, count=-(-gpus.total // nodes)))
 
 
-def seat_on(host: str, facts: Facts, machine: Machine, runners: int = 1) -> Seat | None:
+def placement_on(host: str, facts: Facts, machine: Machine, runners: int = 1) -> RankPlacement | None:
     """None if the machine could never run this. `runners` ranks share it, each with GPUs of its own."""
     eligible = [gpu for gpu in facts["gpus"] if machine.gpus and _suits(gpu, machine.gpus)]
     count = _count(machine.gpus, eligible)
@@ -53,7 +53,7 @@ def seat_on(host: str, facts: Facts, machine: Machine, runners: int = 1) -> Seat
     )
     if not fits:
         return None
-    return Seat(
+    return RankPlacement(
         host=host,
         addresses=tuple(facts["addresses"]),
         gpus=count,
@@ -63,11 +63,11 @@ def seat_on(host: str, facts: Facts, machine: Machine, runners: int = 1) -> Seat
     )
 
 
-def would_wait(seat: Seat, facts: Facts, tickets: list[dict[str, Any]]) -> bool:
+def would_wait(placement: RankPlacement, facts: Facts, tickets: list[dict[str, Any]]) -> bool:
     """A guess, for choosing among hosts. The host's own queue decides."""
     room = {"gpus": len(facts["gpus"]), "cpus": facts["cpus"], "memory": facts["memory"]}
     return any(
-        getattr(seat, name) and getattr(seat, name) + sum(ticket[name] for ticket in tickets) > room[name]
+        getattr(placement, name) and getattr(placement, name) + sum(ticket[name] for ticket in tickets) > room[name]
         for name in room
     )
 

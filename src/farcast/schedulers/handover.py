@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from farcast.data.meter import Meter
 from farcast.data.upload import size_of_upload, upload
-from farcast.model.launch import Launch, Seat, Snapshot
+from farcast.model.launch import Launch, RankPlacement, Snapshot
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
-from farcast.schedulers.base import ANSWER_PATIENCE, Scheduler, Surroundings
+from farcast.schedulers.base import ANSWER_TIMEOUT, Scheduler, SchedulerContext
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each
 
@@ -23,41 +23,45 @@ _WORTH_FETCHING, _WORTH_SHARING = 2**18, 2**22
 """Nodes get files from each other if each lacks the first of these, and the client is spared the second."""
 
 
-def probe(surroundings: Surroundings, route: Route, snapshots: Sequence[str]) -> Probe:
+def probe(context: SchedulerContext, route: Route, snapshots: Sequence[str]) -> Probe:
     # Long enough for nvidia-smi to wake a driver up.
-    return surroundings.sessions.ask(route, "probe", patience=3 * ANSWER_PATIENCE, snapshots=list(snapshots))
+    return context.sessions.ask(route, "probe", patience=3 * ANSWER_TIMEOUT, snapshots=list(snapshots))
 
 
 def send_snapshots(
-    surroundings: Surroundings, route: Route, snapshots: Sequence[Snapshot], probed: Probe | None, meter: Meter
+    context: SchedulerContext, route: Route, snapshots: Sequence[Snapshot], probed: Probe | None, meter: Meter
 ) -> None:
     """A small upload is not waited for: the answer to the route's next request vouches for it."""
     if probed is None:
-        probed = _probe_for(surroundings, route, snapshots)
+        probed = _probe_for(context, route, snapshots)
     held, sent = set(probed["snapshots"]), 0
-    with surroundings.sessions.borrow(route) as session:
+    with context.sessions.borrow(route) as session:
         for snapshot in snapshots:
-            sent += upload(session, surroundings.snapshots, snapshot, held, meter, empty=probed["empty"] and not sent)
+            sent += upload(session, context.snapshots, snapshot, held, meter, empty=probed["empty"] and not sent)
             held.add(snapshot.id)
         if sent > _WORTH_AWAITING:
             session.ask("ping")
 
 
 def share_snapshots(
-    scheduler: Scheduler, seats: Sequence[Seat], snapshots: Sequence[Snapshot], probes: Mapping[str, Probe]
+    scheduler: Scheduler,
+    placements: Sequence[RankPlacement],
+    snapshots: Sequence[Snapshot],
+    probes: Mapping[str, Probe],
 ) -> dict[str, Probe]:
     """Has the probed nodes of these seats pass the files to each other, if that pays. Returns the probes after it."""
-    surroundings, hosts = scheduler.surroundings, {seat.host: seat for seat in seats if seat.host in probes}
+    context, hosts = (
+        scheduler.scheduler_context,
+        {placement.host: placement for placement in placements if placement.host in probes},
+    )
     if scheduler.sharing_ports is None or len(hosts) < 2:
         return dict(probes)
     held = {host: frozenset(probes[host]["snapshots"]) for host in hosts}
-    sizes = {
-        has: sum(size_of_upload(surroundings.snapshots, one, has) for one in snapshots) for has in {*held.values()}
-    }
+    sizes = {has: sum(size_of_upload(context.snapshots, one, has) for one in snapshots) for has in {*held.values()}}
     needy = [host for host in hosts if sizes[held[host]] > _WORTH_FETCHING]
     if sum(sorted(sizes[held[host]] for host in needy)[:-1]) < _WORTH_SHARING:
         return dict(probes)
-    from farcast.schedulers.spreading import Node, spread
+    from farcast.schedulers.broadcast import Node, broadcast
 
     holders = [host for host in hosts if not sizes[held[host]]][: len(needy)]
     nodes = {
@@ -70,7 +74,7 @@ def share_snapshots(
         for host in holders + needy
     }
     others = {host: probed for host, probed in probes.items() if host not in nodes}
-    return others | spread(surroundings, nodes, snapshots, scheduler.sharing_ports)
+    return others | broadcast(context, nodes, snapshots, scheduler.sharing_ports)
 
 
 def submit_to_agents(
@@ -87,33 +91,33 @@ def submit_to_agents(
 
     Without `start`, the scheduler starts them, with the command that is returned for each rank.
     """
-    routes, surroundings = scheduler.ranks_by_route(launch), scheduler.surroundings
+    routes, context = scheduler.ranks_by_route(launch), scheduler.scheduler_context
     if len(routes) > 1:
-        unasked = {launch.seats[ranks[0]].host for ranks in routes.values()} - probes.keys()
-        asked = do_each(lambda host: _probe_for(surroundings, scheduler.route(host), submission.snapshots), unasked)
-        probes = share_snapshots(scheduler, launch.seats, submission.snapshots, {**probes, **asked})
+        unasked = {launch.placements[ranks[0]].host for ranks in routes.values()} - probes.keys()
+        asked = do_each(lambda host: _probe_for(context, scheduler.route(host), submission.snapshots), unasked)
+        probes = share_snapshots(scheduler, launch.placements, submission.snapshots, {**probes, **asked})
 
     def send(route: Route) -> None:
         send_snapshots(
-            surroundings, route, submission.snapshots, probes.get(launch.seats[routes[route][0]].host), meter
+            context, route, submission.snapshots, probes.get(launch.placements[routes[route][0]].host), meter
         )
         if remote_transfers(submission.job):
             from farcast.schedulers.provisions import provide_rclone
 
-            provide_rclone(surroundings, route, submission.job, secrets)
+            provide_rclone(context, route, submission.job, secrets)
 
     def submit(route: Route) -> dict[int, list[str]]:
-        with surroundings.sessions.borrow(route) as session:
+        with context.sessions.borrow(route) as session:
             for rank in routes[route]:
                 session.tell("submit", folder=launch.folder(rank), spec=specs[rank], secrets=secrets, start=start)
             return {rank: session.receive()[0]["command"] for rank in routes[route]}
 
     # No node gets the job before all have its files, so that a failed upload leaves nothing started.
-    with Meter("Uploading", surroundings.listener) as meter:
+    with Meter("Uploading", context.listener) as meter:
         do_each(send, routes)
     return {rank: command for answer in do_each(submit, routes).values() for rank, command in answer.items()}
 
 
-def _probe_for(surroundings: Surroundings, route: Route, snapshots: Sequence[Snapshot]) -> Probe:
-    history = [known for snapshot in snapshots for known in surroundings.snapshots.history(snapshot.source)]
-    return probe(surroundings, route, [*(snapshot.id for snapshot in snapshots), *history])
+def _probe_for(context: SchedulerContext, route: Route, snapshots: Sequence[Snapshot]) -> Probe:
+    history = [known for snapshot in snapshots for known in context.snapshots.history(snapshot.source)]
+    return probe(context, route, [*(snapshot.id for snapshot in snapshots), *history])

@@ -15,12 +15,13 @@ from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Notice
 from farcast.model.fields import Line
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, Seat, Target
+from farcast.model.launch import Cluster, Launch, RankPlacement, Target
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.schedulers import fitting, pool
-from farcast.schedulers.base import LaneWish, Scheduler, Surroundings
+from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
+from farcast.schedulers.capabilities import WithMixedMachines
 from farcast.schedulers.handover import Probe, probe, share_snapshots, submit_to_agents
 from farcast.schedulers.settings import HostSettings, SshAddress
 from farcast.schedulers.specs import spec_of
@@ -30,7 +31,7 @@ from farcast.transport.parallel import Task, try_each
 
 _STRAGGLERS = 1.0
 """Seconds to wait for the rest of a pool once enough idle hosts have answered."""
-_LANE_PATIENCE = 10
+_WORKER_TIMEOUT = 10
 """Seconds after which a sweep does without a host."""
 
 
@@ -47,16 +48,15 @@ class SshSettings(HostSettings, frozen=True, kw_only=True):
     python: Line | None = None
 
 
-class HostsScheduler(Scheduler):
+class HostsScheduler(WithMixedMachines, Scheduler):
     honours = frozenset(
         {"priority", "resources.gpus", "resources.cpus", "resources.memory", "resources.disk", "resources.arch"}
         | {"resources.any_of", "resources.ordered"}
     )
-    mixes_machines = True
     settings: HostSettings
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, surroundings)
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
+        super().__init__(target, context)
         self._fresh: dict[str, Probe] = {}
 
     @property
@@ -68,38 +68,45 @@ class HostsScheduler(Scheduler):
         return self.settings.sharing_ports
 
     def share_files(self, launches: Sequence[Launch], submission: Submission) -> None:
-        seats = [seat for launch in launches for seat in launch.seats]
-        self._fresh = share_snapshots(self, seats, submission.snapshots, self._fresh)
+        placements = [placement for launch in launches for placement in launch.placements]
+        self._fresh = share_snapshots(self, placements, submission.snapshots, self._fresh)
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
-        routes, sessions = self.ranks_by_route(launch), self.surroundings.sessions
-        peers, engine = self.settings.peers(launch.token, launch.seats[0].addresses), self.settings.engine
+        routes, sessions = self.ranks_by_route(launch), self.scheduler_context.sessions
+        peers, engine = self.settings.peers(launch.token, launch.placements[0].addresses), self.settings.engine
         specs = [
-            spec_of(launch, submission, rank, peers, leasing=True, engine=engine) for rank in range(len(launch.seats))
+            spec_of(launch, submission, rank, peers, leasing=True, engine=engine)
+            for rank in range(len(launch.placements))
         ]
-        probes = {seat.host: self._fresh.pop(seat.host) for seat in launch.seats if seat.host in self._fresh}
+        probes = {
+            placement.host: self._fresh.pop(placement.host)
+            for placement in launch.placements
+            if placement.host in self._fresh
+        }
         submit_to_agents(self, launch, submission, specs, secrets, probes)
-        for route, ranks in routes.items() if len(launch.seats) > 1 else ():
+        for route, ranks in routes.items() if len(launch.placements) > 1 else ():
             with sessions.borrow(route) as session:
                 for rank in ranks:
                     session.tell("confirm", folder=launch.folder(rank))
         return replace(launch, submitted=True)
 
-    def place_lanes(self, job: Job, cluster: Cluster, wish: LaneWish) -> list[tuple[Seat, ...]]:
-        from farcast.schedulers.lanes import spread
+    def place_trial_workers(
+        self, job: Job, cluster: Cluster, request: TrialWorkerRequest
+    ) -> list[tuple[RankPlacement, ...]]:
+        from farcast.schedulers.trial_workers import spread
 
         own = [host for host in cluster.hosts if host in self.hosts] if not cluster.implicit else []
         hosts = [host for host in own or self.hosts if host not in self._fresh]
-        answers = try_each(lambda host: self._probe(host, job, wish.snapshots), hosts, _LANE_PATIENCE)
+        answers = try_each(lambda host: self._probe(host, job, request.snapshots), hosts, _WORKER_TIMEOUT)
         self._fresh |= {host: answer for host, answer in answers.items() if not isinstance(answer, FarcastError)}
-        found = spread(job, self._fresh, self.hosts, wish.wanted, wish.most) or [wish.seats]
-        self._fresh = {seat.host: self._fresh[seat.host] for lane in found for seat in lane}
-        return [self._addressed(lane) for lane in found]
+        found = spread(job, self._fresh, self.hosts, request.wanted, request.most) or [request.placements]
+        self._fresh = {placement.host: self._fresh[placement.host] for worker in found for placement in worker}
+        return [self._addressed(worker) for worker in found]
 
     def diagnose(self) -> list[Finding]:
         from farcast.schedulers.checkup import findings
 
-        answers = try_each(lambda host: self.surroundings.sessions.ask(self.route(host), "examine"), self.hosts)
+        answers = try_each(lambda host: self.scheduler_context.sessions.ask(self.route(host), "examine"), self.hosts)
         subject = "{target}" if self.hosts == [self.target.name] else "{target}: {host}"
         return [
             finding
@@ -107,41 +114,47 @@ class HostsScheduler(Scheduler):
             for finding in findings(subject.format(target=self.target.name, host=host), answer)
         ]
 
-    def _addressed(self, seats: tuple[Seat, ...]) -> tuple[Seat, ...]:
-        return seats
+    def _addressed(self, placements: tuple[RankPlacement, ...]) -> tuple[RankPlacement, ...]:
+        return placements
 
     def _probe(self, host: str, job: Job, snapshots: Sequence[str]) -> Probe:
-        answer = probe(self.surroundings, self.route(host), snapshots)
+        answer = probe(self.scheduler_context, self.route(host), snapshots)
         if job.image or remote_transfers(job):
             from farcast.schedulers.provisions import require_abilities
 
-            require_abilities(self.surroundings, self.route(host), job, self.settings.engine)
+            require_abilities(self.scheduler_context, self.route(host), job, self.settings.engine)
         if job.shell[0] == "bash" and not job.image and not answer["facts"]["bash"]:
             raise InputError(f"{host} has no `bash` on its PATH. Install it there, or give the job another `shell`.")
         return answer
 
-    def _take(self, job: Job, seats: tuple[Seat, ...], probes: dict[str, Probe]) -> tuple[Seat, ...]:
+    def _take(
+        self, job: Job, placements: tuple[RankPlacement, ...], probes: dict[str, Probe]
+    ) -> tuple[RankPlacement, ...]:
         """Keeps what was learnt for `start`, and lets the agents get ready meanwhile."""
-        tell = self.surroundings.listener
-        hosts = list(dict.fromkeys(seat.host for seat in seats))
+        tell = self.scheduler_context.listener
+        hosts = list(dict.fromkeys(placement.host for placement in placements))
         for host in hosts:
             self._fresh[host] = probes[host]
-            with self.surroundings.sessions.borrow(self.route(host)) as session:
+            with self.scheduler_context.sessions.borrow(self.route(host)) as session:
                 session.tell("warm_up")
             if (free := probes[host]["facts"]["disk_free"]) < (job.resources.disk or 0):
                 tell(
                     Notice(f"the job asks for {job.resources.disk:g} GB of disk, and {host} has {free:.0f} free.", True)
                 )
-        if probes[hosts[0]]["facts"]["gpus"] and not any(seat.gpus for seat in seats) and job.resources.gpus is None:
+        if (
+            probes[hosts[0]]["facts"]["gpus"]
+            and not any(placement.gpus for placement in placements)
+            and job.resources.gpus is None
+        ):
             tell(Notice(f"the job asks for no GPU, so it sees none of {hosts[0]}'s. `resources.gpus=1` leases one."))
-        return seats
+        return placements
 
 
 class LocalScheduler(HostsScheduler):
     Settings = HostSettings
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, surroundings)
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
+        super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, HostSettings)
 
     @property
@@ -149,19 +162,21 @@ class LocalScheduler(HostsScheduler):
         return ["local"]
 
     def route(self, host: str) -> Route:
-        return LocalRoute(self.settings.root or os.path.join(self.surroundings.home, "node"))
+        return LocalRoute(self.settings.root or os.path.join(self.scheduler_context.home, "node"))
 
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
         probes = {"local": self._probe("local", job, snapshots)}
         if pool.is_mixed(job):
             from farcast.schedulers.mixed import on_one_host
 
-            if seats := on_one_host(job, "local", probes["local"]):
-                return self._take(job, seats, probes)
+            if placements := on_one_host(job, "local", probes["local"]):
+                return self._take(job, placements, probes)
         for nodes, machine in () if pool.is_mixed(job) else fitting.shapes(job, 1):
-            if seat := fitting.seat_on("local", probes["local"]["facts"], machine, nodes):
+            if placement := fitting.placement_on("local", probes["local"]["facts"], machine, nodes):
                 # Several nodes here are for debugging: they share the CPUs and memory that one asks for.
-                first = replace(seat, addresses=("127.0.0.1",))
+                first = replace(placement, addresses=("127.0.0.1",))
                 return self._take(job, (first, *[replace(first, cpus=0, memory=0)] * (nodes - 1)), probes)
         raise pool.refusal(self.target.name, job, probes, {}, 1)
 
@@ -170,11 +185,11 @@ class SshScheduler(HostsScheduler):
     Settings = SshSettings
     settings: SshSettings
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, surroundings)
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
+        super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, SshSettings)
         config = self.settings.ssh_config
-        self._config = config and surroundings.configured_path(config)
+        self._config = config and context.configured_path(config)
         if len(self.settings.hosts) > 1:
             allow_channels(len(self.settings.hosts))
 
@@ -188,7 +203,9 @@ class SshScheduler(HostsScheduler):
         root = self.settings.root or "~/.farcast/node"
         return SshRoute(host, root, self._config, self.settings.python, alone=len(self.settings.hosts) == 1)
 
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
         if job.nodes > len(self.hosts):
             raise InputError(
                 f"this job can never run on {self.target.name}. It needs {job.nodes} nodes, and {self.target.name} has "
@@ -202,20 +219,26 @@ class SshScheduler(HostsScheduler):
         probes: dict[str, Probe] = {}
         failures: dict[str, FarcastError] = {}
         self._ask(first, job, snapshots, avoid, probes, failures)
-        seats = pool.choose(job, probes, self.hosts, warm, avoid)
-        settled = (seats is not None or bool(failures and not avoid)) if pinned else pool.is_idle(seats, probes, avoid)
-        if not settled:
+        placements = pool.choose(job, probes, self.hosts, warm, avoid)
+        decided = (
+            (placements is not None or bool(failures and not avoid))
+            if pinned
+            else pool.is_idle(placements, probes, avoid)
+        )
+        if not decided:
             self._ask([host for host in self.hosts if host not in first], job, snapshots, avoid, probes, failures)
-            seats = pool.choose(job, probes, self.hosts, warm, avoid)
-        if seats is None:
+            placements = pool.choose(job, probes, self.hosts, warm, avoid)
+        if placements is None:
             raise pool.refusal(self.target.name, job, probes, failures, len(self.hosts))
         for failure in failures.values():
-            self.surroundings.listener(Notice(f"{str(failure).rstrip('.')}. Using other hosts.", True))
-        return self._take(job, self._addressed(seats), probes)
+            self.scheduler_context.listener(Notice(f"{str(failure).rstrip('.')}. Using other hosts.", True))
+        return self._take(job, self._addressed(placements), probes)
 
-    def _addressed(self, seats: tuple[Seat, ...]) -> tuple[Seat, ...]:
+    def _addressed(self, placements: tuple[RankPlacement, ...]) -> tuple[RankPlacement, ...]:
         given = {host.host: (host.address,) for host in self.settings.hosts if host.address}
-        return tuple(replace(seat, addresses=given.get(seat.host, seat.addresses)) for seat in seats)
+        return tuple(
+            replace(placement, addresses=given.get(placement.host, placement.addresses)) for placement in placements
+        )
 
     def _ask(
         self,

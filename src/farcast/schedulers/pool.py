@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job
-from farcast.model.launch import Seat
+from farcast.model.launch import RankPlacement
 from farcast.model.units import counted
 from farcast.schedulers import fitting
 from farcast.schedulers.handover import Probe
@@ -12,7 +12,7 @@ from farcast.schedulers.handover import Probe
 
 def choose(
     job: Job, probes: Mapping[str, Probe], order: Sequence[str], warm: Sequence[str], avoid: Collection[str]
-) -> tuple[Seat, ...] | None:
+) -> tuple[RankPlacement, ...] | None:
     """Hosts where the job need not wait, then idle ones, then `warm` ones. Ranks follow the pool's `order`."""
     if is_mixed(job):
         from farcast.schedulers import mixed
@@ -23,21 +23,21 @@ def choose(
         candidates = [
             (
                 host in avoid,
-                fitting.would_wait(seat, probe["facts"], probe["tickets"]),
+                fitting.would_wait(placement, probe["facts"], probe["tickets"]),
                 len(probe["tickets"]),
                 warm.index(host) if host in warm else len(warm),
                 position,
-                seat,
+                placement,
             )
             for position, host in enumerate(order)
-            if (probe := probes.get(host)) and (seat := fitting.seat_on(host, probe["facts"], machine))
+            if (probe := probes.get(host)) and (placement := fitting.placement_on(host, probe["facts"], machine))
         ]
         if len(candidates) >= nodes:
             chosen = sorted(sorted(candidates, key=lambda found: found[:5])[:nodes], key=lambda found: found[4])
-            seats = tuple(found[5] for found in chosen)
+            placements = tuple(found[5] for found in chosen)
             if not any(found[1] for found in chosen):
-                return seats
-            best = best or seats
+                return placements
+            best = best or placements
     return best
 
 
@@ -49,9 +49,11 @@ def is_mixed(job: Job) -> bool:
     return layout.is_mixed(job)
 
 
-def is_idle(seats: Sequence[Seat] | None, probes: Mapping[str, Probe], avoid: Collection[str]) -> bool:
+def is_idle(placements: Sequence[RankPlacement] | None, probes: Mapping[str, Probe], avoid: Collection[str]) -> bool:
     """Whether no other choice could be better."""
-    return seats is not None and not any(probes[seat.host]["tickets"] or seat.host in avoid for seat in seats)
+    return placements is not None and not any(
+        probes[placement.host]["tickets"] or placement.host in avoid for placement in placements
+    )
 
 
 def refusal(
@@ -59,7 +61,7 @@ def refusal(
 ) -> FarcastError:
     """Why `choose` found nothing. It is an InputError unless the hosts that did not answer could have helped."""
     for nodes, machine in fitting.shapes(job, size):
-        fit = sum(fitting.seat_on(host, probe["facts"], machine) is not None for host, probe in probes.items())
+        fit = sum(fitting.placement_on(host, probe["facts"], machine) is not None for host, probe in probes.items())
         if failures and fit + len(failures) >= nodes:
             problems = list(failures.values())
             if all(isinstance(problem, InputError) for problem in problems):

@@ -8,9 +8,9 @@ from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.transfers import is_web, needs_rclone
 from farcast.runner.protocol import PRIVATE
-from farcast.runner.protocol.files import private_folder, remove_file
 from farcast.runner.protocol.wire import CHUNK
-from farcast.schedulers.base import Surroundings
+from farcast.runner.shared.files import private_folder, remove_file
+from farcast.schedulers.base import SchedulerContext
 from farcast.schedulers.specs import image_spec
 from farcast.transport.channel import Route
 
@@ -20,37 +20,37 @@ if TYPE_CHECKING:
 _downloading = threading.Lock()
 
 
-def require_abilities(surroundings: Surroundings, route: Route, job: Job, engine: str) -> None:
+def require_abilities(context: SchedulerContext, route: Route, job: Job, engine: str) -> None:
     """Raises InputError if this node cannot run the job's image or mount its buckets. Only for a node that runs it."""
     image = image_spec(job, engine)
     streams = any(given.mode == "stream" and not is_web(given.source) for given in job.inputs.values())
     if image or streams:
-        answer = surroundings.sessions.ask(route, "abilities", image=image, streams=streams)
+        answer = context.sessions.ask(route, "abilities", image=image, streams=streams)
         if answer["problem"]:
             raise InputError(f"{route.name}: {answer['problem']}.")
 
 
-def provide_rclone(surroundings: Surroundings, route: Route, job: Job, secrets: dict[str, str]) -> None:
+def provide_rclone(context: SchedulerContext, route: Route, job: Job, secrets: dict[str, str]) -> None:
     """The node's own, else one that it downloads, else one that the client downloads and sends."""
     if not needs_rclone(job):
         return
     import json
 
-    from farcast.runner.protocol import releases
+    from farcast.runner.shared import releases
 
     release = json.loads(secrets[PRIVATE])["release"]
-    answer = surroundings.sessions.ask(route, "find_rclone", release=release)
+    answer = context.sessions.ask(route, "find_rclone", release=release)
     if not answer["problem"]:
         return
     try:
-        archive = _archive(surroundings.home, release, answer["platform"])
+        archive = _archive(context.home, release, answer["platform"])
     except releases.ReleaseError as error:
         oldest = ".".join(map(str, releases.OLDEST))
         raise InputError(
             f"buckets need rclone, which {route.name} lacks, and neither it nor this machine could get: {error}. "
             f"Install rclone {oldest} or newer there, or set FARCAST_RCLONE_URL to a mirror."
         ) from None
-    with surroundings.sessions.borrow(route) as session, open(archive, "rb") as file:
+    with context.sessions.borrow(route) as session, open(archive, "rb") as file:
         session.tell("install_rclone", release=release, size=os.path.getsize(archive))
         while data := file.read(CHUNK):
             session.send({}, data)
@@ -58,7 +58,7 @@ def provide_rclone(surroundings: Surroundings, route: Route, job: Job, secrets: 
 
 
 def _archive(home: str, release: "Release", platform: str) -> str:
-    from farcast.runner.protocol import releases
+    from farcast.runner.shared import releases
 
     tools = private_folder(os.path.join(home, "tools"))
     path = os.path.join(tools, f"rclone-{release['sha256'].get(platform, '')[:16]}.zip")

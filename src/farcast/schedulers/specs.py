@@ -17,18 +17,18 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import (
         Demand,
         ImageSpec,
-        LaneSpec,
         Peers,
         RemoteInput,
         RemoteOutput,
         RetrySpec,
         Script,
         Spec,
+        TrialWorkerSpec,
     )
 
 _PRIORITY_STEP = 2**64
 """More than any difference between two times in nanoseconds."""
-_LANE_RETRY: "RetrySpec" = {
+_WORKER_RETRY: "RetrySpec" = {
     "attempts": 10**6,
     "when": [UNFINISHED, "preemption", "node_failure"],
     "delay": 0,
@@ -51,21 +51,26 @@ def spec_of(
     """Without `leasing`, another scheduler has set the resources aside and the runner does not queue.
 
     `engine` runs the job's image: `auto`, `docker`, `podman`, `apptainer`, or `none` where the runner is started inside
-    the image. `offline` nodes use what `errands.prefetch` has fetched, and leave uploading to `collect`.
+    the image. `offline` nodes use what `runner.job.prefetch` has fetched, and leave uploading to `collect`.
     """
-    job, seat = submission.job, launch.seats[rank]
-    demand: Demand = {"gpus": seat.gpus, "eligible": list(seat.eligible), "cpus": seat.cpus, "memory": seat.memory}
+    job, placement = submission.job, launch.placements[rank]
+    demand: Demand = {
+        "gpus": placement.gpus,
+        "eligible": list(placement.eligible),
+        "cpus": placement.cpus,
+        "memory": placement.memory,
+    }
     setup, scripts = _scripts(job)
-    image, is_test = image_spec(job, engine), submission.group and not submission.lane
+    image, is_test = image_spec(job, engine), submission.group and not submission.trial_worker
     on_node = {path: _on_node(path, job) if image else path for path in (*job.inputs, *job.outputs)}
     spec: Spec = {
         "format": FORMAT,
         "job": launch.job,
         "name": job.name or launch.job,
         "attempt": launch.attempt,
-        "earlier": launch.folder(rank, launch.earlier) if launch.earlier and not submission.lane else None,
+        "earlier": launch.folder(rank, launch.earlier) if launch.earlier and not submission.trial_worker else None,
         "rank": rank,
-        "hosts": [seat.host for seat in launch.seats],
+        "hosts": [placement.host for placement in launch.placements],
         "cluster": launch.cluster,
         "project": submission.project,
         "priority": launch.priority - (job.priority or 0) * _PRIORITY_STEP,
@@ -95,8 +100,8 @@ def spec_of(
         "furnishing_timeout": max(job.setup_timeout or 0, job.timeout) if is_test and job.timeout else None,
         "grace": job.grace,
         "ray": None,
-        "retry": _LANE_RETRY if submission.lane else _retry(job),
-        "lane": _lane(launch, submission),
+        "retry": _WORKER_RETRY if submission.trial_worker else _retry(job),
+        "lane": _worker(launch, submission),
     }
     if job.ray:
         from farcast.schedulers.ray.specs import add_ray
@@ -210,18 +215,18 @@ def _retry(job: Job) -> "RetrySpec":
     }
 
 
-def _lane(launch: Launch, submission: Submission) -> "LaneSpec | None":
-    if (lane := submission.lane) is None:
+def _worker(launch: Launch, submission: Submission) -> "TrialWorkerSpec | None":
+    if (worker := submission.trial_worker) is None:
         return None
     return {
         "sweep": submission.group or "",
-        "pool": lane.pool,
-        "index": lane.index,
-        "count": lane.count,
-        "numbers": None if lane.numbers is None else list(lane.numbers),
-        "done": list(lane.done),
-        "begun": lane.begun and list(lane.begun),
+        "pool": worker.queue,
+        "index": worker.index,
+        "count": worker.count,
+        "numbers": None if worker.numbers is None else list(worker.numbers),
+        "done": list(worker.done),
+        "begun": worker.begun and list(worker.begun),
         "earlier": launch.folder(0, launch.earlier) if launch.earlier else None,
         "retry": _retry(submission.job),
-        "resident": lane.resident,
+        "resident": worker.resident,
     }

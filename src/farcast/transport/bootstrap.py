@@ -20,7 +20,9 @@ _TOO_OLD = 93
 def _sources() -> dict[str, bytes]:
     runner = os.path.dirname(os.path.dirname(protocol.__file__))
     found = {"farcast/__init__.py": b""}
-    for folder in ("", "protocol/", "batch/", "buckets/", "containers/", "ray/", "trials/"):
+    with os.scandir(runner) as entries:
+        folders = sorted(f"{entry.name}/" for entry in entries if entry.is_dir() and entry.name != "__pycache__")
+    for folder in ("", *folders):
         for name in sorted(os.listdir(f"{runner}/{folder}")):
             if name.endswith(".py"):
                 with open(f"{runner}/{folder}{name}", "rb", buffering=0) as file:

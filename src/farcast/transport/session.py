@@ -13,7 +13,7 @@ from farcast.transport import bootstrap
 from farcast.transport.channel import Route
 
 _LONGEST_BANNER = 2**20
-_GREETING_PATIENCE = 60
+_GREETING_TIMEOUT = 60
 
 
 class Session:
@@ -50,7 +50,7 @@ class Session:
 
     def receive(self, patience: float | None = None) -> tuple[dict[str, Any], bytearray]:
         with self._translating():
-            self._wire.patience = patience
+            self._wire.timeout = patience
             message, payload = self._wire.receive()
         if "error" in message:
             raise InfrastructureError(f"{self.route.name}: {message['error']}")
@@ -68,7 +68,7 @@ class Session:
     def _greet(self, request: dict[str, Any]) -> None:
         with contextlib.suppress(EOFError):  # Reading will tell why.
             self._wire.write(bootstrap.greeting(self.route.root), bootstrap.block(json.dumps(request).encode()))
-        self._wire.patience = _GREETING_PATIENCE
+        self._wire.timeout = _GREETING_TIMEOUT
         while (word := self._next_word()) != "ready":
             if word == "install":
                 self._wire.write(bootstrap.bundle())
@@ -104,7 +104,7 @@ class Session:
         except TimeoutError:
             self.route.hang_up()
             raise UnreachableError(
-                f"{self.route.name} is unreachable (no answer for {self._wire.patience:g}s)"
+                f"{self.route.name} is unreachable (no answer for {self._wire.timeout:g}s)"
             ) from None
 
 

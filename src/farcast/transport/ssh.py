@@ -10,8 +10,8 @@ import threading
 from msgspec import Struct
 
 from farcast.model.errors import InputError, UnreachableError
-from farcast.runner.protocol.files import Lock, remove_file
 from farcast.runner.protocol.manifest import digest_of
+from farcast.runner.shared.files import Lock, remove_file
 from farcast.transport import parallel
 from farcast.transport.bootstrap import find_python, for_any_shell
 from farcast.transport.channel import SSH_ADDRESS, Channel, last_line, read_scratch, runtime_folder, scratch_file

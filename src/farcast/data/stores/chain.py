@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from farcast.model.errors import InputError
-from farcast.runner.protocol import programs
+from farcast.runner.shared import programs
 
 
 class Variables:

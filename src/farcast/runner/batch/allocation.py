@@ -9,13 +9,13 @@ import sys
 import time
 
 from farcast.runner.protocol import FORMAT
-from farcast.runner.protocol.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
-from farcast.runner.root import NodeError, read_json, refuse_newer, write_json
+from farcast.runner.shared.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
+from farcast.runner.storage.root import NodeError, read_json, refuse_newer, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.protocol.batch import Request
-    from farcast.runner.root import JobFolder, Root
+    from farcast.runner.storage.root import JobFolder, Root
 
 _LOG_TAIL = 2**16
 

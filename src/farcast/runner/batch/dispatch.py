@@ -7,14 +7,14 @@ import os
 import time
 
 from farcast.runner.batch.allocation import Allocation
-from farcast.runner.batch.system import Missing, Rejected, Silent
-from farcast.runner.protocol.files import Lock, private_folder, remove_file
+from farcast.runner.batch.system import Missing, NoAnswer, Rejected
+from farcast.runner.shared.files import Lock, private_folder, remove_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.batch.system import System
     from farcast.runner.protocol.batch import Request
-    from farcast.runner.root import JobFolder
+    from farcast.runner.storage.root import JobFolder
 
 _IN_FLIGHT = 5
 """Seconds that a submission without an answer is given to show up in the queue."""
@@ -71,8 +71,8 @@ def _held(system: System, folder: JobFolder, request: Request, cluster: str) -> 
     earlier = Allocation.of_cluster(folder.root, cluster)
     for allocation in earlier[-1:]:
         if (handle := allocation.handle()) and not allocation.has("hosts.json") and not allocation.has("closed"):
-            standing = system.look([handle]).get(handle)  # One that has started says by itself when it ends.
-            if standing is None or standing.phase == "over":
+            status = system.look([handle]).get(handle)  # One that has started says by itself when it ends.
+            if status is None or status.phase == "over":
                 allocation.mark("closed")
         with allocation.lock():
             if allocation.has("request.json") and not allocation.has("closed") and _serves(allocation, request):
@@ -110,7 +110,7 @@ def _submit(system: System, allocation: Allocation, request: Request, lock: Lock
             remove_file(allocation.file("asked"))
             allocation.mark("closed")
             raise
-        except Silent:
+        except NoAnswer:
             allocation.mark("asked")
             if (handle := _recover(system, allocation)) is None:
                 raise

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from farcast.runner.outcomes import outcome
+from farcast.runner.protocol.outcomes import outcome
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from farcast.runner.batch.system import Standing, System
+    from farcast.runner.batch.system import JobStatus, System
     from farcast.runner.protocol.spec import Outcome
 
 BEGINNING = "farcast: the batch script has started"
@@ -39,25 +39,27 @@ def attempts_made(events: list[dict[str, Any]]) -> int:
 
 
 def explain(
-    system: System, handle: str, standing: Standing | None, log: str, events: list[list[dict[str, Any]]]
+    system: System, handle: str, job_status: JobStatus | None, log: str, events: list[list[dict[str, Any]]]
 ) -> Outcome:
-    """`standing` is None if the scheduler has forgotten the job. `events` are each rank's."""
+    """`job_status` is None if the scheduler has forgotten the job. `events` are each rank's."""
     job, log = f"{system.title} job {handle}", log.rpartition(BEGINNING)[2]
     logged = _logged_cause(system, log)
     own = next((said for said in map(interruption, events) if said and said["cause"] != SIGNALLED), None)
-    detail = f" ({standing.detail})" if standing and standing.detail and standing.phase == "over" else ""
-    cause = standing.cause if standing and standing.cause and logged != "out_of_memory" else logged
+    detail = f" ({job_status.detail})" if job_status and job_status.detail and job_status.phase == "over" else ""
+    cause = job_status.cause if job_status and job_status.cause and logged != "out_of_memory" else logged
     # A runner that vanishes looks like a failed node to the others, whatever has killed it.
-    knows_better = cause in ("out_of_memory", "timeout", "cancelled") or (standing and standing.cause == "preemption")
+    knows_better = cause in ("out_of_memory", "timeout", "cancelled") or (
+        job_status and job_status.cause == "preemption"
+    )
     if own and not (own["cause"] == "node_failure" and knows_better):
         return outcome(own["cause"], own["message"], own["node"], own["exit_code"])
     if cause:
         return outcome(cause, _WORDS[cause].format(job=job) + detail)
-    if standing and standing.phase == "waiting":
+    if job_status and job_status.phase == "waiting":
         return outcome("preemption" if any(map(interruption, events)) else "node_failure", f"{job} was requeued")
     if any(map(interruption, events)):
         return outcome("cancelled", f"{job} was stopped from outside Farcast{detail}")
-    if standing is None and (any(events) or not log.strip()):
+    if job_status is None and (any(events) or not log.strip()):
         return outcome("lost", f"{job} is gone, and {system.title} no longer knows why")
     said = _last_words(log) or ". Check that `root` is a folder that all nodes share"
     return outcome(

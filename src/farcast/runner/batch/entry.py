@@ -6,7 +6,7 @@ import sys
 if __name__ == "__main__":
     sys.path.insert(0, os.path.abspath(os.path.join(os.path.dirname(__file__), "..", "..", "..")))
     from farcast.runner.batch.allocation import Allocation
-    from farcast.runner.root import Root
+    from farcast.runner.storage.root import Root
 
     allocation = Allocation(Root(sys.argv[1]), sys.argv[2])
     if sys.argv[3] == "node":

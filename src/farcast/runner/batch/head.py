@@ -9,22 +9,22 @@ import time
 
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import request_of
-from farcast.runner.batch.system import Missing, Rejected, Silent, Standing, system_named
-from farcast.runner.batch.turn import Turn
-from farcast.runner.outcomes import exit_status, is_retried
-from farcast.runner.protocol.files import remove_file
-from farcast.runner.root import write_json
-from farcast.runner.settling import settle
+from farcast.runner.batch.step import Step
+from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected, system_named
+from farcast.runner.job.finalize import finalize
+from farcast.runner.protocol.outcomes import exit_status, is_retried
+from farcast.runner.shared.files import remove_file
+from farcast.runner.storage.root import write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.batch.allocation import Allocation
-    from farcast.runner.root import JobFolder
+    from farcast.runner.storage.root import JobFolder
 
 _ASK_AFTER = 3
 """Seconds after which the scheduler is asked for the real time limit. Shorter jobs never trouble it."""
 _ASK_AGAIN = 60
-_LEAST_TURN = 20
+_SHORTEST_STEP = 20
 _SHELL_PAUSE = 3
 """Seconds within which an open shell shows a sign of life."""
 
@@ -35,12 +35,12 @@ class Head:
         self._launcher = launcher
         self._request = allocation.request()
         self._system = system_named(self._request["system"])
-        self._system.patience = 20
+        self._system.timeout = 20
         self._handle = self._system.own_handle()
         self._ends: float | None = None
         self._ask_at = time.monotonic() + _ASK_AFTER
         self._signalled = False
-        self._turn: Turn | None = None
+        self._step: Step | None = None
         self._hosts: list[str] = []
 
     def run(self) -> int:
@@ -61,7 +61,7 @@ class Head:
             self._hold()
             return 0
         first = allocation.root.job(self._request["folders"][0])
-        if self._give_turn(first) and self._is_owed_more(first) and not self._signalled:
+        if self._run_step(first) and self._is_owed_more(first) and not self._signalled:
             return self._requeue()
         ending = first.ending()
         return exit_status(ending) if ending else 1
@@ -71,7 +71,7 @@ class Head:
         with contextlib.suppress(ImportError):
             import ctypes  # noqa: F401  # Once, for every runner that is forked from here.
         while first := self._await_launch():
-            if self._give_turn(first):
+            if self._run_step(first):
                 break
             allocation.finished(first)
         with allocation.lock():
@@ -81,13 +81,13 @@ class Head:
             if request and not first.ending() and (not first.has("owner.json") or self._is_owed_more(first)):
                 from farcast.runner.batch.dispatch import dispatch
 
-                with contextlib.suppress(Silent, Missing, Rejected):  # The next client tries, and can say why not.
+                with contextlib.suppress(NoAnswer, Missing, Rejected):  # The next client tries, and can say why not.
                     dispatch(self._system, first, request, anew=True)
 
     def _await_launch(self) -> JobFolder | None:
         allocation, idle = self._allocation, self._request["idle"]
         used, shell = time.monotonic(), self._shell_sign()
-        while not self._signalled and ((left := self._seconds_left()) is None or left > _LEAST_TURN):
+        while not self._signalled and ((left := self._seconds_left()) is None or left > _SHORTEST_STEP):
             if waiting := allocation.inbox():
                 return allocation.root.job(waiting[0])
             quiet = time.monotonic() - used
@@ -101,19 +101,19 @@ class Head:
             time.sleep(min(0.5, 0.01 + quiet / 200))
         return None
 
-    def _give_turn(self, first: JobFolder) -> bool:
+    def _run_step(self, first: JobFolder) -> bool:
         """True if the launch had to give the nodes up before it was over."""
         request, spec = request_of(first), first.spec()
         if request is None or spec is None or first.ending():
             return False
-        turn = Turn(self._system, self._allocation, request, spec)
-        events = [folder.events() for folder in turn.folders]
+        step = Step(self._system, self._allocation, request, spec)
+        events = [folder.events() for folder in step.folders]
         made, after = max(map(endings.attempts_made, events)), None
         if made:
-            after = endings.explain(self._system, self._handle, Standing("waiting"), self._allocation.log(), events)
+            after = endings.explain(self._system, self._handle, JobStatus("waiting"), self._allocation.log(), events)
             if first.has("cancel") or not is_retried(spec["retry"], after, made):
-                for folder in turn.folders:
-                    settle(folder, after)
+                for folder in step.folders:
+                    finalize(folder, after)
                 return False
             waited = max(0, time.time() - events[0][-1]["time"]) if events[0] else float("inf")  # By two nodes' clocks.
             resume = time.monotonic() + spec["retry"]["delay"] - waited
@@ -123,11 +123,11 @@ class Head:
         remove_file(self._allocation.file("launcher.log"))
         if self._signalled:
             return True
-        self._turn = turn
-        turn.start(self._launcher, self._hosts, made + 1 if made else spec["attempt"], after)
+        self._step = step
+        step.start(self._launcher, self._hosts, made + 1 if made else spec["attempt"], after)
         if self._signalled:
-            turn.interrupt()
-        turn.wait(self._seconds_left)
+            step.interrupt()
+        step.wait(self._seconds_left)
         return first.ending() is None
 
     def _is_owed_more(self, first: JobFolder) -> bool:
@@ -139,7 +139,7 @@ class Head:
     def _requeue(self) -> int:
         try:
             self._allocation.set_handle(self._system.requeue(self._handle, self._allocation.path))
-        except (Silent, Missing, Rejected) as error:
+        except (NoAnswer, Missing, Rejected) as error:
             return _complain(f"could not requeue the job: {error}")
         return 0
 
@@ -148,13 +148,13 @@ class Head:
         if self._request["cluster"]:
             with contextlib.suppress(OSError):
                 self._allocation.mark("closed")
-        if self._turn:
-            self._turn.interrupt()
+        if self._step:
+            self._step.interrupt()
 
     def _seconds_left(self) -> float | None:
         if time.monotonic() >= self._ask_at and not self._signalled:
             self._ask_at = time.monotonic() + _ASK_AGAIN
-            with contextlib.suppress(Silent, Missing):
+            with contextlib.suppress(NoAnswer, Missing):
                 self._note_end(self._system.seconds_left(self._handle))
                 self._ask_at = float("inf")
         return self._ends and self._ends - time.monotonic()

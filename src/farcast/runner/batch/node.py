@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 
-from farcast.runner import starting
 from farcast.runner.batch import endings
 from farcast.runner.batch.sharing import own_part
 from farcast.runner.batch.supervisor import BatchSupervisor
-from farcast.runner.outcomes import outcome
-from farcast.runner.processes import Family
-from farcast.runner.protocol.files import Lock, remove_file
-from farcast.runner.record import Record
-from farcast.runner.root import host_name, read_json, write_json
-from farcast.runner.settling import clear_leftovers
+from farcast.runner.job import starting
+from farcast.runner.job.finalize import clear_leftovers
+from farcast.runner.protocol.outcomes import outcome
+from farcast.runner.resources.processes import Family
+from farcast.runner.shared.files import Lock, remove_file
+from farcast.runner.storage.record import Record
+from farcast.runner.storage.root import host_name, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
     from farcast.runner.batch.allocation import Allocation
     from farcast.runner.protocol.spec import Outcome
-    from farcast.runner.root import JobFolder, Root
+    from farcast.runner.storage.root import JobFolder, Root
 
-    Turn = Dict[str, Any]
+    Step = Dict[str, Any]
     """What the batch script tells the nodes: `folders`, `hosts`, `leader`, `attempt`, `after`, `gpus` and `env`.
 
     With `clear`, nothing is run, and what the runners of those folders have left is removed.
@@ -35,15 +35,15 @@ _OF_THE_NODE = ("PBS_", "CUDA_VISIBLE_DEVICES", "HOSTNAME", "TMPDIR")
 
 def join(allocation: Allocation, name: str, rank: list[str]) -> None:
     """For a process that the launcher has started. `srun` gives every node the same arguments, and so no rank."""
-    turn = read_json(allocation.file(name))
-    for variable, value in turn["env"].items():
+    step = read_json(allocation.file(name))
+    for variable, value in step["env"].items():
         if not (variable.startswith(_OF_THE_NODE) and variable in os.environ):
             os.environ[variable] = value
-    own = int(rank[0]) if rank else turn["hosts"].index(os.environ["SLURMD_NODENAME"])
-    if "clear" not in turn:
-        run(allocation.root, turn, own)
-    elif turn["folders"][own] in turn["clear"]:
-        clear(allocation.root.job(turn["folders"][own]))
+    own = int(rank[0]) if rank else step["hosts"].index(os.environ["SLURMD_NODENAME"])
+    if "clear" not in step:
+        run(allocation.root, step, own)
+    elif step["folders"][own] in step["clear"]:
+        clear(allocation.root.job(step["folders"][own]))
 
 
 def clear(folder: JobFolder) -> None:
@@ -53,8 +53,8 @@ def clear(folder: JobFolder) -> None:
         clear_leftovers(folder, record, supervised=False)
 
 
-def run(root: Root, turn: Turn, rank: int) -> None:
-    folder, attempt = root.job(turn["folders"][rank]), turn["attempt"]
+def run(root: Root, step: Step, rank: int) -> None:
+    folder, attempt = root.job(step["folders"][rank]), step["attempt"]
     Lock(folder.file("alive")).acquire()  # The runner of the attempt before may be about to exit.
     with folder.guard():
         spec = folder.spec()
@@ -66,12 +66,12 @@ def run(root: Root, turn: Turn, rank: int) -> None:
         remove_file(folder.file("pid"))
         write_json(folder.file("owner.json"), {"host": host_name()})
         folder.mark("confirmed")
-        if turn["after"]:
-            _note(folder, "retrying", **turn["after"], attempt=attempt - 1)
-        _note(folder, "arrived", attempt=attempt, host=turn["hosts"][rank])
-    spec["attempt"], spec["hosts"], spec["peers"]["leader"] = attempt, turn["hosts"], turn["leader"]
-    if turn["gpus"]:  # Where whole nodes are handed out, nothing else says how many there are.
-        os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(turn["gpus"]))))
+        if step["after"]:
+            _note(folder, "retrying", **step["after"], attempt=attempt - 1)
+        _note(folder, "arrived", attempt=attempt, host=step["hosts"][rank])
+    spec["attempt"], spec["hosts"], spec["peers"]["leader"] = attempt, step["hosts"], step["leader"]
+    if step["gpus"]:  # Where whole nodes are handed out, nothing else says how many there are.
+        os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(step["gpus"]))))
     part = own_part(folder, spec) if rank else spec
 
     def abandoned(reason: Outcome, family: Family) -> None:

@@ -8,7 +8,7 @@ import re
 import shlex
 import time
 
-from farcast.runner.batch.system import Rejected, Silent, Standing, System, clock_seconds
+from farcast.runner.batch.system import JobStatus, NoAnswer, Rejected, System, clock_seconds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Pbs(System):
         if handles := re.findall(r"(?m)^\d+(?:\[\])?(?:\.\S+)?$", output):
             return str(handles[-1])
         if status <= 0 or _NO_ANSWER.search(errors):
-            raise Silent(f"qsub failed ({errors or 'it named no job'})")
+            raise NoAnswer(f"qsub failed ({errors or 'it named no job'})")
         raise Rejected(errors or output.strip() or f"qsub exited with status {status}")
 
     def element(self, handle: str, index: int) -> str:
@@ -70,19 +70,19 @@ class Pbs(System):
 
         status, output, errors = self._with_history("qselect", "-u", pwd.getpwuid(os.getuid()).pw_name)
         if status:
-            raise Silent(f"qselect failed ({errors})")
+            raise NoAnswer(f"qselect failed ({errors})")
         jobs = self._jobs(output.split()).values() if output.split() else ()
         logs = (f":{folder}/batch.log", f":{folder}/^array_index^/batch.log")
         return next((job["id"] for job in jobs if job.get("Output_Path", "").endswith(logs)), None)
 
-    def look(self, handles: Sequence[str]) -> dict[str, Standing]:
+    def look(self, handles: Sequence[str]) -> dict[str, JobStatus]:
         jobs = self._jobs(handles)
-        return {handle: _standing(jobs[_number(handle)]) for handle in handles if _number(handle) in jobs}
+        return {handle: _job_status(jobs[_number(handle)]) for handle in handles if _number(handle) in jobs}
 
     def cancel(self, handle: str) -> None:
         status, _, errors = self._run("qdel", handle)
         if status and not _FORGOTTEN.search(errors) and "invalid for state" not in errors:
-            raise Silent(f"qdel failed ({errors})")
+            raise NoAnswer(f"qdel failed ({errors})")
 
     def enter(self, handle: str, host: str, script: str, *, terminal: bool) -> list[str]:
         inside = f"exec env PBS_JOBID={shlex.quote(handle)} sh -c {shlex.quote(script)}"
@@ -104,7 +104,7 @@ class Pbs(System):
             used = since_start if 0 < since_start - used < _LONGEST_LAG else used
         return limit and limit - used
 
-    def spread(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
+    def launch_commands(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
         program, lines, ranks = self._program(launcher[0]), _node_file(), range(first, len(hosts))
         if launcher[0] == "ssh":
             return [[program, "-T", "-oBatchMode=yes", hosts[n], shlex.join([*command, str(n)])] for n in ranks]
@@ -125,7 +125,7 @@ class Pbs(System):
             for n in re.findall(r"\s(\d+\b(?:\[\d*\])?)", line)
         }
         if any(_number(handle) not in jobs and _number(handle) not in forgotten for handle in handles):
-            raise Silent(f"qstat failed ({errors or f'status {status}'})")
+            raise NoAnswer(f"qstat failed ({errors or f'status {status}'})")
         return jobs
 
     def _with_history(self, name: str, *arguments: str) -> tuple[int, str, str]:
@@ -143,18 +143,18 @@ def _node_file() -> list[str]:
         return file.read().split()
 
 
-def _standing(job: dict[str, str]) -> Standing:
+def _job_status(job: dict[str, str]) -> JobStatus:
     state, comment = job.get("job_state"), job.get("comment", "")
     if state in ("R", "E", "S", "U", "B"):
-        return Standing("running", "is suspended" if state in ("S", "U") else "")
+        return JobStatus("running", "is suspended" if state in ("S", "U") else "")
     if state not in ("F", "X"):
         start = job.get("estimated.start_time")
         words = ("is held" if state == "H" else "is queued") + (f" ({comment})" if comment else "")
-        return Standing("waiting", words + (f", expected to start at {start}" if start else ""))
+        return JobStatus("waiting", words + (f", expected to start at {start}" if start else ""))
     code = job.get("Exit_status")
     cause = _CAUSES.get(int(code)) if code and code.lstrip("-").isdigit() else None
     if cause is None and "preempt" in comment.lower():
         cause = "preemption"
     elif cause is None and (code is None or "terminated" in comment or job.get("substate") == "91"):
         cause = "cancelled"
-    return Standing("over", "; ".join(filter(None, [code and f"Exit_status {code}", comment])), cause)
+    return JobStatus("over", "; ".join(filter(None, [code and f"Exit_status {code}", comment])), cause)

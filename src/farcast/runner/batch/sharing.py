@@ -6,18 +6,18 @@ import contextlib
 import itertools
 import os
 
-from farcast.runner.disks import is_node_local
-from farcast.runner.inputs import outside_path
-from farcast.runner.protocol.files import Lock, private_folder, read_file, replace_file
-from farcast.runner.root import host_name
-from farcast.runner.workspace import SHARED, Workspace
+from farcast.runner.job.workspace import SHARED, Workspace
+from farcast.runner.shared.files import Lock, private_folder, read_file, replace_file
+from farcast.runner.storage.disks import is_node_local
+from farcast.runner.storage.inputs import outside_path
+from farcast.runner.storage.root import host_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from farcast.runner.protocol.spec import Spec
-    from farcast.runner.root import JobFolder
+    from farcast.runner.storage.root import JobFolder
 
 
 class SharedWorkspace(Workspace):
@@ -49,7 +49,7 @@ class SharedWorkspace(Workspace):
         self._slot = private_folder(os.path.join(os.path.dirname(self.path), "nodes", host_name()))
 
     @contextlib.contextmanager
-    def turn_to_set_up(self, key: str | None, check: Callable[[], None], *, always: bool) -> Iterator[None]:
+    def setup_lock(self, key: str | None, check: Callable[[], None], *, always: bool) -> Iterator[None]:
         """A new `setup` runs alone, as it may install into what jobs share. Once it has, others find little to do."""
         slot = os.path.dirname(self.path)
         done = os.path.join(os.path.dirname(slot), f"{SHARED}.setup")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from farcast.runner.batch.system import Missing, Rejected, Silent, Standing, System, clock_seconds
+from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected, System, clock_seconds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Slurm(System):
         if handles := re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", output):
             return str(handles[-1])
         if status <= 0 or _NO_ANSWER.search(errors):
-            raise Silent(f"sbatch failed ({errors or 'it named no job'})")
+            raise NoAnswer(f"sbatch failed ({errors or 'it named no job'})")
         raise Rejected(errors or output.strip() or f"sbatch exited with status {status}")
 
     def own_handle(self) -> str:
@@ -75,22 +75,22 @@ class Slurm(System):
             (handle.partition("_")[0] for handle, _, at in (row.partition("|") for row in rows) if at == folder), None
         )
 
-    def look(self, handles: Sequence[str]) -> dict[str, Standing]:
+    def look(self, handles: Sequence[str]) -> dict[str, JobStatus]:
         found = {}
         for row in self._queue("%i|%T|%S|%r"):
             handle, state, start, reason = [*row.split("|", 3), "", "", ""][:4]
-            found[handle] = _standing(state, reason, start)
+            found[handle] = _job_status(state, reason, start)
         if forgotten := [handle for handle in handles if handle not in found]:
             for row in self._history("JobID,State", "--jobs=" + ",".join(forgotten)):
                 handle, _, state = row.partition("|")
                 if state.partition(" ")[0] in _OVER:  # The controller is the one to know that a job is alive.
-                    found[handle] = Standing("over", _with_user(state), _OVER[state.partition(" ")[0]])
+                    found[handle] = JobStatus("over", _with_user(state), _OVER[state.partition(" ")[0]])
         return found
 
     def cancel(self, handle: str) -> None:
         status, _, errors = self._run("scancel", handle)
         if status and not re.search("Invalid job id|already comple", errors):
-            raise Silent(f"scancel failed ({errors})")
+            raise NoAnswer(f"scancel failed ({errors})")
 
     def enter(self, handle: str, host: str, script: str, *, terminal: bool) -> list[str]:
         if "_" in handle:  # `srun` knows a job of an array only by its own number.
@@ -132,7 +132,7 @@ class Slurm(System):
     def seconds_left(self, handle: str) -> float | None:
         return clock_seconds(self._answer("squeue", "--noheader", f"--jobs={handle}", "--format=%L"))
 
-    def spread(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
+    def launch_commands(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
         count = len(hosts) - first
         options = [f"--nodes={count}", f"--ntasks={count}"]
         if len(hosts) < int(os.environ["SLURM_JOB_NUM_NODES"]):
@@ -162,13 +162,13 @@ class Slurm(System):
         return [] if status else output.splitlines()
 
 
-def _standing(state: str, reason: str, start: str) -> Standing:
+def _job_status(state: str, reason: str, start: str) -> JobStatus:
     if state in _OVER:
-        return Standing("over", state, _OVER[state])
+        return JobStatus("over", state, _OVER[state])
     if state in _WAITING:
         expected = f", expected to start at {start.replace('T', ' ')}" if start[:1].isdigit() else ""
-        return Standing("waiting", ("is pending" if reason == "None" else f"is pending ({reason})") + expected)
-    return Standing("running", "is suspended" if state in ("SUSPENDED", "STOPPED") else "")
+        return JobStatus("waiting", ("is pending" if reason == "None" else f"is pending ({reason})") + expected)
+    return JobStatus("running", "is suspended" if state in ("SUSPENDED", "STOPPED") else "")
 
 
 def _with_user(state: str) -> str:

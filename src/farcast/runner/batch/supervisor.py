@@ -6,25 +6,25 @@ import os
 import signal
 import time
 
-from farcast.runner import outputs
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import Allocation
 from farcast.runner.batch.sharing import SharedWorkspace
-from farcast.runner.outcomes import is_retried, outcome
-from farcast.runner.protocol.files import read_file, replace_file
-from farcast.runner.root import read_json
-from farcast.runner.settling import clear_leftovers
-from farcast.runner.supervisor import Supervisor
-from farcast.runner.watch import Watch
+from farcast.runner.gang.watch import Watch
+from farcast.runner.job.finalize import clear_leftovers
+from farcast.runner.job.supervisor import Supervisor
+from farcast.runner.protocol.outcomes import is_retried, outcome
+from farcast.runner.shared.files import read_file, replace_file
+from farcast.runner.storage import outputs
+from farcast.runner.storage.root import read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.containers.base import Container
-    from farcast.runner.environment import Seat
+    from farcast.runner.gang.watch import Stopped
+    from farcast.runner.job.variables import RankPlacement
+    from farcast.runner.job.workspace import Workspace
     from farcast.runner.protocol.spec import Outcome, Script, Spec
-    from farcast.runner.root import JobFolder
-    from farcast.runner.watch import Stopped
-    from farcast.runner.workspace import Workspace
+    from farcast.runner.storage.root import JobFolder
 
 STOP = "stop.json"
 """In the first rank's folder: the outcome with which the batch script wants the job stopped."""
@@ -75,15 +75,15 @@ class BatchWatch(Watch):
 
 class BatchSupervisor(Supervisor):
     watch_type = BatchWatch
-    _joining: Seat | None = None
+    _joining: RankPlacement | None = None
     """Set while its container waits for the first node's `setup`."""
 
     def dismiss(self, folder: JobFolder) -> None:
-        from farcast.runner.batch import desk
+        from farcast.runner.batch import login_requests
         from farcast.runner.batch.allocation import request_of
 
         if request := request_of(folder):
-            desk.answer(folder.root, "cancel", {"folders": request["folders"]})
+            login_requests.answer(folder.root, "cancel", {"folders": request["folders"]})
 
     def _take_workspace(self) -> Workspace:
         own = None if self._spec["rank"] else SharedWorkspace.take(self._folder, self._spec)
@@ -97,20 +97,20 @@ class BatchSupervisor(Supervisor):
         """The nodes meet on every attempt, since the last may have ended with only some of them ready."""
         if self._spec["rank"]:
             self._watch.exchange("furnished")
-        if not self._furnished:
+        if not self._staged_in:
             mark, path = self._folder.file("furnished"), os.fsencode(workspace.path)
-            self._furnish(workspace, is_back=read_file(mark) == path)
+            self._stage_in(workspace, is_back=read_file(mark) == path)
             replace_file(mark, path)
             if self._container and not self._container.shares_setup:
                 self._shared.note_setup_by_node()
         if not self._spec["rank"]:
             self._watch.exchange("furnished")
 
-    def _enter_container(self, container: Container, seat: Seat, attempt: int) -> dict[str, str]:
+    def _enter_container(self, container: Container, placement: RankPlacement, attempt: int) -> dict[str, str]:
         if self._spec["rank"] and container.shares_setup:
-            self._joining = seat
-            return self._variables_inside(seat, attempt)
-        return super()._enter_container(container, seat, attempt)
+            self._joining = placement
+            return self._variables_inside(placement, attempt)
+        return super()._enter_container(container, placement, attempt)
 
     def _after_setup(self, env: dict[str, str]) -> None:
         if self._joining and self._container:
@@ -123,7 +123,7 @@ class BatchSupervisor(Supervisor):
     def _set_up(self, script: Script, env: dict[str, str]) -> None:
         by_node = self._container is not None and not self._container.shares_setup
         if (by_node or not self._spec["rank"]) and (self._must_set_up or not self._shared.is_set_up(self._setup_key)):
-            with self._shared.turn_to_set_up(self._setup_key, self._watch.check, always=by_node):
+            with self._shared.setup_lock(self._setup_key, self._watch.check, always=by_node):
                 super()._set_up(script, env)
                 if self._container and not by_node and not self._setup_key and self._spec["hosts"][1:]:
                     self._container.keep_setup()  # Not for later jobs, but for this one's other nodes.

@@ -9,16 +9,16 @@ import time
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import Allocation, request_of
 from farcast.runner.batch.dispatch import dispatch
-from farcast.runner.batch.system import Missing, Rejected, Silent, Standing, system_named
-from farcast.runner.outcomes import is_retried, outcome
-from farcast.runner.root import read_json, write_json
-from farcast.runner.settling import settle
+from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected, system_named
+from farcast.runner.job.finalize import finalize
+from farcast.runner.protocol.outcomes import is_retried, outcome
+from farcast.runner.storage.root import read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.batch.system import System
     from farcast.runner.protocol.spec import Outcome
-    from farcast.runner.root import JobFolder, Root
+    from farcast.runner.storage.root import JobFolder, Root
 
 _FRESH = 2.0
 """Seconds for which all of a user's commands share one answer."""
@@ -40,7 +40,7 @@ class Open:
         if self.folders[0].has("cancel"):
             reason = outcome("cancelled")
         for folder in self.folders:
-            settle(folder, reason)
+            finalize(folder, reason)
 
 
 def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str, str]:
@@ -48,20 +48,20 @@ def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str,
     waiting: dict[str, str | None] = {}
     for name in {launch.request["system"] for launch in launches}:
         system, own = system_named(name), [launch for launch in launches if launch.request["system"] == name]
-        system.patience = seconds * 0.7 if seconds else system.patience
+        system.timeout = seconds * 0.7 if seconds else system.timeout
         try:
-            standings = _look(root, system, sorted({launch.handle for launch in own if launch.handle}))
-        except (Silent, Missing) as error:
+            job_statuses = _look(root, system, sorted({launch.handle for launch in own if launch.handle}))
+        except (NoAnswer, Missing) as error:
             waiting.update((launch.folders[0].name, str(error)) for launch in own if not launch.folders[0].events())
             continue
         system = system_named(name)
         for launch in own:
-            with contextlib.suppress(Silent):
-                waiting[launch.folders[0].name] = _review(system, launch, standings)
+            with contextlib.suppress(NoAnswer):
+                waiting[launch.folders[0].name] = _review(system, launch, job_statuses)
     return {name: words for name, words in waiting.items() if words}
 
 
-def _look(root: Root, system: System, handles: list[str]) -> dict[str, Standing]:
+def _look(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus]:
     """A kept answer only ever says that a job is alive. After a failure, the scheduler is left alone for a while."""
     if not handles:
         return {}
@@ -69,13 +69,13 @@ def _look(root: Root, system: System, handles: list[str]) -> dict[str, Standing]
     kept = read_json(path) or {"time": 0, "rest": 0, "jobs": {}}
     age = abs(time.time() - kept["time"])
     if age < kept["rest"]:
-        raise Silent(kept["problem"])
+        raise NoAnswer(kept["problem"])
     if age < _FRESH and all(handle in kept["jobs"] for handle in handles):
-        return {handle: Standing(*kept["jobs"][handle]) for handle in handles}
+        return {handle: JobStatus(*kept["jobs"][handle]) for handle in handles}
     try:
         found = system.look(handles)
-    except Silent as error:
-        if system.patience > _LONGEST_REST:  # A listing's short wait proves nothing.
+    except NoAnswer as error:
+        if system.timeout > _LONGEST_REST:  # A listing's short wait proves nothing.
             rest = min(_LONGEST_REST, 2 * kept["rest"] or _FRESH)
             write_json(path, {"time": time.time(), "rest": rest, "problem": str(error), "jobs": {}})
         raise
@@ -85,24 +85,24 @@ def _look(root: Root, system: System, handles: list[str]) -> dict[str, Standing]
     return found
 
 
-def _review(system: System, launch: Open, standings: dict[str, Standing]) -> str | None:
+def _review(system: System, launch: Open, job_statuses: dict[str, JobStatus]) -> str | None:
     if launch.handle is None and launch.request["by_hand"]:
         return f"not submitted; `cd {launch.allocation.path} && {system.submitter} job.sh` does that"
     if launch.handle is None:  # An allocation that ran out may have failed to submit its successor.
         return _move(system, launch) if launch.request["cluster"] and not launch.folders[0].has("cancel") else None
     if launch.handle != launch.allocation.handle():  # It has just been submitted anew.
         return None
-    return _follow_up(system, launch, launch.handle, standings.get(launch.handle))
+    return _follow_up(system, launch, launch.handle, job_statuses.get(launch.handle))
 
 
-def _follow_up(system: System, launch: Open, handle: str, standing: Standing | None) -> str | None:
+def _follow_up(system: System, launch: Open, handle: str, job_status: JobStatus | None) -> str | None:
     first, allocation, job = launch.folders[0], launch.allocation, f"{system.title} job {handle}"
     events = [folder.events() for folder in launch.folders]
-    if standing is None or standing.phase == "over":
-        reason = endings.explain(system, handle, standing, allocation.log(), events)
+    if job_status is None or job_status.phase == "over":
+        reason = endings.explain(system, handle, job_status, allocation.log(), events)
         if launch.request["cluster"]:
             allocation.mark("closed")
-            if _is_owed_a_turn(launch, reason, events[0]):
+            if _is_owed_a_step(launch, reason, events[0]):
                 return _move(system, launch)
         launch.close(reason)
         return None
@@ -118,19 +118,19 @@ def _follow_up(system: System, launch: Open, handle: str, standing: Standing | N
         system.cancel(handle)
         allocation.mark("deleted")
     said = endings.interruption(events[0])
-    if standing.phase == "waiting" and (said or not events[0] or _has_left(system, handle)):
+    if job_status.phase == "waiting" and (said or not events[0] or _has_left(system, handle)):
         if spec and events[0]:
-            reason = endings.explain(system, handle, standing, allocation.log(), events)
+            reason = endings.explain(system, handle, job_status, allocation.log(), events)
             if not is_retried(spec["retry"], reason, endings.attempts_made(events[0])):
                 system.cancel(handle)
                 launch.close(reason)
                 return None
-            return f"{job} {standing.detail}; retrying after: {reason['message']}"
-        return f"{job} {standing.detail}"
+            return f"{job} {job_status.detail}; retrying after: {reason['message']}"
+        return f"{job} {job_status.detail}"
     ahead = allocation.inbox()[:1]
     if ahead and ahead != [first.name] and not events[0]:
         return f"waiting for job {ahead[0].partition('-')[0]}, which has the nodes of {job}"
-    return f"{job} {standing.detail}" if standing.phase == "running" and standing.detail else None
+    return f"{job} {job_status.detail}" if job_status.phase == "running" and job_status.detail else None
 
 
 def _is_ending(events: list[dict[str, object]]) -> bool:
@@ -140,11 +140,11 @@ def _is_ending(events: list[dict[str, object]]) -> bool:
 
 def _has_left(system: System, handle: str) -> bool:
     """The runner began and said no goodbye. Either its node failed, or the answer is older than its start."""
-    standing = system.look([handle]).get(handle)
-    return standing is not None and standing.phase == "waiting"
+    job_status = system.look([handle]).get(handle)
+    return job_status is not None and job_status.phase == "waiting"
 
 
-def _is_owed_a_turn(launch: Open, reason: Outcome, events: list[dict[str, object]]) -> bool:
+def _is_owed_a_step(launch: Open, reason: Outcome, events: list[dict[str, object]]) -> bool:
     """A held allocation that has worked, and then run out, is no reason for the jobs that wait in it to fail."""
     first, spec = launch.folders[0], launch.folders[0].spec()
     if spec is None or first.has("cancel") or first.ending() or not launch.allocation.has("hosts.json"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from farcast.runner.processes import which
+from farcast.runner.resources.processes import which
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _USUAL_PLACES = ("/opt/slurm/bin", "/opt/pbs/bin", "/usr/local/bin")
 
 
-class Silent(Exception):
+class NoAnswer(Exception):
     """The scheduler gave no answer, which says nothing about its jobs."""
 
 
@@ -25,7 +25,7 @@ class Rejected(Exception):
     """It has refused a script, in these words."""
 
 
-class Standing:
+class JobStatus:
     """How a scheduler sees one of its jobs."""
 
     def __init__(self, phase: str, detail: str = "", cause: str | None = None) -> None:
@@ -43,7 +43,7 @@ class System:
     """Patterns of what it writes into a job's log as it ends the job, with the cause. They outlast its own memory."""
 
     def __init__(self) -> None:
-        self.patience = 240.0
+        self.timeout = 240.0
         """Seconds that one command may take."""
         self._env = dict(os.environ)
 
@@ -63,7 +63,7 @@ class System:
         """The id of the job that was submitted from this folder, which is its tag."""
         raise NotImplementedError
 
-    def look(self, handles: Sequence[str]) -> dict[str, Standing]:
+    def look(self, handles: Sequence[str]) -> dict[str, JobStatus]:
         """At least those of these jobs that it still knows, from two calls at most."""
         raise NotImplementedError
 
@@ -85,7 +85,7 @@ class System:
         """Inside a job. None if it has no limit."""
         raise NotImplementedError
 
-    def spread(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
+    def launch_commands(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
         """Inside a job: what starts `command` on each of these hosts from the rank `first` on."""
         raise NotImplementedError
 
@@ -112,7 +112,7 @@ class System:
     def _answer(self, name: str, *arguments: str) -> str:
         status, output, errors = self._run(name, *arguments)
         if status:
-            raise Silent(f"{name} failed ({errors or f'status {status}'})")
+            raise NoAnswer(f"{name} failed ({errors or f'status {status}'})")
         return output
 
     def _call(
@@ -127,12 +127,12 @@ class System:
                 env={**{k: v for k, v in self._env.items() if k not in without}, **({"PWD": folder} if folder else {})},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=self.patience,
+                timeout=self.timeout,
                 pass_fds=() if lock is None else (lock,),
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise Silent(f"{os.path.basename(command[0])} gave no answer for {self.patience:g}s") from None
+            raise NoAnswer(f"{os.path.basename(command[0])} gave no answer for {self.timeout:g}s") from None
         return done.returncode, os.fsdecode(done.stdout), done.stderr.decode(errors="replace").strip()
 
 

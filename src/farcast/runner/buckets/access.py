@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import os
 
-from farcast.runner.protocol import releases
-from farcast.runner.protocol.rclone import Bucket
-from farcast.runner.root import NodeError
+from farcast.runner.shared import releases
+from farcast.runner.shared.rclone import Bucket
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from farcast.runner.protocol.spec import Private, RemoteInput
-    from farcast.runner.root import Root
+    from farcast.runner.storage.root import Root
 
 
 def tools_folder(root: Root) -> str:

@@ -12,19 +12,19 @@ import shutil
 import stat
 import tempfile
 
-from farcast.runner.protocol.files import Lock, private_folder, remove_file, remove_tree
-from farcast.runner.protocol.filters import Filters
 from farcast.runner.protocol.manifest import digest_of
-from farcast.runner.root import NodeError, read_json, write_json
+from farcast.runner.shared.files import Lock, private_folder, remove_file, remove_tree
+from farcast.runner.shared.filters import Filters
+from farcast.runner.storage.root import NodeError, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from farcast.runner.buckets.access import Access
-    from farcast.runner.protocol.rclone import Bucket
     from farcast.runner.protocol.spec import RemoteInput
-    from farcast.runner.root import Root
+    from farcast.runner.shared.rclone import Bucket
+    from farcast.runner.storage.root import Root
 
 FLAGS = ["--transfers=32", "--checkers=16", "--fast-list", "--use-server-modtime", "--buffer-size=4M"]
 """An object's own time would cost a request each; the store's comes with the listing."""
@@ -47,7 +47,7 @@ class Mirror:
         remove_file(self._state)
         private_folder(self._files)
         if self._given["store"] is None:
-            from farcast.runner.protocol import web
+            from farcast.runner.shared import web
 
             web.mirror(access.address(self._given), self._given["url"], os.path.join(self._files, "file"), check)
             single: str | None = "file"

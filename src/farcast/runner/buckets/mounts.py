@@ -10,19 +10,19 @@ import subprocess
 import sys
 import time
 
-from farcast.runner.processes import MARKER, which
-from farcast.runner.protocol import programs
-from farcast.runner.protocol.files import list_folder, private_folder, read_file, remove_file, remove_tree
-from farcast.runner.protocol.rclone import BucketError, Lookout
-from farcast.runner.root import MOUNTS, NodeError, read_json, write_json
+from farcast.runner.resources.processes import MARKER, which
+from farcast.runner.shared import programs
+from farcast.runner.shared.files import list_folder, private_folder, read_file, remove_file, remove_tree
+from farcast.runner.shared.rclone import BucketError, Lookout
+from farcast.runner.storage.root import MOUNTS, NodeError, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from farcast.runner.protocol.rclone import Bucket
     from farcast.runner.protocol.spec import RemoteInput
-    from farcast.runner.root import JobFolder
+    from farcast.runner.shared.rclone import Bucket
+    from farcast.runner.storage.root import JobFolder
 
 
 _COPY_INSTEAD = "Use `mode: copy`, which fetches the data before the job starts"

@@ -10,20 +10,20 @@ import time
 from farcast.runner.buckets import mounts, uploads
 from farcast.runner.buckets.access import Access
 from farcast.runner.buckets.copies import Mirror, ledger_of
-from farcast.runner.disks import ledgers
-from farcast.runner.inputs import outside_path, report_theirs
-from farcast.runner.protocol.files import Lock
-from farcast.runner.protocol.rclone import BucketError
-from farcast.runner.root import NodeError
+from farcast.runner.shared.files import Lock
+from farcast.runner.shared.rclone import BucketError
+from farcast.runner.storage.disks import ledgers
+from farcast.runner.storage.inputs import outside_path, report_theirs
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from farcast.runner.gang.watch import Watch
     from farcast.runner.protocol.spec import Private, RemoteInput, Spec
-    from farcast.runner.record import Record
-    from farcast.runner.root import JobFolder, Root
-    from farcast.runner.watch import Watch
+    from farcast.runner.storage.record import Record
+    from farcast.runner.storage.root import JobFolder, Root
 
 _INPUTS_AT_ONCE = 4
 

@@ -11,11 +11,11 @@ import sys
 import tempfile
 import time
 
-from farcast.runner import outputs
-from farcast.runner.protocol.filters import Filters
 from farcast.runner.protocol.manifest import digest_of_file
-from farcast.runner.protocol.rclone import BucketError
-from farcast.runner.root import NodeError, read_json, write_json
+from farcast.runner.shared.filters import Filters
+from farcast.runner.shared.rclone import BucketError
+from farcast.runner.storage import outputs
+from farcast.runner.storage.root import NodeError, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from farcast.runner.buckets.access import Access
-    from farcast.runner.protocol.rclone import Bucket
     from farcast.runner.protocol.spec import RemoteOutput, Spec
-    from farcast.runner.root import JobFolder
+    from farcast.runner.shared.rclone import Bucket
+    from farcast.runner.storage.root import JobFolder
 
 _FLAGS = ["--transfers=16", "--checkers=16", "--s3-chunk-size=16M", "--azureblob-upload-concurrency=8"]
 _LINK = ".rclonelink"

@@ -8,10 +8,10 @@ import os
 
 from farcast.runner.containers import stored
 from farcast.runner.containers.base import Container, pull_error
-from farcast.runner.protocol import programs
-from farcast.runner.protocol.files import remove_file, remove_tree, temporary_name
 from farcast.runner.protocol.manifest import digest_of
-from farcast.runner.root import NodeError
+from farcast.runner.shared import programs
+from farcast.runner.shared.files import remove_file, remove_tree, temporary_name
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from farcast.runner.containers.base import Gpus
     from farcast.runner.protocol.spec import ImageSpec
-    from farcast.runner.root import Root
+    from farcast.runner.storage.root import Root
 
 _AS_ROOT = ["--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command"]
 """Maps only the user, to root: every file stays theirs, and the image need not match the node's C library."""

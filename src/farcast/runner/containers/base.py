@@ -8,17 +8,17 @@ import posixpath
 import shlex
 import threading
 
-from farcast.runner.outputs import output_dir
-from farcast.runner.protocol.files import private_folder, read_file, remove_file, replace_file
-from farcast.runner.root import NodeError
+from farcast.runner.shared.files import private_folder, read_file, remove_file, replace_file
+from farcast.runner.storage.outputs import output_dir
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from farcast.runner.job.workspace import Workspace
     from farcast.runner.protocol.spec import ImageSpec
-    from farcast.runner.root import JobFolder
-    from farcast.runner.workspace import Workspace
+    from farcast.runner.storage.root import JobFolder
 
 _PASSED_ON = ("SLURM_", "PBS_", "NCCL_", "FI_", "UCX_", "CUDA_VISIBLE_DEVICES")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")

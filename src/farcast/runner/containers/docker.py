@@ -13,10 +13,10 @@ import time
 
 from farcast.runner.containers import leftovers
 from farcast.runner.containers.base import Container, pull_error
-from farcast.runner.outputs import output_dir
-from farcast.runner.protocol import programs
-from farcast.runner.protocol.files import private_folder, remove_file, remove_tree, replace_file
-from farcast.runner.root import CONTAINER, REGISTRY_LOGIN, NodeError, read_json, write_json
+from farcast.runner.shared import programs
+from farcast.runner.shared.files import private_folder, remove_file, remove_tree, replace_file
+from farcast.runner.storage.outputs import output_dir
+from farcast.runner.storage.root import CONTAINER, REGISTRY_LOGIN, NodeError, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

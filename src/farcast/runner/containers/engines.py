@@ -8,20 +8,20 @@ from farcast.runner.containers import pyxis
 from farcast.runner.containers.apptainer import Apptainer, is_file_image
 from farcast.runner.containers.base import Gpus
 from farcast.runner.containers.docker import Docker, Podman
-from farcast.runner.processes import which
-from farcast.runner.protocol import programs
-from farcast.runner.root import NodeError
+from farcast.runner.resources.processes import which
+from farcast.runner.shared import programs
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.containers.base import Container
     from farcast.runner.protocol.spec import ImageSpec
-    from farcast.runner.root import Root
+    from farcast.runner.storage.root import Root
 
 _PROGRAMS = {"docker": ["docker"], "podman": ["podman"], "apptainer": ["apptainer", "singularity"]}
 _ON_SLURM = ("pyxis", "apptainer", "docker", "podman")
 """A batch system's `auto` is its own name. It prefers engines whose images all nodes can share."""
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
 def choose(image: ImageSpec) -> tuple[type[Container], str]:
@@ -59,9 +59,9 @@ def _find(engine: str) -> tuple[type[Container], str] | str:
         return f"{engine} is not installed"
     if engine != "docker":
         return Podman if engine == "podman" else Apptainer, program
-    if "podman" in programs.run([program, "--version"], seconds=_PATIENCE).output:
+    if "podman" in programs.run([program, "--version"], seconds=_TIMEOUT).output:
         return Podman, program
-    asked = programs.run([program, "version"], seconds=_PATIENCE)
+    asked = programs.run([program, "version"], seconds=_TIMEOUT)
     return (Docker, program) if asked.ok else f"docker does not work ({asked.complaint})"
 
 
@@ -73,7 +73,7 @@ def gpus_for(root: Root, leased: list[int] | None) -> Gpus | None:
     """`leased` is None where another scheduler has chosen the GPUs."""
     if leased == [] or (leased is None and not os.environ.get("CUDA_VISIBLE_DEVICES")):
         return None
-    from farcast.runner.gpus import detect
+    from farcast.runner.resources.gpus import detect
 
     found = [gpu for gpu in detect(root, fresh=leased is None)[0] if leased is None or gpu["index"] in leased]
     return Gpus(list(map(str, leased or ())), [gpu["uuid"] for gpu in found if gpu["uuid"]]) if found else None

@@ -6,19 +6,19 @@ import os
 import stat
 import time
 
-from farcast.runner.protocol import programs
-from farcast.runner.protocol.files import remove_file, remove_tree
 from farcast.runner.protocol.manifest import digest_of
-from farcast.runner.root import CONTAINER, REGISTRY_LOGIN, read_json
+from farcast.runner.shared import programs
+from farcast.runner.shared.files import remove_file, remove_tree
+from farcast.runner.storage.root import CONTAINER, REGISTRY_LOGIN, read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    from farcast.runner.root import JobFolder
+    from farcast.runner.storage.root import JobFolder
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _INSISTENCE = 30
 _PATHS_AT_ONCE = 500
 
@@ -38,9 +38,9 @@ def remove_container(record: dict[str, Any]) -> None:
     """An engine can do nothing while its disk is full, which it may be for only a moment."""
     deadline = time.monotonic() + _INSISTENCE
     while True:
-        done = programs.run([record["program"], "stop", "-t", "0", record["name"]], seconds=_PATIENCE)
+        done = programs.run([record["program"], "stop", "-t", "0", record["name"]], seconds=_TIMEOUT)
         if done.ok or "no such" not in done.complaint.lower():
-            done = programs.run([record["program"], "rm", "--force", "--volumes", record["name"]], seconds=_PATIENCE)
+            done = programs.run([record["program"], "rm", "--force", "--volumes", record["name"]], seconds=_TIMEOUT)
         if done.ok or "no such" in done.complaint.lower() or time.monotonic() > deadline:
             return
         time.sleep(1)
@@ -91,4 +91,4 @@ def setup_record(workspace: str) -> str:
 def remove_setup_image(workspace: str) -> None:
     record = read_json(setup_record(workspace))
     if record and os.path.exists(record["program"]):
-        programs.run([record["program"], "rmi", "--no-prune", setup_image(workspace)], seconds=_PATIENCE)
+        programs.run([record["program"], "rmi", "--no-prune", setup_image(workspace)], seconds=_TIMEOUT)

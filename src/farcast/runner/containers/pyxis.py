@@ -7,10 +7,10 @@ import os
 from farcast.runner.containers import stored
 from farcast.runner.containers.base import Container
 from farcast.runner.containers.docker import registry_of
-from farcast.runner.processes import MARKER, Family, which
-from farcast.runner.protocol import programs
-from farcast.runner.protocol.files import private_folder, remove_file, remove_tree, replace_file, temporary_name
-from farcast.runner.root import REGISTRY_LOGIN, NodeError
+from farcast.runner.resources.processes import MARKER, Family, which
+from farcast.runner.shared import programs
+from farcast.runner.shared.files import private_folder, remove_file, remove_tree, replace_file, temporary_name
+from farcast.runner.storage.root import REGISTRY_LOGIN, NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
     from farcast.runner.containers.base import Gpus
     from farcast.runner.protocol.spec import ImageSpec
-    from farcast.runner.root import JobFolder
+    from farcast.runner.storage.root import JobFolder
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _LOGIN_HOSTS = {"docker.io": "auth.docker.io", "nvcr.io": "authn.nvidia.com"}
 _OF_THE_OUTER_STEP = ("SLURM_CPU_BIND", "SLURM_TASKS_PER_NODE", "SLURM_DISTRIBUTION")
 
@@ -28,7 +28,7 @@ _OF_THE_OUTER_STEP = ("SLURM_CPU_BIND", "SLURM_TASKS_PER_NODE", "SLURM_DISTRIBUT
 def find() -> str | None:
     """`srun`, if it has the plugin."""
     srun = which("enroot") and which("srun")
-    return srun if srun and "--container-image" in programs.run([srun, "--help"], seconds=_PATIENCE).output else None
+    return srun if srun and "--container-image" in programs.run([srun, "--help"], seconds=_TIMEOUT).output else None
 
 
 def is_file_image(name: str) -> bool:
@@ -114,9 +114,9 @@ class Pyxis(Container):
             return
         self._options = None
         Family(self._name, adopting=False).end(grace)
-        for name in programs.run(["enroot", "list"], seconds=_PATIENCE).output.split():
+        for name in programs.run(["enroot", "list"], seconds=_TIMEOUT).output.split():
             if name.startswith("pyxis_") and name.endswith(self._name):
-                programs.run(["enroot", "remove", "--force", name], seconds=_PATIENCE)
+                programs.run(["enroot", "remove", "--force", name], seconds=_TIMEOUT)
 
     def _enter(self, command: list[str], *, as_root: bool = True) -> list[str]:
         without = [f"-u{name}" for name in os.environ if name.startswith(_OF_THE_OUTER_STEP)]

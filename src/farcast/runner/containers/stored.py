@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
-from farcast.runner.protocol.files import Lock, list_folder, remove_tree, tree_size
 from farcast.runner.protocol.manifest import digest_of
-from farcast.runner.root import NodeError
+from farcast.runner.shared.files import Lock, list_folder, remove_tree, tree_size
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 
-    from farcast.runner.root import Root
+    from farcast.runner.storage.root import Root
 
 CACHE = "cache"
 """Apptainer's, beside the images. It has a second copy of each."""

@@ -1,4 +1,4 @@
-"""The formats that a client and a node both read. This is the only part of the runner that the client imports."""
+"""The wire formats and stored formats that a client and a node both read."""
 
 FORMAT = 1
 """Version of everything that a runner keeps in its folder on a node."""

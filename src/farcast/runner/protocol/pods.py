@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 
-class Orders(TypedDict):
+class PodRequest(TypedDict):
     cluster: str | None
     folders: list[str]
     """Each rank's folder of the job that the pods were made for. Empty for a pod that only gives access to a volume."""

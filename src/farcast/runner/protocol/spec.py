@@ -177,7 +177,7 @@ class RaySpec(TypedDict):
     joins: Joins | None
 
 
-class LaneSpec(TypedDict):
+class TrialWorkerSpec(TypedDict):
     sweep: str
     pool: str
     """Lanes of one pool have the same table of trials."""
@@ -239,7 +239,7 @@ class Spec(TypedDict):
     grace: float
     retry: RetrySpec
     ray: RaySpec | None
-    lane: LaneSpec | None
+    lane: TrialWorkerSpec | None
 
 
 class Outcome(TypedDict):

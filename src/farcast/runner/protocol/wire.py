@@ -21,10 +21,10 @@ _SET_PIPE_SIZE = 1031
 
 
 class Wire:
-    """Raises EOFError when the other end is gone, and TimeoutError when it is silent for `patience` seconds."""
+    """Raises EOFError when the other end is gone, and TimeoutError when it is silent for `timeout` seconds."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
-        self.patience: float | None = None
+        self.timeout: float | None = None
         self._incoming = incoming
         self._outgoing = outgoing
         self._poll = select.poll()
@@ -56,7 +56,7 @@ class Wire:
         data = bytearray(length)
         rest = memoryview(data)
         while rest:
-            if self.patience is not None and not self.readable(self.patience):
+            if self.timeout is not None and not self.readable(self.timeout):
                 raise TimeoutError
             try:
                 count = os.readv(self._incoming, [rest])

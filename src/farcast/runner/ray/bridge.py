@@ -37,7 +37,7 @@ class Channel:
         self._stem = stem
         self._segment = self._read = 0
         self._closed = False
-        self._turn = threading.Condition()
+        self._changed = threading.Condition()
         self._file = self._open()
         self._write(b"1", b"")  # A busy dashboard serves a missing file as an empty one, so a client waits for this.
         self._input: queue.Queue[bytes] = queue.Queue()
@@ -53,22 +53,22 @@ class Channel:
         if kind in (b"d", b"e"):
             self._input.put(data)
         elif kind == b"r":
-            with self._turn:
+            with self._changed:
                 os.unlink(f"{self._stem}-{self._read}")
                 self._read += 1
-                self._turn.notify_all()
+                self._changed.notify_all()
 
     def close(self) -> None:
         self._input.put(b"")
         if self._process.poll() is None:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGHUP)
-        with self._turn:
+        with self._changed:
             self._closed = True
             self._file.close()
             for segment in range(self._read, self._segment + 1):
                 os.unlink(f"{self._stem}-{segment}")
-            self._turn.notify_all()
+            self._changed.notify_all()
 
     def _open(self) -> IO[bytes]:
         self._begun = time.monotonic()
@@ -96,8 +96,8 @@ class Channel:
                 self._write(kind, data)
 
     def _write(self, kind: bytes, data: bytes) -> None:
-        with self._turn:
-            self._turn.wait_for(lambda: self._closed or self._segment - self._read < _UNREAD)
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._segment - self._read < _UNREAD)
             if self._closed:
                 return
             self._file.write(FRAME.pack(kind, len(data)) + data)
@@ -106,7 +106,7 @@ class Channel:
 
     def turn_page(self) -> None:
         """A client can only fetch a file whole, so none may grow large or be large for long."""
-        with self._turn:
+        with self._changed:
             size, age = self._file.tell(), time.monotonic() - self._begun
             if size > _LARGE or (size > _SMALL and age > _YOUNG):
                 self._segment += 1

@@ -5,62 +5,64 @@ from __future__ import annotations
 import os
 import threading
 
-from farcast.runner import links
-from farcast.runner.machine import addresses
-from farcast.runner.outcomes import of_script, outcome
+from farcast.runner.gang import links
 from farcast.runner.protocol import ray as protocol
-from farcast.runner.protocol.files import read_file
+from farcast.runner.protocol.outcomes import of_script, outcome
 from farcast.runner.ray import scaling
-from farcast.runner.ray.desk import Desk
+from farcast.runner.ray.control import RayControl
+from farcast.runner.ray.membership import Membership
 from farcast.runner.ray.node import RayNode, listens
-from farcast.runner.ray.roster import Roster
+from farcast.runner.resources.machine import addresses
+from farcast.runner.shared.files import read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Script, Spec
-    from farcast.runner.ray.node import Means
-    from farcast.runner.root import JobFolder
+    from farcast.runner.ray.node import NodeContext
+    from farcast.runner.storage.root import JobFolder
 
 _LOOK_EVERY = 0.5
-_CLIENT_SERVER_PATIENCE = 120
+_CLIENT_SERVER_TIMEOUT = 120
 
 
 class Head(RayNode):
-    def __init__(self, folder: JobFolder, spec: Spec, attempt: int, means: Means) -> None:
-        super().__init__(folder, spec, attempt, means)
+    def __init__(self, folder: JobFolder, spec: Spec, attempt: int, context: NodeContext) -> None:
+        super().__init__(folder, spec, attempt, context)
         alone, expects_others = len(spec["hosts"]) == 1, bool(self._ray["apart"] or self._ray["scaling"])
-        self._address = spec["peers"]["leader"][0] if alone and expects_others else means.watch.gang.address
-        self._roster = Roster(spec, attempt, self._address, means.watch, means.record)
-        self._desk: Desk | None = None
+        self._address = spec["peers"]["leader"][0] if alone and expects_others else context.watch.gang.address
+        self._membership = Membership(spec, attempt, self._address, context.watch, context.record)
+        self._control: RayControl | None = None
         self._gcs: int | None = None
         self._over = threading.Event()
         if expects_others or not alone:
-            links.connect(self._roster, self._roster_peers())
+            links.connect(self._membership, self._membership_peers())
         for group in self._ray["apart"]:
-            self._roster.wish(group)
+            self._membership.request_worker(group)
         threading.Thread(target=self._look_out, daemon=True).start()
 
     def work(self, env: dict[str, str]) -> None:
         ray, watch = self._ray, self._watch
-        gcs, dashboard, client, desk = self._ports(4)
+        gcs, dashboard, client, control = self._ports(4)
         env = self._variables(env, (self._address, gcs))
         if ray["scaling"] or ray["driver"] == "client":
             key = protocol.desk_key(self._spec["peers"]["token"])
-            self._desk = Desk(desk, key, self._roster, self._means, for_driver=ray["driver"] == "client")
+            self._control = RayControl(
+                control, key, self._membership, self._context, for_driver=ray["driver"] == "client"
+            )
         with watch.own_limit("the wait for Ray's nodes", ray["wait_timeout"]):
-            self._start_head(env, gcs, dashboard, client, desk)
-            watch.until(lambda: 1 + self._roster.count_up() >= ray["wait_for"])
-        self._roster.ready = True
+            self._start_head(env, gcs, dashboard, client, control)
+            watch.until(lambda: 1 + self._membership.count_up() >= ray["wait_for"])
+        self._membership.ready = True
         watch.gang.forgiving = ray["elastic"]
         env["FARCAST_RAY_DASHBOARD"] = f"http://127.0.0.1:{dashboard}"
         for script in self._spec["scripts"]:
             with watch.own_limit(script["phase"], script["timeout"]):
                 if script["phase"] == "run" and ray["driver"] == "client":
-                    self._await_driver(script, desk, client)
+                    self._await_driver(script, control, client)
                 else:
-                    self._means.execute(script, env)
+                    self._context.execute(script, env)
 
-    def _start_head(self, env: dict[str, str], gcs: int, dashboard: int, client: int, desk: int) -> None:
+    def _start_head(self, env: dict[str, str], gcs: int, dashboard: int, client: int, control: int) -> None:
         options, files, temporary = (
             ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}"],
             {},
@@ -71,31 +73,31 @@ class Head(RayNode):
             # That server forks for each client, and gRPC's handlers for a fork now and then abort the child.
             env = {"GRPC_ENABLE_FORK_SUPPORT": "0", **env}
         if plan := self._ray["scaling"]:
-            files = scaling.files(plan, desk, self._provides(env))
+            files = scaling.files(plan, control, self._provides(env))
             options.append(f"--autoscaling-config={temporary}/{scaling.CONFIG}")
             env = {**env, **scaling.variables(env, temporary, self._spec["peers"]["token"])}
-        self._means.record.event("phase", phase="ray")
+        self._context.record.event("phase", phase="ray")
         self._start(env, self._address, options, files)
         self._gcs = gcs
         folders = {"temporary": temporary, "workspace": env["FARCAST_WORKSPACE"]}
-        self._roster.open({"address": self._address, "port": gcs, **folders})
-        lacking = self._ray["wait_for"] - 1 - len(self._roster.places())
+        self._membership.open({"address": self._address, "port": gcs, **folders})
+        lacking = self._ray["wait_for"] - 1 - len(self._membership.places())
         room = [number for number, group in enumerate(plan["groups"] if plan else ()) for _ in range(group["most"])]
         for group in room[: max(0, lacking)]:  # No task would ask for them before the script has begun.
-            self._roster.wish(group, scaled=True)
+            self._membership.request_worker(group, scaled=True)
 
-    def _await_driver(self, script: Script, desk: int, client: int) -> None:
-        driver, watch = self._desk.driver if self._desk else None, self._watch
+    def _await_driver(self, script: Script, control: int, client: int) -> None:
+        driver, watch = self._control.driver if self._control else None, self._watch
         assert driver is not None
-        watch.until(lambda: listens(self._address, client), _CLIENT_SERVER_PATIENCE)
+        watch.until(lambda: listens(self._address, client), _CLIENT_SERVER_TIMEOUT)
         if not listens(self._address, client):
             raise watch.stop(outcome("infrastructure", "Ray's client server did not start. Install `ray[client]`", 0))
-        where = {"addresses": [self._address, *addresses()], "desk": desk, "client": client}
-        self._means.record.event("phase", phase="driver", attempt=self._attempt, **where)
+        where = {"addresses": [self._address, *addresses()], "desk": control, "client": client}
+        self._context.record.event("phase", phase="driver", attempt=self._attempt, **where)
         watch.until(lambda: driver.came)
-        self._means.record.event("phase", phase="run")
+        self._context.record.event("phase", phase="run")
         watch.until(lambda: driver.left)
-        self._means.capture.catch_up()
+        self._context.capture.catch_up()
         if driver.status is None:
             raise watch.stop(outcome("infrastructure", "the command that ran its script on the client went away"))
         if driver.status:
@@ -108,15 +110,15 @@ class Head(RayNode):
                 self._watch.gang.fail(self._watch.outside_reason() or stopped)
                 self._watch.wake()
                 return
-            self._roster.pay_debts()
-            for number, place in self._roster.places().items():
+            self._membership.pay_debts()
+            for number, place in self._membership.places().items():
                 if not place.send and os.path.exists(
                     path := self._folder.file(protocol.refusal(self._attempt, number))
                 ):
-                    self._roster.lost(number, (read_file(path) or b"").decode(errors="replace"))
+                    self._membership.lost(number, (read_file(path) or b"").decode(errors="replace"))
 
     def leave(self) -> None:
         self._over.set()
-        if self._desk:
-            self._desk.close(self._spec["grace"])
-        self._roster.close()
+        if self._control:
+            self._control.close(self._spec["grace"])
+        self._membership.close()

@@ -6,32 +6,31 @@ import contextlib
 import os
 import socket
 
-from farcast.runner.leases import Queue
-from farcast.runner.outcomes import outcome
-from farcast.runner.processes import marked
 from farcast.runner.protocol import ray as protocol
+from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.ray import commands
-from farcast.runner.root import read_json, write_json
-from farcast.runner.settling import TEMPORARY, remove_temporary
+from farcast.runner.resources.leases import Queue
+from farcast.runner.resources.processes import marked
+from farcast.runner.storage.root import TEMPORARY, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-    from farcast.runner.capture import Capture
-    from farcast.runner.processes import Family
+    from farcast.runner.gang.watch import Watch
     from farcast.runner.protocol.spec import Peers, Script, Spec
-    from farcast.runner.record import Record
-    from farcast.runner.root import JobFolder
-    from farcast.runner.watch import Watch
+    from farcast.runner.resources.processes import Family
+    from farcast.runner.storage.capture import Capture
+    from farcast.runner.storage.record import Record
+    from farcast.runner.storage.root import JobFolder
 
 _MARKER = "FARCAST_RAY"
 _GRACE = 2
 """Seconds for tasks and actors to end once the job's scripts have."""
 
 
-class Means:
+class NodeContext:
     """What a supervisor lends to Ray."""
 
     def __init__(
@@ -56,13 +55,13 @@ class Means:
 class RayNode:
     """For one attempt."""
 
-    def __init__(self, folder: JobFolder, spec: Spec, attempt: int, means: Means) -> None:
+    def __init__(self, folder: JobFolder, spec: Spec, attempt: int, context: NodeContext) -> None:
         assert spec["ray"] is not None
         self._folder = folder
         self._spec = spec
         self._ray = spec["ray"]
-        self._means = means
-        self._watch = means.watch
+        self._context = context
+        self._watch = context.watch
         joins = self._ray["joins"]
         self._attempt = joins["attempt"] if joins else attempt
         self._head_peers = joins["peers"] if joins else spec["peers"]
@@ -74,20 +73,20 @@ class RayNode:
 
     def wind_down(self) -> None:
         """Ends the job's scripts, which have the cluster for as long as their grace lasts, and then Ray."""
-        means, grace = self._means, self._spec["grace"]
-        means.family.end(grace, self._watch.pause, [*means.helpers(), *marked(f"{_MARKER}={self._folder.name}")])
+        context, grace = self._context, self._spec["grace"]
+        context.family.end(grace, self._watch.pause, [*context.helpers(), *marked(f"{_MARKER}={self._folder.name}")])
         self.leave()
         verdict = self._watch.gang.verdict()
         self._end_ray(min(grace, _GRACE) if verdict and verdict["cause"] != "succeeded" else 0)
         with contextlib.suppress(OSError):  # The lane of a sweep would otherwise use them all up.
             Queue(self._folder.root).release_ports(self._folder.name, self._reserved)
-        remove_temporary(self._folder)
+        self._folder.remove_temporary()
 
     def leave(self) -> None:
         """From here on it is no fault that Ray stops. It may be repeated."""
         raise NotImplementedError
 
-    def _roster_peers(self) -> Peers:
+    def _membership_peers(self) -> Peers:
         peers = self._head_peers.copy()
         peers["token"] = protocol.derived(peers["token"], f"roster {self._attempt}")
         return peers
@@ -124,7 +123,7 @@ class RayNode:
         own["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), env["FARCAST_WORKSPACE"]]))
         script: Script = {"phase": "ray", "text": text, "timeout": None}
         shell = ["bash" if self._ray["start"] else "sh", "-e"]
-        pid, family = self._means.start(script, {**own, _MARKER: self._folder.name}, shell), self._means.family
+        pid, family = self._context.start(script, {**own, _MARKER: self._folder.name}, shell), self._context.family
         self._watch.until(lambda: family.status(pid) is not None)
         self._raylet = (address, port)
         if (status := family.status(pid)) == commands.NOT_INSTALLED:
@@ -146,7 +145,7 @@ class RayNode:
         return self._raylet is not None and listens(*self._raylet)
 
     def _end_ray(self, grace: float) -> None:
-        self._means.family.end(grace, self._watch.pause, self._means.helpers())
+        self._context.family.end(grace, self._watch.pause, self._context.helpers())
 
 
 def listens(address: str, port: int) -> bool:

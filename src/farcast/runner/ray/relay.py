@@ -8,7 +8,7 @@ import socket
 import threading
 
 from farcast.runner.protocol.wire import CHUNK
-from farcast.runner.root import NodeError
+from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

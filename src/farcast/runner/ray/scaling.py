@@ -6,7 +6,7 @@ import json
 import os
 
 from farcast.runner.protocol import ray as protocol
-from farcast.runner.protocol.files import read_file
+from farcast.runner.shared.files import read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _MODULE = "farcast_node_provider"
 _NO_COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
 
 
-def files(plan: Scaling, desk: int, head: dict[str, Any]) -> dict[str, str]:
+def files(plan: Scaling, control: int, head: dict[str, Any]) -> dict[str, str]:
     """By name. They are written where Ray runs, which may be a container that does not see the runner."""
     types = {"head": {"node_config": {}, "resources": _whole(head), "min_workers": 0, "max_workers": 0}}
     for number, group in enumerate(plan["groups"]):
@@ -30,7 +30,7 @@ def files(plan: Scaling, desk: int, head: dict[str, Any]) -> dict[str, str]:
     provider = {
         "type": "external",
         "module": f"{_MODULE}.FarcastProvider",
-        "desk": desk,
+        "desk": control,
         "types": [group["name"] for group in plan["groups"]],
         **dict.fromkeys(("disable_node_updaters", "disable_launch_config_check", "foreground_node_launch"), True),
         "worker_liveness_check": False,

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import time
 
-from farcast.runner import links
-from farcast.runner.outcomes import outcome
+from farcast.runner.gang import links
 from farcast.runner.protocol import ray as protocol
-from farcast.runner.protocol.files import private_folder
+from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.ray.node import RayNode
+from farcast.runner.shared.files import private_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from farcast.runner.protocol.spec import Spec
-    from farcast.runner.ray.node import Means
-    from farcast.runner.root import JobFolder
+    from farcast.runner.ray.node import NodeContext
+    from farcast.runner.storage.root import JobFolder
 
 _WAIT_FOR_HEAD = 3
 """In units of the peers' timeout."""
@@ -29,11 +29,11 @@ _MOST_DEATHS, _STEADY = 5, 60
 class Worker(RayNode):
     """To `links` it is a rank of the head's roster."""
 
-    def __init__(self, folder: JobFolder, spec: Spec, attempt: int, means: Means) -> None:
-        super().__init__(folder, spec, attempt, means)
+    def __init__(self, folder: JobFolder, spec: Spec, attempt: int, context: NodeContext) -> None:
+        super().__init__(folder, spec, attempt, context)
         joins = self._ray["joins"]
         self.rank = joins["worker"] if joins else spec["rank"]
-        self.address = means.watch.gang.address
+        self.address = context.watch.gang.address
         self._send: Callable[[dict[str, Any]], None] | None = None
         self._greeting: dict[str, Any] | None = None
         self._dismissed = False
@@ -52,7 +52,7 @@ class Worker(RayNode):
             self._start(self._variables(env, head), self.address, [f"--address={protocol.address(*head)}"], {})
             self._send({"up": self.address})
             if self._ray["joins"]:
-                self._means.record.event("phase", phase="run")
+                self._context.record.event("phase", phase="run")
             began = time.monotonic()
             watch.until(lambda: self._dismissed or not self._is_up())
             if self._dismissed:
@@ -64,7 +64,7 @@ class Worker(RayNode):
             deaths = deaths + 1 if time.monotonic() - began < _STEADY else 1
             if deaths >= _MOST_DEATHS:
                 raise watch.stop(outcome("node_failure", "Ray keeps stopping there", self._spec["rank"]))
-            self._means.record.notice("Ray stopped there, and is started again")
+            self._context.record.notice("Ray stopped there, and is started again")
             self._end_ray(0)
 
     def absent(self) -> list[int]:
@@ -94,7 +94,7 @@ class Worker(RayNode):
             os.symlink(workspace, os.path.join(private_folder(self._note_temporary(slot)), "work"))
 
     def _link(self) -> None:
-        peers = self._roster_peers()
+        peers = self._membership_peers()
         links.connect(self, peers)
         self._watch.until(lambda: self._send, _WAIT_FOR_HEAD * peers["timeout"])
         if not self._send:

@@ -6,17 +6,17 @@ import json
 import math
 import os
 
-from farcast.runner.masking import Masker
-from farcast.runner.protocol.files import read_file
 from farcast.runner.protocol.trials import RECORDS
-from farcast.runner.root import NodeError, whole_lines
+from farcast.runner.shared.files import read_file
+from farcast.runner.storage.masking import Masker
+from farcast.runner.storage.root import NodeError, whole_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from farcast.runner.root import JobFolder
+    from farcast.runner.storage.root import JobFolder
 
 METRICS = "metrics.json"
 _LARGEST_METRICS = 2**20

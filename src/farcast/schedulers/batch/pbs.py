@@ -10,11 +10,13 @@ from farcast.model.job import Job
 from farcast.model.resources import Machine
 from farcast.schedulers.batch import directives, script, sites
 from farcast.schedulers.batch.scheduler import BatchScheduler
-from farcast.schedulers.batch.script import Order
+from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import PbsSettings, merged
 
 
-def order_of(job: Job, nodes: int, machine: Machine, settings: PbsSettings, cluster: str | None) -> Order:
+def batch_request_of(
+    job: Job, nodes: int, machine: Machine, settings: PbsSettings, cluster: str | None
+) -> BatchRequest:
     """Pure. `cluster` names an allocation to hold."""
     section = merged(job.pbs, settings)
     section = replace(section, prologue=sites.prologue(settings.site, section.prologue))
@@ -58,7 +60,7 @@ def order_of(job: Job, nodes: int, machine: Machine, settings: PbsSettings, clus
     }
     own = [line for name, line in lines.items() if line and name not in given.options]
     header = [f"#PBS {line}" for line in (*own, *given.lines)]
-    return Order(
+    return BatchRequest(
         script=script.compose(
             "#!/bin/bash -l", header, "PBS_O_WORKDIR", section, [settings.launcher], None if cluster else job
         ),
@@ -116,5 +118,7 @@ class PbsScheduler(BatchScheduler):
     own_variables = ("PBS_NODEFILE",)
     settings: PbsSettings
 
-    def _order(self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool) -> Order:
-        return order_of(job, nodes, machine, self.settings, cluster)
+    def _batch_request(
+        self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool
+    ) -> BatchRequest:
+        return batch_request_of(job, nodes, machine, self.settings, cluster)

@@ -15,17 +15,18 @@ from farcast.data.meter import Meter
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Input, Job, is_url
-from farcast.model.launch import Cluster, Launch, NodeReport, Seat, Target
+from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
 from farcast.model.resources import Machine
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.model.units import format_duration
 from farcast.schedulers import fitting
-from farcast.schedulers.base import LaneWish, Scheduler, Surroundings
+from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
 from farcast.schedulers.batch import script, sites
-from farcast.schedulers.batch.script import Order
+from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import BatchSettings
+from farcast.schedulers.capabilities import WithQueue, WithSharedWorkspace
 from farcast.schedulers.handover import Probe, probe, send_snapshots
 from farcast.schedulers.specs import spec_of
 from farcast.transport.channel import Route
@@ -35,21 +36,19 @@ from farcast.transport.parallel import Task
 if TYPE_CHECKING:
     from farcast.runner.protocol.batch import Request
 
-_PATIENCE = 300
+_TIMEOUT = 300
 """A busy controller takes minutes to answer."""
-_USUAL_LANES = 32
+_USUAL_WORKERS = 32
 """Few enough for the limits that sites put on one user's queued jobs."""
 _USUAL_GPUS = 8
 """On a node, for a job that gives only a total."""
 
 
-class BatchScheduler(Scheduler):
+class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     honours = frozenset(
         {"login", "idle_timeout", "on_idle", "resources.gpus", "resources.cpus", "resources.memory"}
         | {"resources.any_of", "resources.ordered"}
     )
-    has_queue = True
-    shares_workspace = True
     system: ClassVar[str]
     title: ClassVar[str]
     remedies: ClassVar[tuple[tuple[str, str], ...]]
@@ -58,13 +57,15 @@ class BatchScheduler(Scheduler):
     """Those that a job file imitates for other targets, and that are real here."""
     settings: BatchSettings
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, surroundings)
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
+        super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, self.Settings)  # type: ignore[assignment]
         self._probed: Probe | None = None
 
     @abc.abstractmethod
-    def _order(self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool) -> Order:
+    def _batch_request(
+        self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool
+    ) -> BatchRequest:
         """Unless `connected`, it asks nobody."""
 
     def _is_by_hand(self, job: Job) -> bool:
@@ -75,33 +76,37 @@ class BatchScheduler(Scheduler):
         return False
 
     def route(self, host: str) -> Route:
-        settings, home = self.settings, self.surroundings.home
+        settings, home = self.settings, self.scheduler_context.home
         if settings.host in (None, "localhost"):
             return LocalRoute(settings.root or os.path.join(home, "node"), self.target.name)
         from farcast.transport.ssh import SshRoute
 
-        config = settings.ssh_config and self.surroundings.configured_path(settings.ssh_config)
+        config = settings.ssh_config and self.scheduler_context.configured_path(settings.ssh_config)
         return SshRoute(str(settings.host), settings.root or "~/.farcast/node", config, settings.python)
 
     def render(self, job: Job, cluster: Cluster) -> str:
-        order = self._choose(job, None if cluster.implicit else cluster.name, connected=False)
-        self._warn(order.warnings)
-        return order.script
+        batch_request = self._choose(job, None if cluster.implicit else cluster.name, connected=False)
+        self._warn(batch_request.warnings)
+        return batch_request.script
 
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
-        order = self._choose(job, None if cluster.implicit else cluster.name, connected=True)
-        self._probed = probe(self.surroundings, self.route(""), snapshots)
-        with self.surroundings.sessions.borrow(self.route("")) as session:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
+        batch_request = self._choose(job, None if cluster.implicit else cluster.name, connected=True)
+        self._probed = probe(self.scheduler_context, self.route(""), snapshots)
+        with self.scheduler_context.sessions.borrow(self.route("")) as session:
             session.tell("batch", action="warm_up")
-        self._warn(order.warnings)
-        return (Seat(host=self.target.name, gpus=order.gpus),) * order.nodes
+        self._warn(batch_request.warnings)
+        return (RankPlacement(host=self.target.name, gpus=batch_request.gpus),) * batch_request.nodes
 
-    def place_lanes(self, job: Job, cluster: Cluster, wish: LaneWish) -> list[tuple[Seat, ...]]:
+    def place_trial_workers(
+        self, job: Job, cluster: Cluster, request: TrialWorkerRequest
+    ) -> list[tuple[RankPlacement, ...]]:
         if cluster.implicit:
-            return [wish.seats] * wish.count(_USUAL_LANES)
-        if (wish.wanted or 1) > 1:
+            return [request.placements] * request.count(_USUAL_WORKERS)
+        if (request.wanted or 1) > 1:
             self._warn([f"the trials run one at a time: the allocation of `{cluster.name}` runs one job at a time."])
-        return [wish.seats]
+        return [request.placements]
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
         return self._submit([launch], [submission], secrets)[0]
@@ -117,8 +122,8 @@ class BatchScheduler(Scheduler):
         """Several are the lanes of one pool, and become a job array."""
         launch, submission = launches[0], submissions[0]
         job, probed, self._probed = submission.job, self._probed, None
-        asked = script.for_lane(job, self.settings) if submission.lane else job
-        order = self._choose(asked, launch.cluster if launch.named else None, connected=False)
+        asked = script.for_worker(job, self.settings) if submission.trial_worker else job
+        batch_request = self._choose(asked, launch.cluster if launch.named else None, connected=False)
         node_env = {name: value for name, value in job.node_env.items() if name not in self.own_variables}
         inputs = {
             path: replace(given, mode="copy") if self._is_copied(given) else given for path, given in job.inputs.items()
@@ -137,25 +142,25 @@ class BatchScheduler(Scheduler):
                 offline=offline,
             )
             for one, own in zip(launches, submissions, strict=True)
-            for rank in range(len(one.seats))
+            for rank in range(len(one.placements))
         }
-        with Meter("Uploading", self.surroundings.listener) as meter:
-            send_snapshots(self.surroundings, self.route(""), submission.snapshots, probed, meter)
+        with Meter("Uploading", self.scheduler_context.listener) as meter:
+            send_snapshots(self.scheduler_context, self.route(""), submission.snapshots, probed, meter)
         if remote_transfers(job):
             from farcast.schedulers.provisions import provide_rclone
 
-            provide_rclone(self.surroundings, self.route(""), job, secrets)
+            provide_rclone(self.scheduler_context, self.route(""), job, secrets)
         is_fetching = offline and (job.image or any(is_url(given.source) for given in job.inputs.values()))
         if is_fetching:
-            self.surroundings.listener(Notice("The login node is fetching what the compute nodes cannot reach"))
-        array = script.as_array(order.script, self.system, len(launches)) if launches[1:] else None
+            self.scheduler_context.listener(Notice("The login node is fetching what the compute nodes cannot reach"))
+        array = script.as_array(batch_request.script, self.system, len(launches)) if launches[1:] else None
         # Not `_ask`, whose second try on a new session would come without the files that were just sent.
-        with self.surroundings.sessions.borrow(self.route("")) as session:
+        with self.scheduler_context.sessions.borrow(self.route("")) as session:
             answer = session.ask(
                 "batch",
-                patience=None if is_fetching else 2 * _PATIENCE,
+                patience=None if is_fetching else 2 * _TIMEOUT,
                 action="submit",
-                requests=[self._request(one, job, order) for one in launches],
+                requests=[self._request(one, job, batch_request) for one in launches],
                 array=array,
                 specs=specs,
                 secrets=secrets,
@@ -164,7 +169,7 @@ class BatchScheduler(Scheduler):
         return [replace(one, submitted=True, handle=handle, by_hand=handle is None) for one in launches]
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
-        folders = [list(map(launch.folder, range(len(launch.seats)))) for launch in launches]
+        folders = [list(map(launch.folder, range(len(launch.placements)))) for launch in launches]
         asking = Task(lambda: self._ask("status", may_prompt=may_prompt, launches=folders, seconds=seconds))
         answer = asking.outcome(None if seconds is None else time.monotonic() + seconds, self.route("").name)
         if isinstance(answer, FarcastError):
@@ -175,16 +180,16 @@ class BatchScheduler(Scheduler):
         ]
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
-        self._ask("cancel", may_prompt=may_prompt, folders=list(map(launch.folder, range(len(launch.seats)))))
+        self._ask("cancel", may_prompt=may_prompt, folders=list(map(launch.folder, range(len(launch.placements)))))
 
-    def release(self, cluster: Cluster) -> None:
+    def delete_cluster(self, cluster: Cluster) -> None:
         self._ask("release", cluster=cluster.name)
-        super().release(cluster)
+        super().delete_cluster(cluster)
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
         words = self._ask("enter", folder=launch.folder(0), rank=rank, script=script, terminal=terminal)["command"]
         if words is None:
-            self.surroundings.listener(Notice("It holds no nodes now, so this is the login node."))
+            self.scheduler_context.listener(Notice("It holds no nodes now, so this is the login node."))
         return self.route("").shell(f"exec {shlex.join(words)}" if words else script, terminal=terminal)
 
     def diagnose(self) -> list[Finding]:
@@ -193,7 +198,7 @@ class BatchScheduler(Scheduler):
         name = self.target.name
         found = findings(
             f"{name}: login node",
-            self.surroundings.sessions.ask(self.route(""), "examine") | {"kills_on_logout": False},
+            self.scheduler_context.sessions.ask(self.route(""), "examine") | {"kills_on_logout": False},
         )
         answer = self._ask("examine", system=self.system)
         if "failed" in answer:
@@ -202,8 +207,8 @@ class BatchScheduler(Scheduler):
         return [*found, Finding(name, "ok", answer["summary"]), *[Finding(name, "warning", local)] * answer["local"]]
 
     def _ask(self, action: str, *, may_prompt: bool = True, **arguments: object) -> dict[str, Any]:
-        answer = self.surroundings.sessions.ask(
-            self.route(""), "batch", may_prompt=may_prompt, patience=_PATIENCE, action=action, **arguments
+        answer = self.scheduler_context.sessions.ask(
+            self.route(""), "batch", may_prompt=may_prompt, patience=_TIMEOUT, action=action, **arguments
         )
         return answer if action == "examine" and "failed" in answer else self._checked(answer)
 
@@ -214,7 +219,7 @@ class BatchScheduler(Scheduler):
             raise InputError(f"{self.target.name}: {answer['missing']}")
         return answer
 
-    def _choose(self, job: Job, cluster: str | None, *, connected: bool) -> Order:
+    def _choose(self, job: Job, cluster: str | None, *, connected: bool) -> BatchRequest:
         """For the first kind of machine that the site has."""
         most = sites.SITES[site].gpus if (site := self.target.settings.get("site")) else _USUAL_GPUS
         shapes = list(fitting.shapes(job, 4096))
@@ -225,8 +230,8 @@ class BatchScheduler(Scheduler):
             try:
                 if site:
                     sites.check(site, self.target, job, machine)
-                order = self._order(job, nodes, machine, cluster, connected=connected)
-                return replace(order, warnings=(*order.warnings, *self._unheard(job, machine, cluster)))
+                batch_request = self._batch_request(job, nodes, machine, cluster, connected=connected)
+                return replace(batch_request, warnings=(*batch_request.warnings, *self._unheard(job, machine, cluster)))
             except InputError as error:
                 refusals.append(error)
                 connected = False
@@ -256,17 +261,17 @@ class BatchScheduler(Scheduler):
             )
         return True
 
-    def _request(self, launch: Launch, job: Job, order: Order) -> "Request":
+    def _request(self, launch: Launch, job: Job, batch_request: BatchRequest) -> "Request":
         idle = self.settings.idle_timeout if job.idle_timeout is None else job.idle_timeout
         return {
             "system": self.system,
-            "script": order.script,
-            "folders": list(map(launch.folder, range(len(launch.seats)))),
+            "script": batch_request.script,
+            "folders": list(map(launch.folder, range(len(launch.placements)))),
             "cluster": launch.cluster if launch.named else None,
             "idle": None if job.on_idle == "keep" else idle,
-            "shape": order.shape,
-            "gpus": order.gpus,
-            "seconds": order.seconds,
+            "shape": batch_request.shape,
+            "gpus": batch_request.gpus,
+            "seconds": batch_request.seconds,
             "timeout": job.timeout,
             "by_hand": self._is_by_hand(job),
             "always_launch": self._wants_launcher(job),
@@ -275,7 +280,7 @@ class BatchScheduler(Scheduler):
 
     def _accept(self, answer: dict[str, Any]) -> str | None:
         """The job's id there. None if the user is to submit it."""
-        name, tell = self.target.name, self.surroundings.listener
+        name, tell = self.target.name, self.scheduler_context.listener
         if words := answer.get("rejected"):
             found = (setting for pattern, setting in self.remedies if re.search(pattern, words, re.IGNORECASE))
             setting = next(found, f"the job's `{self.system}` section or the target")
@@ -294,4 +299,4 @@ class BatchScheduler(Scheduler):
 
     def _warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
-            self.surroundings.listener(Notice(warning, warning=True))
+            self.scheduler_context.listener(Notice(warning, warning=True))

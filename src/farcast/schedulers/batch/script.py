@@ -20,7 +20,7 @@ _ARRAYS = {
 }
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class BatchRequest(Struct, frozen=True, kw_only=True):
     """What is asked of the batch system."""
 
     script: str
@@ -47,7 +47,7 @@ def wanted_seconds(job: Job, settings: BatchSettings, *, held: bool) -> float | 
     return max(seconds or 0, settings.hold_time) if held else seconds or settings.time
 
 
-def for_lane(job: Job, settings: BatchSettings) -> Job:
+def for_worker(job: Job, settings: BatchSettings) -> Job:
     """What a lane asks for: it may be requeued, and the target's usual time lets several trials share an allocation."""
     timeout = job.timeout and max(job.timeout, settings.time or 0)
     return replace(job, timeout=timeout, retry=replace(job.retry, attempts=max(2, job.retry.attempts)))

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.resources import Machine
-from farcast.runner.protocol.files import private_folder, read_file, replace_file
 from farcast.runner.protocol.manifest import digest_of
+from farcast.runner.shared.files import private_folder, read_file, replace_file
 from farcast.schedulers.batch import directives, gpu_types, script, sites
 from farcast.schedulers.batch.scheduler import BatchScheduler
-from farcast.schedulers.batch.script import Order
+from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import SlurmSettings, merged
 
 _RIVALS = {
@@ -35,14 +35,14 @@ _KINDS_FORMAT = 1
 _KINDS_LAST = 86400
 
 
-def order_of(
+def batch_request_of(
     job: Job,
     nodes: int,
     machine: Machine,
     settings: SlurmSettings,
     kinds: Sequence[gpu_types.NodeKind] | None,
     cluster: str | None,
-) -> Order:
+) -> BatchRequest:
     """Pure. `cluster` names an allocation to hold, and `kinds` is what the site has said about its GPUs."""
     section = merged(job.slurm, settings)
     section = replace(section, prologue=sites.prologue(settings.site, section.prologue))
@@ -90,7 +90,7 @@ def order_of(
     # On the login node itself the user's shell has set everything up, and another login would undo some of it.
     shebang = "#!/bin/bash -l" if settings.host or section.modules or section.prologue else "#!/bin/bash"
     header = [f"#SBATCH {line}" for line in (*own, *given.lines)]
-    return Order(
+    return BatchRequest(
         script=script.compose(
             shebang, header, "SLURM_SUBMIT_DIR", section, [*_SRUN, *section.srun_args], None if cluster else job
         ),
@@ -167,17 +167,19 @@ class SlurmScheduler(BatchScheduler):
     )
     settings: SlurmSettings
 
-    def _order(self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool) -> Order:
-        def order(*, ask: bool) -> Order:
+    def _batch_request(
+        self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool
+    ) -> BatchRequest:
+        def batch_request(*, ask: bool) -> BatchRequest:
             kinds = self._node_kinds(ask=ask, connected=connected) if machine.gpus and not self.settings.site else None
-            return order_of(job, nodes, machine, self.settings, kinds, cluster)
+            return batch_request_of(job, nodes, machine, self.settings, kinds, cluster)
 
         try:
-            return order(ask=False)
+            return batch_request(ask=False)
         except InputError:
             if not (connected and machine.gpus):
                 raise
-        return order(ask=True)  # The site may have new GPUs.
+        return batch_request(ask=True)  # The site may have new GPUs.
 
     def _is_by_hand(self, job: Job) -> bool:
         return not job.slurm.submit
@@ -188,7 +190,7 @@ class SlurmScheduler(BatchScheduler):
     def _node_kinds(self, *, ask: bool, connected: bool) -> list[gpu_types.NodeKind] | None:
         """Kept for a day. That spares the site a query per job, and lets `render` be exact without a connection."""
         place = digest_of(f"{self.target.name} {self.settings.host}".encode())[:16]
-        path = os.path.join(self.surroundings.home, "sites", f"{place}.v{_KINDS_FORMAT}.json")
+        path = os.path.join(self.scheduler_context.home, "sites", f"{place}.v{_KINDS_FORMAT}.json")
         data = read_file(path)
         if connected and (ask or data is None or time.time() - os.stat(path).st_mtime > _KINDS_LAST):
             data = msgspec.json.encode(self._ask("node_kinds")["kinds"])

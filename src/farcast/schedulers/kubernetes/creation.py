@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from farcast.model.job import Image
 from farcast.model.launch import Launch
 from farcast.runner.protocol import PRIVATE
-from farcast.schedulers.kubernetes import manifests, parcel
+from farcast.schedulers.kubernetes import bundle, manifests
 from farcast.schedulers.kubernetes.manifests import Workload
 from farcast.schedulers.kubernetes.namespace import Namespace
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.pods import Orders
+    from farcast.runner.protocol.pods import PodRequest
 
-_KEEPERS_PORT = 19999
+_INIT_PORT = 19999
 
 
 def create(
@@ -32,30 +32,30 @@ def create(
     """Without `launch`, the pod runs no job and the workload is deleted when it ends. Safe to repeat."""
     job, login = workload.job, _registry_login(workload.job.image, secrets or {})
     labels = workload.labels | ({manifests.JOB: f"{launch.job}-{launch.attempt}"} if launch else {})
-    in_parcel = secrets if parts else None
+    in_bundle = secrets if parts else None
     workload = replace(
-        workload, labels=labels, parts=len(parts) or 1, has_secrets=bool(in_parcel), has_registry_login=bool(login)
+        workload, labels=labels, parts=len(parts) or 1, has_secrets=bool(in_bundle), has_registry_login=bool(login)
     )
     warm = bool(launch and launch.named)
     workload = replace(workload, edition=edition(launch) if launch else "")
-    orders: Orders = {
+    request: PodRequest = {
         "cluster": launch.cluster if launch else None,
         "folders": list(map(launch.folder, range(job.nodes))) if launch else [],
-        "parts": [f"{manifests.PARCEL}/part-{number}" for number in range(len(parts))],
-        "secrets": f"{manifests.SECRETS}/values" if in_parcel else None,
+        "parts": [f"{manifests.BUNDLE}/part-{number}" for number in range(len(parts))],
+        "secrets": f"{manifests.SECRETS}/values" if in_bundle else None,
         "durable": bool(workload.settings.volume),
         "idle": idle,
         "leader": workload.leader if warm and job.nodes > 1 else None,
-        "port": _KEEPERS_PORT,
+        "port": _INIT_PORT,
         "report_failure": not warm and job.kubernetes.restart_policy in (None, "Never"),
         "used": manifests.USED,
         "done": manifests.DONE,
     }
     files = [{f"part-{number}": part} for number, part in enumerate(parts)] or [{}]
-    files[0]["boot"] = parcel.boot(root, orders)
+    files[0]["boot"] = bundle.boot(root, request)
     dependents = [manifests.secret(workload, f"parcel-{number}", one) for number, one in enumerate(files)]
-    if in_parcel:
-        dependents.insert(0, manifests.secret(workload, "secrets", {"values": json.dumps(in_parcel).encode()}))
+    if in_bundle:
+        dependents.insert(0, manifests.secret(workload, "secrets", {"values": json.dumps(in_bundle).encode()}))
     if login:
         kind = "kubernetes.io/dockerconfigjson"
         dependents.insert(0, manifests.secret(workload, "registry", {".dockerconfigjson": login}, kind))

@@ -10,7 +10,7 @@ from farcast.model.status import Finding
 from farcast.model.units import counted, format_bytes
 from farcast.schedulers.kubernetes import hardware, manifests
 from farcast.schedulers.kubernetes.manifests import Object, Workload
-from farcast.schedulers.kubernetes.namespace import NO_PYTORCHJOB, Namespace, Standing
+from farcast.schedulers.kubernetes.namespace import NO_PYTORCHJOB, Namespace, PodStatus
 from farcast.schedulers.kubernetes.settings import KubernetesSettings, results_place
 from farcast.transport.kubernetes.api import ApiError
 
@@ -24,9 +24,9 @@ _RIGHTS = {
 }
 
 
-def was_made_for(launch: Launch, standing: Standing) -> bool:
+def was_made_for(launch: Launch, status: PodStatus) -> bool:
     """Rather than for an earlier job of a named cluster."""
-    thing = standing.pod or standing.workload
+    thing = status.pod or status.workload
     return thing is not None and thing["metadata"]["labels"].get(manifests.JOB) == f"{launch.job}-{launch.attempt}"
 
 

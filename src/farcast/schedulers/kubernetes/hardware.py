@@ -147,7 +147,7 @@ def affinity(job: Job) -> dict[str, Any]:
     own = [_one_of(label, values) for label, values in job.kubernetes.required_labels.items()]
     gpus = gpus_of(job)
     terms = [
-        [*own, *_placing(job.resources), *_placing(other), *models]
+        [*own, *_location(job.resources), *_location(other), *models]
         for other in job.resources.any_of or (Machine(),)
         for models in _gpu_terms(gpus and replace(combined(gpus, other.gpus) or gpus, count=gpus.count))
     ]
@@ -167,7 +167,7 @@ def _instance_type(job: Job) -> str:
     return kinds[0].lower().removeprefix("ml.") if len(kinds) == 1 else ""
 
 
-def _placing(machine: Machine) -> list[Expression]:
+def _location(machine: Machine) -> list[Expression]:
     # HyperPod's nodes have `ml.` in front of their type, and other nodes of the same cluster do not.
     plain = [kind.removeprefix("ml.") for kind in machine.instance_types]
     wanted = {

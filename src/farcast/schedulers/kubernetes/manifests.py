@@ -24,8 +24,8 @@ RANK_KEYS = {"Job": "batch.kubernetes.io/job-completion-index", "PyTorchJob": "t
 STANDBY = "standby"
 NO_PYTHON = 97
 
-SCRATCH, PARCEL, SECRETS, VOLUME = "/farcast/scratch", "/farcast/parcel", "/farcast/secrets", "/farcast/volume"
-DONE, USED, LENT_PYTHON = f"{SCRATCH}/done", f"{SCRATCH}/used", f"{SCRATCH}/python/run"
+SCRATCH, BUNDLE, SECRETS, VOLUME = "/farcast/scratch", "/farcast/parcel", "/farcast/secrets", "/farcast/volume"
+DONE, USED, INJECTED_PYTHON = f"{SCRATCH}/done", f"{SCRATCH}/used", f"{SCRATCH}/python/run"
 
 _TIME_TO_COLLECT = 30
 """Seconds that an evicted pod stays beyond the job's grace, in which an attached client fetches its outputs."""
@@ -179,7 +179,7 @@ def _pod_template(workload: Workload) -> Object:
         affinity=hardware.affinity(job),
         tolerations=[*settings.tolerations, *own.tolerations, *taints],
         securityContext=_user(job),
-        initContainers=[_lender(settings.python_image, kept)] if settings.python_image else [],
+        initContainers=[_python_injector(settings.python_image, kept)] if settings.python_image else [],
         containers=[_main(workload, mounts), *([] if settings.volume else [_standby(workload, kept)])],
         volumes=volumes,
     ) | {"enableServiceLinks": False}
@@ -205,9 +205,9 @@ def _main(workload: Workload, mounts: list[Object]) -> Object:
         privileged=bool(image and image.privileged),
         capabilities={"add": ["IPC_LOCK"]} if hardware.EFA in devices else None,
     )
-    python = LENT_PYTHON if workload.settings.python_image else None
+    python = INJECTED_PYTHON if workload.settings.python_image else None
     failed = f"echo 'the image has no Python 3.8 or newer' >&2; : > {DONE}; exit {NO_PYTHON}"
-    script = f"{bootstrap.become_python(bootstrap.program(), python, f'{PARCEL}/boot')}; {failed}"
+    script = f"{bootstrap.become_python(bootstrap.program(), python, f'{BUNDLE}/boot')}; {failed}"
     return (
         _container(workload, main_container(workload.kind), script)
         | _given(
@@ -230,8 +230,8 @@ def _standby(workload: Workload, mounts: list[Object]) -> Object:
     return _container(workload, STANDBY, script) | {"env": [_NO_GPUS], "resources": _SMALL, "volumeMounts": mounts}
 
 
-def _lender(image: str, mounts: list[Object]) -> Object:
-    command = ["python3", "-c", bootstrap.source("lending.py").replace("$", "$$"), LENT_PYTHON]
+def _python_injector(image: str, mounts: list[Object]) -> Object:
+    command = ["python3", "-c", bootstrap.source("pods/inject_python.py").replace("$", "$$"), INJECTED_PYTHON]
     return {"name": "python", "image": image, "command": command, "resources": _SMALL, "volumeMounts": mounts}
 
 
@@ -253,7 +253,7 @@ def _own_volumes(workload: Workload) -> tuple[list[Object], list[Object]]:
     memory = {"medium": "Memory", **_given(sizeLimit=hardware.size(workload.job.resources.shared_memory))}
     places: dict[str, tuple[str, Object]] = {
         "farcast-scratch": (SCRATCH, {"emptyDir": {}}),
-        "farcast-parcel": (PARCEL, {"projected": {"sources": parts}}),
+        "farcast-parcel": (BUNDLE, {"projected": {"sources": parts}}),
     }
     places["farcast-shm"] = ("/dev/shm", {"emptyDir": memory})
     if workload.has_secrets:  # Optional, so that it can be deleted from under warm pods.

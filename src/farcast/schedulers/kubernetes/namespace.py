@@ -9,7 +9,7 @@ from msgspec import Struct
 from farcast.model.errors import InputError
 from farcast.schedulers.kubernetes import manifests, states
 from farcast.schedulers.kubernetes.manifests import Object
-from farcast.schedulers.kubernetes.states import Fate
+from farcast.schedulers.kubernetes.states import Termination
 from farcast.transport.kubernetes.api import Api, ApiError
 
 _COLLECTIONS = {
@@ -21,7 +21,7 @@ _COLLECTIONS = {
     "Event": "/api/v1/namespaces/{}/events",
 }
 _KUEUE = "/apis/kueue.x-k8s.io/{}/namespaces/{}/workloads"
-_WORTH_TELLING = (
+_WORTH_REPORTING = (
     "FailedCreate",
     "FailedCreatePod",
     "FailedMount",
@@ -29,15 +29,15 @@ _WORTH_TELLING = (
     "FailedCreatePodSandBox",
     "Pulling",
 )
-_DELETION_PATIENCE = 120
+_DELETION_TIMEOUT = 120
 
 
-class Standing(Struct, frozen=True, kw_only=True):
-    """How one rank's pod is doing. With neither `container` nor `fate`, it has yet to start."""
+class PodStatus(Struct, frozen=True, kw_only=True):
+    """How one rank's pod is doing. With neither `container` nor `termination`, it has yet to start."""
 
     pod: Object | None = None
     container: str | None = None
-    fate: Fate | None = None
+    termination: Termination | None = None
     workload: Object | None = None
     """Looked up only when there is no pod."""
 
@@ -55,7 +55,7 @@ class Namespace:
 
         return _COLLECTIONS[kind].format(urllib.parse.quote(self.name, "")) + (f"/{name}" if name else "")
 
-    def standings(self, places: Collection[tuple[str, int]]) -> dict[tuple[str, int], Standing]:
+    def statuses(self, places: Collection[tuple[str, int]]) -> dict[tuple[str, int], PodStatus]:
         """For each workload and rank. It takes one request, and one more if a pod is missing."""
         names = {name for name, _ in places}
         pods, version = self.api.items(self.path("Pod"), labelSelector=self._selector(names))
@@ -67,20 +67,20 @@ class Namespace:
         if not by_place.keys() >= set(places):
             workloads = {one["metadata"]["name"]: one for one in self.workloads(self._selector(names))}
         return {
-            place: Standing(pod=pod, container=states.open_container(pod), fate=states.fate_of(pod))
+            place: PodStatus(pod=pod, container=states.open_container(pod), termination=states.termination_of(pod))
             if (pod := by_place.get(place))
             else self._without_pod(place, workloads.get(place[0]))
             for place in places
         }
 
-    def explain(self, standing: Standing) -> str | None:
+    def explain(self, status: PodStatus) -> str | None:
         """Why it has not started, if there is more to say than that it takes a moment."""
-        if standing.pod and (reason := states.wait_of(standing.pod)):
+        if status.pod and (reason := states.wait_of(status.pod)):
             return reason
-        thing = standing.pod or standing.workload
+        thing = status.pod or status.workload
         if thing is None:
             return None
-        if standing.pod is None and states.is_suspended(thing):
+        if status.pod is None and states.is_suspended(thing):
             queue = thing["metadata"]["labels"].get(manifests.QUEUE)
             reason = self._kueue_reason(thing["metadata"]["uid"]) if queue else None
             return (
@@ -91,7 +91,7 @@ class Namespace:
         events = [
             one
             for one in self._events(f"involvedObject.uid={thing['metadata']['uid']}")
-            if one["reason"] in _WORTH_TELLING
+            if one["reason"] in _WORTH_REPORTING
         ]
         latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
         return states.without_pod_name(latest["message"]) if latest else None
@@ -134,7 +134,7 @@ class Namespace:
                 raise
 
     def await_no_pods(self, workload: str) -> None:
-        deadline = time.monotonic() + _DELETION_PATIENCE
+        deadline = time.monotonic() + _DELETION_TIMEOUT
         while time.monotonic() < deadline:
             pods, self._versions[workload] = self.api.items(self.path("Pod"), labelSelector=self._selector([workload]))
             if not pods:
@@ -157,14 +157,16 @@ class Namespace:
             advice = "Ask for those rights, or choose another `namespace`" if "cannot create" in str(error) else _FIX
             raise InputError(f"{error}. {advice}.") from None
 
-    def _without_pod(self, place: tuple[str, int], workload: Object | None) -> Standing:
+    def _without_pod(self, place: tuple[str, int], workload: Object | None) -> PodStatus:
         if workload is None or workload["metadata"].get("deletionTimestamp"):
-            return Standing(fate=Fate("lost", f"its {self.kind} is gone from the namespace {self.name}"))
+            return PodStatus(termination=Termination("lost", f"its {self.kind} is gone from the namespace {self.name}"))
         if not states.has_had_pods(workload):
-            return Standing(workload=workload)
+            return PodStatus(workload=workload)
         pod = f"{place[0]}-{place[1]}-" if self.kind == "Job" else f"{place[0]}-worker-{place[1]}"
         lost = any(one["involvedObject"]["name"].startswith(pod) for one in self._events("reason=TaintManagerEviction"))
-        return Standing(workload=workload, fate=Fate("node_failure", "its node was lost") if lost else states.DELETED)
+        return PodStatus(
+            workload=workload, termination=Termination("node_failure", "its node was lost") if lost else states.DELETED
+        )
 
     def _events(self, selector: str) -> list[Object]:
         with contextlib.suppress(ApiError):  # They only add detail, so the right to read them is optional.

@@ -6,10 +6,10 @@ from typing import Any
 
 from farcast.model.errors import FarcastError
 from farcast.model.launch import Launch, NodeReport
-from farcast.schedulers.base import ANSWER_PATIENCE
-from farcast.schedulers.kubernetes.namespace import Namespace, Standing
+from farcast.schedulers.base import ANSWER_TIMEOUT
+from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.schedulers.kubernetes.routes import PodRoute
-from farcast.schedulers.kubernetes.states import Fate
+from farcast.schedulers.kubernetes.states import Termination
 from farcast.transport.parallel import try_each
 from farcast.transport.session import Sessions
 
@@ -22,27 +22,27 @@ def reports_of(
     namespace: Namespace,
     launches: Sequence[Launch],
     routes: Sequence[Sequence[PodRoute]],
-    standings: Mapping[PodRoute, Standing],
+    statuses: Mapping[PodRoute, PodStatus],
     deadline: float | None,
     *,
     durable: bool,
 ) -> list[list[NodeReport]]:
     def report(key: tuple[int, int]) -> NodeReport:
         launch, rank, route = launches[key[0]], key[1], routes[key[0]][key[1]]
-        standing, folder = standings[route], launch.folder(rank)
+        status, folder = statuses[route], launch.folder(rank)
         if not launch.submitted:
             return NodeReport()
-        if not standing.container and not standing.fate:
-            return NodeReport([], waiting=namespace.explain(standing))
+        if not status.container and not status.termination:
+            return NodeReport([], waiting=namespace.explain(status))
         events = None
-        if standing.container or durable:
+        if status.container or durable:
             # A runner on a volume shows no lock to another pod, so only Kubernetes can vouch for its death.
-            gone = {folder: _outcome(standing.fate, rank)} if standing.fate and not standing.container else None
-            events = sessions.ask(route, "status", patience=ANSWER_PATIENCE, folders=[folder], gone=gone)["events"][
+            gone = {folder: _outcome(status.termination, rank)} if status.termination and not status.container else None
+            events = sessions.ask(route, "status", patience=ANSWER_TIMEOUT, folders=[folder], gone=gone)["events"][
                 folder
             ]
-        if standing.fate:
-            return NodeReport(_explained(events, standing.fate, rank))
+        if status.termination:
+            return NodeReport(_explained(events, status.termination, rank))
         return NodeReport(events)
 
     keys = [(number, rank) for number, some in enumerate(routes) for rank in range(len(some))]
@@ -54,15 +54,20 @@ def reports_of(
     return [_together([found[number, rank] for rank in range(len(some))]) for number, some in enumerate(routes)]
 
 
-def _outcome(fate: Fate, rank: int) -> dict[str, Any]:
-    return {"cause": fate.cause, "exit_code": fate.exit_code, "message": fate.message, "node": rank}
+def _outcome(termination: Termination, rank: int) -> dict[str, Any]:
+    return {
+        "cause": termination.cause,
+        "exit_code": termination.exit_code,
+        "message": termination.message,
+        "node": rank,
+    }
 
 
-def _explained(events: list[dict[str, Any]] | None, fate: Fate, rank: int) -> list[dict[str, Any]]:
+def _explained(events: list[dict[str, Any]] | None, termination: Termination, rank: int) -> list[dict[str, Any]]:
     if not events:
-        return [{"event": "ended", **_outcome(fate, rank), "files": 0, "bytes": 0}]
+        return [{"event": "ended", **_outcome(termination, rank), "files": 0, "bytes": 0}]
     return [
-        event | _outcome(fate, rank)
+        event | _outcome(termination, rank)
         if event["event"] == "ended" and event["cause"] in _UNEXPLAINED and event["node"] == rank
         else event
         for event in events

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from farcast.model.errors import GoneError, InputError, NotYetError, UnreachableError
 from farcast.schedulers.kubernetes import manifests
-from farcast.schedulers.kubernetes.namespace import Namespace, Standing
+from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.transport import bootstrap
 from farcast.transport.channel import Link
 from farcast.transport.kubernetes.api import ApiError
@@ -35,14 +35,14 @@ class PodRoute:
         self._namespace = namespace
         self._kubeconfig = kubeconfig
         self._afterwards = afterwards
-        self._seen: tuple[float, Standing] | None = None
+        self._seen: tuple[float, PodStatus] | None = None
 
-    def saw(self, standing: Standing) -> None:
-        self._seen = (time.monotonic(), standing)
+    def saw(self, status: PodStatus) -> None:
+        self._seen = (time.monotonic(), status)
 
-    def look(self) -> Standing:
-        self.saw(standing := self._namespace.standings([self.place])[self.place])
-        return standing
+    def look(self) -> PodStatus:
+        self.saw(status := self._namespace.statuses([self.place])[self.place])
+        return status
 
     def open(self, program: str, *, may_prompt: bool) -> Link:
         deadline = time.monotonic() + STATUS_LAG
@@ -62,10 +62,10 @@ class PodRoute:
     def hang_up(self) -> None:
         self._seen = None
 
-    def require_start(self, standing: Standing) -> None:
+    def require_start(self, status: PodStatus) -> None:
         """Raises NotYetError until it has started, and GoneError if it never will."""
-        if not standing.container:
-            raise self._absence(standing)
+        if not status.container:
+            raise self._absence(status)
 
     def await_start(self, tell: Callable[[str], None]) -> None:
         said = None
@@ -79,7 +79,7 @@ class PodRoute:
 
     def _open(self, program: str) -> Link:
         route, pod, container = self._entrance()
-        finding = bootstrap.find_python(program, None, first=manifests.LENT_PYTHON)
+        finding = bootstrap.find_python(program, None, first=manifests.INJECTED_PYTHON)
         # Until its keeper has unpacked the job and made this file, the pod would say that it has no such job.
         ready = f"until [ -e {manifests.USED} ] || [ -e {manifests.DONE} ]; do sleep 0.02; done; : > {manifests.USED}; "
         script = finding if container == manifests.STANDBY else ready + finding
@@ -94,18 +94,18 @@ class PodRoute:
 
     def _entrance(self) -> "tuple[PodRoute, str, str]":
         seen, self._seen = self._seen, None
-        standing = seen[1] if seen and seen[1].container and time.monotonic() - seen[0] < _FRESH else self.look()
+        status = seen[1] if seen and seen[1].container and time.monotonic() - seen[0] < _FRESH else self.look()
         self._seen = None
-        if standing.pod and standing.container:
-            return self, self._namespace.path("Pod", standing.pod["metadata"]["name"]), standing.container
-        if standing.fate and self._afterwards:
+        if status.pod and status.container:
+            return self, self._namespace.path("Pod", status.pod["metadata"]["name"]), status.container
+        if status.termination and self._afterwards:
             return self._afterwards()._entrance()
-        raise self._absence(standing)
+        raise self._absence(status)
 
-    def _absence(self, standing: Standing) -> UnreachableError:
-        if standing.fate:
-            return GoneError(f"{self.name}: {standing.fate.message}")
-        return NotYetError(self._namespace.explain(standing), self._pause)
+    def _absence(self, status: PodStatus) -> UnreachableError:
+        if status.termination:
+            return GoneError(f"{self.name}: {status.termination.message}")
+        return NotYetError(self._namespace.explain(status), self._pause)
 
     def _pause(self, seconds: float) -> None:
         with contextlib.suppress(UnreachableError):

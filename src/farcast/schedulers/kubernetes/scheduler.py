@@ -15,14 +15,15 @@ from farcast.data.meter import Meter
 from farcast.model.errors import FarcastError, GoneError, InputError, NotYetError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, NodeReport, Seat, Target
+from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
-from farcast.schedulers.base import Scheduler, Surroundings
+from farcast.schedulers.base import Scheduler, SchedulerContext
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.schedulers.handover import Probe, probe, send_snapshots, submit_to_agents
 from farcast.schedulers.kubernetes import fitness, hardware, manifests
 from farcast.schedulers.kubernetes.manifests import Workload
-from farcast.schedulers.kubernetes.namespace import Namespace, Standing
+from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.schedulers.kubernetes.reports import reports_of
 from farcast.schedulers.kubernetes.routes import JUST_ENDED, STATUS_LAG, PodRoute
 from farcast.schedulers.kubernetes.settings import KubernetesSettings, for_job
@@ -40,21 +41,20 @@ _LINGER = 10
 _READER_IDLE = 120
 
 
-class KubernetesScheduler(Scheduler):
+class KubernetesScheduler(WithTransientNodes, Scheduler):
     Settings = KubernetesSettings
     honours = frozenset(
         {"kubernetes", "labels", "volumes", "results_dir", "idle_timeout", "on_idle"}
         | {f"resources.{key}" for key in ("gpus", "cpus", "memory", "shared_memory", "disk", "arch", "zones")}
         | {"resources.instance_types", "resources.fast_network", "resources.any_of"}
     )
-    is_transient = True
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, surroundings)
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
+        super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, KubernetesSettings)
         self.keeps_files = self.files_outlast_nodes = bool(self.settings.volume)
         own = self.settings.kubeconfig
-        paths = map(surroundings.configured_path, (own or "").split(os.pathsep))
+        paths = map(context.configured_path, (own or "").split(os.pathsep))
         self._kubeconfig = os.pathsep.join(paths) if own else default_kubeconfig()
         self._routes: dict[str, PodRoute] = {}
         self._probes: dict[str, Probe] = {}
@@ -79,28 +79,30 @@ class KubernetesScheduler(Scheduler):
         note = "# `run` adds the Secrets that the pods mount, with the runner, the job, its files and its secrets.\n"
         return note + yaml.safe_dump_all(msgspec.json.decode(msgspec.json.encode(objects)), sort_keys=False, width=120)
 
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
         workload = self._workload(self._name(job, cluster), job, cluster.name)
         manifests.workload_object(workload, suspended=True)  # What cannot be said in Kubernetes's words is refused now.
         self._warn(job, named=not cluster.implicit)
         gpus = hardware.gpus_of(job)
         count = eligible = (gpus.count or 0) if gpus and hardware.vendor_of(gpus) in ("nvidia", "amd") else 0
         routes = [self.route(f"{workload.name}-{rank}") for rank in range(job.nodes)]
-        standings = {} if cluster.implicit else self._look(routes)
-        if standings and (first := standings[routes[0]]).pod and not first.fate:
+        statuses = {} if cluster.implicit else self._look(routes)
+        if statuses and (first := statuses[routes[0]]).pod and not first.termination:
             eligible = max(count, fitness.require_suitable(cluster.name, workload, first.pod))
-            if all(standing.container and not standing.fate for standing in standings.values()):
+            if all(status.container and not status.termination for status in statuses.values()):
                 self._probe(routes, snapshots)
         elif workload.kind == "PyTorchJob":
             fitness.require_pytorchjob(self._namespace)
-        return tuple(Seat(host=route.name, gpus=count, eligible=tuple(range(eligible))) for route in routes)
+        return tuple(RankPlacement(host=route.name, gpus=count, eligible=tuple(range(eligible))) for route in routes)
 
     @property
     def sharing_ports(self) -> Sequence[int] | None:
         return _PORTS if self.settings.share_files else None
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
-        routes = [self.route(seat.host) for seat in launch.seats]
+        routes = [self.route(placement.host) for placement in launch.placements]
         workload = self._workload(routes[0].place[0], submission.job, launch.cluster)
         peers: Peers = {
             "leader": [workload.leader],
@@ -115,12 +117,12 @@ class KubernetesScheduler(Scheduler):
             if is_new and self._create(workload, launch, submission, specs, secrets):
                 return replace(launch, submitted=True, handle=workload.name)  # It has a Secret of its own there.
             self._awaited.add(launch.token)
-        for route, standing in () if probes else self._look(routes).items():
-            if standing.fate and (not launch.named or standing.fate.cause == "infrastructure"):
+        for route, status in () if probes else self._look(routes).items():
+            if status.termination and (not launch.named or status.termination.cause == "infrastructure"):
                 return replace(launch, submitted=True)  # It has ended, and `observe` says how.
-            if standing.fate:
+            if status.termination:
                 self._awaited.discard(launch.token)
-            route.require_start(standing)
+            route.require_start(status)
         submit_to_agents(self, launch, submission, specs, secrets, probes)
         return replace(launch, submitted=True)
 
@@ -128,35 +130,44 @@ class KubernetesScheduler(Scheduler):
         afterwards = self._reader if self.settings.volume and not host.startswith("farcast-files-") else None
         return self._routes.setdefault(host, PodRoute(self._namespace, host, self._root, self._kubeconfig, afterwards))
 
-    def patience_for(self, error: FarcastError) -> float:
+    def retry_timeout_for(self, error: FarcastError) -> float:
         return STATUS_LAG if JUST_ENDED.search(str(error)) else 0
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
         deadline = None if seconds is None else time.monotonic() + seconds
-        routes = [[self.route(seat.host) for seat in launch.seats] for launch in launches]
-        standings = Task(lambda: self._look({route for some in routes for route in some})).outcome(
+        routes = [[self.route(placement.host) for placement in launch.placements] for launch in launches]
+        statuses = Task(lambda: self._look({route for some in routes for route in some})).outcome(
             deadline, self.target.name
         )
-        if isinstance(standings, FarcastError):
-            return [[NodeReport(unreachable=str(standings))] * len(some) for some in routes]
+        if isinstance(statuses, FarcastError):
+            return [[NodeReport(unreachable=str(statuses))] * len(some) for some in routes]
         return reports_of(
-            self.surroundings.sessions, self._namespace, launches, routes, standings, deadline, durable=self.keeps_files
+            self.scheduler_context.sessions,
+            self._namespace,
+            launches,
+            routes,
+            statuses,
+            deadline,
+            durable=self.keeps_files,
         )
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
-        routes = [self.route(seat.host) for seat in launch.seats]
-        standings = self._look(routes)
-        running = [rank for rank, route in enumerate(routes) if standings[route].container]
-        ask = self.surroundings.sessions.ask
+        routes = [self.route(placement.host) for placement in launch.placements]
+        statuses = self._look(routes)
+        running = [rank for rank, route in enumerate(routes) if statuses[route].container]
+        ask = self.scheduler_context.sessions.ask
         do_each(lambda rank: ask(routes[rank], "cancel", patience=15, folder=launch.folder(rank)), running)
-        waiting = [standing for standing in standings.values() if not standing.container and not standing.fate]
-        if any(fitness.was_made_for(launch, standing) for standing in waiting):
+        waiting = [status for status in statuses.values() if not status.container and not status.termination]
+        if any(fitness.was_made_for(launch, status) for status in waiting):
             reports = self.observe([launch], seconds=None, may_prompt=False)[0] if running else []
             if not any(report.has_started for report in reports):
                 self._namespace.delete(self._namespace.kind, routes[0].place[0])
 
-    def let_go(self, launch: Launch) -> None:
-        routes, ask = [self.route(seat.host) for seat in launch.seats], self.surroundings.sessions.ask
+    def release_launch(self, launch: Launch) -> None:
+        routes, ask = (
+            [self.route(placement.host) for placement in launch.placements],
+            self.scheduler_context.sessions.ask,
+        )
         if not self.settings.volume:  # Until it hears this, a pod holds on even when it is deleted.
             answers = try_each(
                 lambda rank: ask(routes[rank], "delivered", folder=launch.folder(rank)),
@@ -176,7 +187,7 @@ class KubernetesScheduler(Scheduler):
 
             self._namespace.delete("Secret", f"{routes[0].place[0]}-{edition(launch)}secrets")
 
-    def release(self, cluster: Cluster) -> None:
+    def delete_cluster(self, cluster: Cluster) -> None:
         found = self._namespace.workloads(f"{manifests.CLUSTER}={manifests.label_value(cluster.name)}")
         for workload in found:
             self._namespace.delete(self._namespace.kind, workload["metadata"]["name"])
@@ -193,7 +204,7 @@ class KubernetesScheduler(Scheduler):
 
     @functools.cached_property
     def _owner(self) -> str:
-        return self.surroundings.identity()
+        return self.scheduler_context.identity()
 
     @property
     def _root(self) -> str:
@@ -213,32 +224,34 @@ class KubernetesScheduler(Scheduler):
         labels |= {manifests.CLUSTER: manifests.label_value(cluster)} if cluster else {}
         return Workload(name=name, settings=settings or self.settings, job=job, labels=labels)
 
-    def _look(self, routes: Collection[PodRoute]) -> dict[PodRoute, Standing]:
-        found = self._namespace.standings([route.place for route in routes])
+    def _look(self, routes: Collection[PodRoute]) -> dict[PodRoute, PodStatus]:
+        found = self._namespace.statuses([route.place for route in routes])
         for route in routes:
             route.saw(found[route.place])
         return {route: found[route.place] for route in routes}
 
     def _probe(self, routes: list[PodRoute], snapshots: Sequence[str]) -> None:
         try:
-            answers = do_each(lambda route: probe(self.surroundings, route, snapshots), routes)
+            answers = do_each(lambda route: probe(self.scheduler_context, route, snapshots), routes)
         except UnreachableError:  # They may have idled out just now, which their status takes a moment to show.
             self._namespace.await_change(routes[0].place[0], 5)
         else:
             self._probes |= {route.name: answer for route, answer in answers.items()}
             for route in routes:
-                with self.surroundings.sessions.borrow(route) as session:
+                with self.scheduler_context.sessions.borrow(route) as session:
                     session.tell("warm_up")
 
     def _clear_way(self, launch: Launch, routes: list[PodRoute]) -> bool:
         """For a named cluster: True unless it has pods from an earlier job. What is left of dead ones is deleted."""
-        standings = self._look(routes).values()
-        if not any(standing.fate for standing in standings):
-            return any(fitness.was_made_for(launch, standing) for standing in standings)
-        still_up = [route for route, standing in zip(routes, standings, strict=True) if standing.container]
+        statuses = self._look(routes).values()
+        if not any(status.termination for status in statuses):
+            return any(fitness.was_made_for(launch, status) for status in statuses)
+        still_up = [route for route, status in zip(routes, statuses, strict=True) if status.container]
         try:
             answers = (
-                [] if self.keeps_files else [self.surroundings.sessions.ask(route, "holding") for route in still_up]
+                []
+                if self.keeps_files
+                else [self.scheduler_context.sessions.ask(route, "holding") for route in still_up]
             )
         except UnreachableError:  # It may be ending. The next try will see that.
             self._namespace.await_change(routes[0].place[0], 5)
@@ -256,16 +269,16 @@ class KubernetesScheduler(Scheduler):
         self, workload: Workload, launch: Launch, submission: Submission, specs: "list[Spec]", secrets: dict[str, str]
     ) -> bool:
         """False if the pods come without the job, which the client then has to bring."""
-        from farcast.schedulers.kubernetes import creation, parcel
+        from farcast.schedulers.kubernetes import bundle, creation
 
-        job, store = submission.job, self.surroundings.snapshots
-        parts = parcel.pack(store, submission.snapshots, specs)
+        job, store = submission.job, self.scheduler_context.snapshots
+        parts = bundle.pack(store, submission.snapshots, specs)
         if parts is None and self.settings.volume:
-            with Meter("Uploading", self.surroundings.listener) as meter:
-                send_snapshots(self.surroundings, self._reader(), submission.snapshots, None, meter)
-            parts = parcel.pack(store, [], specs)
+            with Meter("Uploading", self.scheduler_context.listener) as meter:
+                send_snapshots(self.scheduler_context, self._reader(), submission.snapshots, None, meter)
+            parts = bundle.pack(store, [], specs)
         if parts is None:
-            self.surroundings.listener(Notice(fitness.too_large(workload, parcel.MOST)))
+            self.scheduler_context.listener(Notice(fitness.too_large(workload, bundle.MOST)))
         idle = self.settings.idle_timeout if job.idle_timeout is None else job.idle_timeout
         stay = (None if job.on_idle == "keep" else idle) if launch.named else _LINGER if self.settings.volume else None
         creation.create(self._namespace, workload, self._root, stay, launch, parts or [], secrets)
@@ -284,18 +297,18 @@ class KubernetesScheduler(Scheduler):
             f"{name}-0", PodRoute(namespace, f"{name}-0", self._root, self._kubeconfig, None)
         )
         with self._one_reader:
-            if (standing := route.look()).fate:
+            if (status := route.look()).termination:
                 namespace.delete("Job", name)
                 namespace.await_no_pods(name)
-            if standing.fate or not standing.pod:
+            if status.termination or not status.pod:
                 creation.create(
                     namespace, self._workload(name, Job(run="true", grace=0), None, settings), self._root, _READER_IDLE
                 )
-            if standing.fate or not standing.container:
-                tell = self.surroundings.listener
+            if status.termination or not status.container:
+                tell = self.scheduler_context.listener
                 route.await_start(lambda reason: tell(Notice(f"Queued: a pod to reach the volume with: {reason}")))
         return route
 
     def _warn(self, job: Job, *, named: bool) -> None:
         for warning in fitness.warnings(job, for_job(self.settings, job), named=named):
-            self.surroundings.listener(Notice(warning, warning=True))
+            self.scheduler_context.listener(Notice(warning, warning=True))

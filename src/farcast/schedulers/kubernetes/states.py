@@ -12,7 +12,7 @@ _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|does not exist|denied|u
 _NODE_LOST = ("DeletionByTaintManager", "DeletionByPodGC", "NodeLost")
 
 
-class Fate(NamedTuple):
+class Termination(NamedTuple):
     """Why a pod will run no more of its job."""
 
     cause: str
@@ -34,7 +34,7 @@ def open_container(pod: Object | None) -> str | None:
     )
 
 
-def fate_of(pod: Object) -> Fate | None:
+def termination_of(pod: Object) -> Termination | None:
     status, main = pod.get("status", {}), _main(pod)
     disruption = _condition(pod, "DisruptionTarget")
     if disruption.get("status") == "True" or status.get("reason") in (
@@ -46,8 +46,8 @@ def fate_of(pod: Object) -> Fate | None:
         reason = disruption.get("reason") or status["reason"]
         message = disruption.get("message") or status.get("message") or reason
         if reason in _NODE_LOST:
-            return Fate("node_failure", f"its node {pod['spec'].get('nodeName')} was lost ({message})")
-        return Fate("preemption", f"its pod was evicted ({message.strip().rstrip('.')})")
+            return Termination("node_failure", f"its node {pod['spec'].get('nodeName')} was lost ({message})")
+        return Termination("preemption", f"its pod was evicted ({message.strip().rstrip('.')})")
     if pod["metadata"].get("deletionTimestamp"):
         return DELETED
     ended = main.get("state", {}).get("terminated") or main.get("lastState", {}).get("terminated")
@@ -58,16 +58,16 @@ def fate_of(pod: Object) -> Fate | None:
         why = status.get("message") or next(
             (f"`python_image` gave {one['reason']}" for one in failed if one), "no reason"
         )
-        return Fate("infrastructure", f"its pod failed: {why}")
+        return Termination("infrastructure", f"its pod failed: {why}")
     for waiting in _waits(pod):
         reason, message = waiting.get("reason", ""), waiting.get("message", "")
         if reason in _HOPELESS or ("ImagePull" in reason and _NO_SUCH_IMAGE.search(message)):
             advice = "Check `image`, and `kubernetes.pull_secrets`" if "Image" in reason else "Check the pod's settings"
-            return Fate("infrastructure", f"its pod cannot start: {reason}: {message}. {advice}")
+            return Termination("infrastructure", f"its pod cannot start: {reason}: {message}. {advice}")
     return None
 
 
-DELETED = Fate("preemption", "its pod was deleted")
+DELETED = Termination("preemption", "its pod was deleted")
 
 
 def wait_of(pod: Object) -> str | None:
@@ -104,16 +104,20 @@ def kueue_reason(workload: Object) -> str | None:
     )
 
 
-def _of_container(ended: Object) -> Fate | None:
+def _of_container(ended: Object) -> Termination | None:
     code, said = ended.get("exitCode"), ended.get("message", "").strip().rpartition("\n")[2]
     if ended.get("reason") == "OOMKilled":
-        return Fate("out_of_memory", "its container ran out of memory (OOMKilled). Raise `resources.memory`", 137)
+        return Termination(
+            "out_of_memory", "its container ran out of memory (OOMKilled). Raise `resources.memory`", 137
+        )
     if code == NO_PYTHON:
         advice = "Use one that has, or set the target's `python_image`, such as to `python:3.12-slim`"
-        return Fate("infrastructure", f"the image has no Python 3.8 or newer, which the runner needs. {advice}")
+        return Termination("infrastructure", f"the image has no Python 3.8 or newer, which the runner needs. {advice}")
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
-        return Fate("infrastructure", f"its container could not start: {said}")
-    return Fate("lost", f"its container ended with status {code}" + (f": {said}" if said and code != 137 else ""))
+        return Termination("infrastructure", f"its container could not start: {said}")
+    return Termination(
+        "lost", f"its container ended with status {code}" + (f": {said}" if said and code != 137 else "")
+    )
 
 
 def _containers(pod: Object) -> dict[str, Object]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from farcast.model.errors import InputError
 from farcast.model.job import Job
-from farcast.model.launch import Seat
+from farcast.model.launch import RankPlacement
 from farcast.model.resources import Machine
 from farcast.schedulers import fitting
 
@@ -27,52 +27,52 @@ def choose(
     *,
     pinned: bool,
     taken: Mapping[str, int] = {},
-) -> tuple[Seat, ...] | None:
+) -> tuple[RankPlacement, ...] | None:
     """Those with room first. With `pinned`, the `warm` ones come before even that."""
 
-    def cost(seat: Seat) -> tuple[object, ...]:
-        total = nodes[seat.host]["resources_total"]
-        used = _used(seat.host, nodes, usage)
-        waits = any(used.get(name, [0])[0] + need > total.get(name, 0) for name, need in demand(seat).items())
-        is_cold = seat.host not in warm
+    def cost(placement: RankPlacement) -> tuple[object, ...]:
+        total = nodes[placement.host]["resources_total"]
+        used = _used(placement.host, nodes, usage)
+        waits = any(used.get(name, [0])[0] + need > total.get(name, 0) for name, need in demand(placement).items())
+        is_cold = placement.host not in warm
         # A head that announces no CPU is not meant to do work.
         return (
-            seat.host in avoid,
+            placement.host in avoid,
             pinned and is_cold,
             waits,
             not total.get("CPU"),
-            taken.get(seat.host, 0),
+            taken.get(placement.host, 0),
             total.get("GPU", 0),
             is_cold,
         )
 
     for count, machine in fitting.shapes(job, len(nodes)):
-        seats = [_seat(host, machine) for host, node in sorted(nodes.items()) if _suits(node, machine)]
-        if len(seats) >= count:
-            return tuple(sorted(sorted(seats, key=cost)[:count], key=seats.index))
+        placements = [_placement(host, machine) for host, node in sorted(nodes.items()) if _suits(node, machine)]
+        if len(placements) >= count:
+            return tuple(sorted(sorted(placements, key=cost)[:count], key=placements.index))
     return None
 
 
-def spread(job: Job, nodes: Mapping[str, Node], usage: Usage, count: int) -> list[tuple[Seat, ...]]:
+def spread(job: Job, nodes: Mapping[str, Node], usage: Usage, count: int) -> list[tuple[RankPlacement, ...]]:
     """Seats for the lanes of a sweep. Each goes where there is room, and else where there are the fewest."""
     used = {host: {name: list(pair) for name, pair in _used(host, nodes, usage).items()} for host in nodes}
-    lanes: list[tuple[Seat, ...]] = []
+    workers: list[tuple[RankPlacement, ...]] = []
     taken = Counter[str]()
-    while len(lanes) < count and (seats := choose(job, nodes, used, (), (), pinned=False, taken=taken)):
-        lanes.append(seats)
-        for seat in seats:
-            taken[seat.host] += 1
-            for name, need in demand(seat).items():
-                used[seat.host].setdefault(name, [0])[0] += need
-    return lanes
+    while len(workers) < count and (placements := choose(job, nodes, used, (), (), pinned=False, taken=taken)):
+        workers.append(placements)
+        for placement in placements:
+            taken[placement.host] += 1
+            for name, need in demand(placement).items():
+                used[placement.host].setdefault(name, [0])[0] += need
+    return workers
 
 
 def _used(host: str, nodes: Mapping[str, Node], usage: Usage) -> Mapping[str, Sequence[float]]:
     return usage.get(host) or usage.get(nodes[host]["node_id"]) or {}
 
 
-def demand(seat: Seat) -> dict[str, float]:
-    wanted = {"CPU": seat.cpus, "GPU": seat.gpus, "memory": int(seat.memory * 2**30)}
+def demand(placement: RankPlacement) -> dict[str, float]:
+    wanted = {"CPU": placement.cpus, "GPU": placement.gpus, "memory": int(placement.memory * 2**30)}
     return {name: amount for name, amount in wanted.items() if amount}
 
 
@@ -95,16 +95,16 @@ def describe(node: Node) -> str:
     return f"{gpus}, {total.get('CPU', 0):g} CPUs, {total.get('memory', 0) / 2**30:.0f} GB of memory"
 
 
-def _seat(host: str, machine: Machine) -> Seat:
+def _placement(host: str, machine: Machine) -> RankPlacement:
     gpus = (machine.gpus.count or 0) if machine.gpus else 0
-    return Seat(host=host, addresses=(host,), gpus=gpus, cpus=machine.cpus or 0, memory=machine.memory or 0)
+    return RankPlacement(host=host, addresses=(host,), gpus=gpus, cpus=machine.cpus or 0, memory=machine.memory or 0)
 
 
 def _suits(node: Node, machine: Machine) -> bool:
     names, words = machine.gpus.names if machine.gpus else (), re.findall(r"[A-Z0-9]+", _model(node).upper())
-    return all(node["resources_total"].get(name, 0) >= need for name, need in demand(_seat("", machine)).items()) and (
-        not names or any(name.upper().partition("-")[0] in words for name in names)
-    )
+    return all(
+        node["resources_total"].get(name, 0) >= need for name, need in demand(_placement("", machine)).items()
+    ) and (not names or any(name.upper().partition("-")[0] in words for name in names))
 
 
 def _model(node: Node) -> str:

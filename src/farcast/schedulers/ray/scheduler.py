@@ -13,13 +13,14 @@ from farcast.model.errors import FarcastError
 from farcast.model.events import Notice
 from farcast.model.fields import Line, matching
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, NodeReport, Seat, Target
+from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.model.units import counted
 from farcast.schedulers import fitting
-from farcast.schedulers.base import LaneWish, Scheduler, Surroundings
+from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
+from farcast.schedulers.capabilities import WithQueue
 from farcast.schedulers.handover import submit_to_agents
 from farcast.schedulers.ray import nodes
 from farcast.schedulers.settings import HostSettings
@@ -41,37 +42,44 @@ class RaySettings(HostSettings, frozen=True, kw_only=True):
     python: Line = "python"
 
 
-class RayScheduler(Scheduler):
+class RayScheduler(WithQueue, Scheduler):
     Settings = RaySettings
     honours = frozenset(f"resources.{key}" for key in ("gpus", "cpus", "memory", "any_of", "ordered"))
-    has_queue = True
 
-    def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, surroundings)
+    def __init__(self, target: Target, context: SchedulerContext) -> None:
+        super().__init__(target, context)
         self.settings = settings = msgspec.convert(target.settings, RaySettings)
-        token = settings.token_file and surroundings.configured_path(settings.token_file)
+        token = settings.token_file and context.configured_path(settings.token_file)
         self._dashboard = Dashboard(settings.address, token, settings.python)
 
     def route(self, host: str) -> RayRoute:
         return RayRoute(self._dashboard, host, self.settings.root or "~/.farcast/node")
 
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
         alive, usage = self._dashboard.nodes(), self._dashboard.usage()
-        if (seats := nodes.choose(job, alive, usage, cluster.hosts, avoid, pinned=not cluster.implicit)) is None:
+        if (placements := nodes.choose(job, alive, usage, cluster.hosts, avoid, pinned=not cluster.implicit)) is None:
             raise nodes.refusal(self.target.name, job, alive)
         for warning in fitting.unaskable("Ray", job.resources.gpus):
-            self.surroundings.listener(Notice(warning, warning=True))
+            self.scheduler_context.listener(Notice(warning, warning=True))
         if job.image or remote_transfers(job):
             from farcast.schedulers.provisions import require_abilities
 
             do_each(
-                lambda seat: require_abilities(self.surroundings, self.route(seat.host), job, self.settings.engine),
-                seats,
+                lambda placement: require_abilities(
+                    self.scheduler_context, self.route(placement.host), job, self.settings.engine
+                ),
+                placements,
             )
-        return seats
+        return placements
 
-    def place_lanes(self, job: Job, cluster: Cluster, wish: LaneWish) -> list[tuple[Seat, ...]]:
-        return nodes.spread(job, self._dashboard.nodes(), self._dashboard.usage(), wish.count()) or [wish.seats]
+    def place_trial_workers(
+        self, job: Job, cluster: Cluster, request: TrialWorkerRequest
+    ) -> list[tuple[RankPlacement, ...]]:
+        return nodes.spread(job, self._dashboard.nodes(), self._dashboard.usage(), request.count()) or [
+            request.placements
+        ]
 
     @property
     def sharing_ports(self) -> Sequence[int] | None:
@@ -79,14 +87,14 @@ class RayScheduler(Scheduler):
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
         peers, engine, ranks = (
-            self.settings.peers(launch.token, launch.seats[0].addresses),
+            self.settings.peers(launch.token, launch.placements[0].addresses),
             self.settings.engine,
-            range(len(launch.seats)),
+            range(len(launch.placements)),
         )
         specs = [spec_of(launch, submission, rank, peers, leasing=False, engine=engine) for rank in ranks]
         commands = submit_to_agents(self, launch, submission, specs, secrets, {}, start=False)
         request: dict[str, object] = {"metadata": {"farcast-job": launch.job, "name": submission.job.name or ""}}
-        first, place = launch.seats[0], {f"node:{launch.seats[0].host}": SHARE}
+        first, place = launch.placements[0], {f"node:{launch.placements[0].host}": SHARE}
         if len(ranks) == 1:
             command, names = (
                 f"exec {shlex.join(commands[0])}",
@@ -95,8 +103,8 @@ class RayScheduler(Scheduler):
             request |= {f"entrypoint_{names[name]}": amount for name, amount in nodes.demand(first).items()}
         else:
             parts = [
-                {"command": commands[rank], "resources": nodes.demand(seat) | {f"node:{seat.host}": SHARE}}
-                for rank, seat in enumerate(launch.seats)
+                {"command": commands[rank], "resources": nodes.demand(placement) | {f"node:{placement.host}": SHARE}}
+                for rank, placement in enumerate(launch.placements)
             ]
             command, request["runtime_env"] = self._dashboard.program("ray/gathering.py", json.dumps(parts))
         self._dashboard.submit(_name(launch), entrypoint=command, entrypoint_resources=place, **request)
@@ -106,7 +114,7 @@ class RayScheduler(Scheduler):
         # Ray is asked first: a job that had ended by then cannot have a runner that starts afterwards.
         asking = Task(lambda: (self._dashboard.nodes(), [self._dashboard.job(_name(launch)) for launch in launches]))
         if isinstance(answer := asking.outcome(seconds and time.monotonic() + seconds, self.target.name), FarcastError):
-            return [[NodeReport(unreachable=str(answer))] * len(launch.seats) for launch in launches]
+            return [[NodeReport(unreachable=str(answer))] * len(launch.placements) for launch in launches]
         observed = super().observe(launches, seconds=seconds, may_prompt=may_prompt)
         return [
             [self._completed(launch, rank, report, job, answer[0]) for rank, report in enumerate(reports)]
@@ -126,7 +134,7 @@ class RayScheduler(Scheduler):
         alive = self._dashboard.nodes()
         found = [Finding(name, "ok", f"Ray {version}, {counted(len(alive), 'node')}")]
         for host in sorted(alive)[:1]:
-            answer = self.surroundings.sessions.ask(self.route(host), "examine") | {"kills_on_logout": False}
+            answer = self.scheduler_context.sessions.ask(self.route(host), "examine") | {"kills_on_logout": False}
             found += findings(f"{name}: {host}", answer)
         return found
 
@@ -134,7 +142,7 @@ class RayScheduler(Scheduler):
         self, launch: Launch, rank: int, report: NodeReport, job: dict[str, object] | None, alive: Collection[str]
     ) -> NodeReport:
         """With what only Ray knows: that the node is gone, or that the runner has yet to start or never will."""
-        host, folder = launch.seats[rank].host, launch.folder(rank)
+        host, folder = launch.placements[rank].host, launch.folder(rank)
         if host not in alive:
             gone = {"cause": "lost", "message": "it has left the Ray cluster", "exit_code": None, "node": rank}
             return NodeReport([{"event": "ended", "files": 0, **gone}])
@@ -143,10 +151,14 @@ class RayScheduler(Scheduler):
         if report.events is None or report.events:
             return report
         if job and job["status"] not in ENDED:
-            return NodeReport([], waiting="waiting for Ray to find room" if nodes.demand(launch.seats[rank]) else None)
+            return NodeReport(
+                [], waiting="waiting for Ray to find room" if nodes.demand(launch.placements[rank]) else None
+            )
         why = f"its Ray job ended before it began: {last_words(job)}" if job else "Ray no longer has its job"
         ending: Outcome = {"cause": "infrastructure", "message": why, "exit_code": None, "node": None}
-        answer = self.surroundings.sessions.ask(self.route(host), "status", folders=[folder], gone={folder: ending})
+        answer = self.scheduler_context.sessions.ask(
+            self.route(host), "status", folders=[folder], gone={folder: ending}
+        )
         return NodeReport(answer["events"][folder])
 
 

@@ -16,7 +16,7 @@ from farcast.transport.kubernetes.credentials import Access, access
 
 Object = dict[str, Any]
 
-_PATIENCE = 20
+_TIMEOUT = 20
 _PAGE = 500
 _TRIES = 4
 _BUSY = (429, 500, 502, 503, 504)
@@ -163,7 +163,7 @@ class Api:
                 f"Farcast can use only an http:// proxy, and {self.access.context} has a {proxy.scheme} one."
             )
         connection = http.client.HTTPConnection(
-            proxy.hostname or host, (proxy.port or 80) if proxy.hostname else port, _PATIENCE
+            proxy.hostname or host, (proxy.port or 80) if proxy.hostname else port, _TIMEOUT
         )
         if proxy.hostname:
             connection.set_tunnel(host, port, _proxy_login(proxy))

@@ -10,8 +10,8 @@ import time
 import msgspec
 
 from farcast.model.errors import InputError, UnreachableError, missing_extra
-from farcast.runner.protocol.files import read_file, replace_file
 from farcast.runner.protocol.manifest import digest_of
+from farcast.runner.shared.files import read_file, replace_file
 from farcast.transport.channel import runtime_folder
 
 IN_CLUSTER = "in-cluster"

@@ -14,7 +14,7 @@ from farcast.transport import bootstrap
 
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 
-_CONNECT_PATIENCE, _PATIENCE = 10, 60
+_CONNECT_TIMEOUT, _TIMEOUT = 10, 60
 _PROGRAM = "FARCAST_RAY_PROGRAM"
 
 
@@ -78,10 +78,10 @@ class Dashboard(Struct, frozen=True):
     def fetch(self, method: str, path: str, body: bytes | None = None) -> bytes:
         url = urllib.parse.urlsplit(self.address)
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        headers, connection = self._headers(), kind(url.netloc, timeout=_CONNECT_PATIENCE)
+        headers, connection = self._headers(), kind(url.netloc, timeout=_CONNECT_TIMEOUT)
         try:
             connection.connect()
-            connection.sock.settimeout(_PATIENCE)
+            connection.sock.settimeout(_TIMEOUT)
             connection.request(method, url.path.rstrip("/") + path, body, headers)
             response = connection.getresponse()
             answer = response.read()

@@ -28,7 +28,7 @@ _BRIDGE = "ray/bridge.py"
 _FRAME = struct.Struct("!cI")
 _SPEAK_EVERY = 10
 _LONGEST_PAUSE = 0.5
-_START_PATIENCE = 120
+_START_TIMEOUT = 120
 
 
 class RayRoute(Struct, frozen=True):
@@ -99,7 +99,7 @@ class RayLink:
 
     def _start(self, route: RayRoute, script: str) -> object:
         """Gives the time at which the bridge that has answered began."""
-        deadline, submitted, opened = time.monotonic() + _START_PATIENCE, False, False
+        deadline, submitted, opened = time.monotonic() + _START_TIMEOUT, False, False
         for turn in itertools.count():
             job = self._dashboard.job(self._bridge)
             if job and job["status"] in ENDED and submitted:

@@ -1,0 +1,208 @@
+"""Copies snapshots from one node's agent to another's, so that the client has to send them only once.
+
+The link is TLS without certificates. Both ends then prove that they know the client's token, over a value
+unique to this TLS connection (RFC 5929), so nobody can sit between them. What arrives is checked by digest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import hmac
+import random
+import select
+import socket
+import ssl
+import struct
+import threading
+from io import BufferedRWPair
+
+from farcast.runner.gang.links import listen_everywhere
+from farcast.runner.protocol import manifest as manifests
+from farcast.runner.protocol.wire import CHUNK
+from farcast.runner.shared.objects import in_packs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from farcast.runner.protocol.wire import Wire
+    from farcast.runner.shared.objects import Objects, PackWriter
+
+_CIPHERS = "AECDH-AES256-SHA:@SECLEVEL=0"
+"""OpenSSL rates every key exchange without a certificate as level 0."""
+_LENGTH = struct.Struct("!Q")
+_MANIFEST, _CONTENTS = b"m", b"c"
+_PROOF = 32
+_CONNECT_SECONDS, _SILENCE_SECONDS = 2, 30
+_MOST_ADDRESSES, _MOST_LINKS, _CANDIDATE_PORTS = 4, 32, 20
+
+
+def serve(wire: Wire, new_reader: Callable[[], Objects], token: str, ports: list[int], snapshots: list[str]) -> None:
+    """Tells the client the port, or None, and serves until its next message. No thread or socket outlasts this."""
+    links: dict[threading.Thread, socket.socket] = {}
+    try:
+        context, listener = _context(ssl.PROTOCOL_TLS_SERVER), _listen(ports)
+    except OSError:
+        wire.send({"port": None})
+        wire.receive()
+        return
+
+    def answer(link: socket.socket) -> None:
+        try:
+            _answer(context, link, new_reader(), token, snapshots)
+        finally:
+            _hang_up(link)
+
+    with listener:
+        wire.send({"port": listener.getsockname()[1]})
+        while wire.fileno() not in select.select([wire.fileno(), listener.fileno()], [], [])[0]:
+            for thread in [thread for thread in links if not thread.is_alive()]:
+                links.pop(thread).close()
+            with contextlib.suppress(OSError):
+                link, _ = listener.accept()
+                if len(links) >= _MOST_LINKS:
+                    link.close()
+                    continue
+                thread = threading.Thread(target=answer, args=(link,), daemon=True)
+                links[thread] = link
+                thread.start()
+    for thread, link in links.items():
+        with link:
+            _hang_up(link)
+            thread.join()
+    wire.receive()
+
+
+def fetch(objects: Objects, addresses: list[str], port: int, token: str, snapshots: list[str]) -> None:
+    """Raises OSError if it cannot. Whole packs that have arrived by then are kept."""
+    wanted = [snapshot for snapshot in snapshots if not objects.has_manifest(snapshot)]
+    if not wanted:  # The nodes share a disk.
+        return
+    with _dial(addresses, port, token) as link, _stream(link) as stream:
+        for snapshot in wanted:
+            _send(stream, _MANIFEST + snapshot.encode())
+            encoded = _receive(stream)
+            if manifests.digest_of(encoded) != snapshot:
+                raise OSError("its list of files is damaged")
+            objects.refresh()
+            listed = manifests.contents(manifests.decode(encoded)).items()
+            missing = [(digest, path, size) for digest, (path, size) in listed if objects.find(digest) is None]
+            for contents in in_packs(missing):
+                _send(stream, _CONTENTS + " ".join(digest for digest, _, _ in contents).encode())
+                with objects.new_pack() as pack:
+                    for digest, path, size in contents:
+                        pack.expect(digest, size)
+                        if _copy(stream, pack, size) != digest:
+                            raise OSError(f"its copy of {path.decode(errors='replace')} is damaged")
+            objects.add_manifest(snapshot, encoded)
+
+
+def _copy(stream: BufferedRWPair, pack: PackWriter, size: int) -> str:
+    """Returns the digest of what it copied."""
+    pieces = []
+    for start in range(0, size, manifests.PIECE):
+        state, end = hashlib.sha256(), min(start + manifests.PIECE, size)
+        for offset in range(start, end, CHUNK):
+            data = _read(stream, min(CHUNK, end - offset))
+            state.update(data)
+            pack.write(data)
+        pieces.append(state.digest())
+    return manifests.digest_of_pieces(pieces)
+
+
+def _answer(context: ssl.SSLContext, plain: socket.socket, objects: Objects, token: str, snapshots: list[str]) -> None:
+    with contextlib.suppress(OSError), plain.dup() as own, contextlib.closing(objects):
+        _prepare(own)
+        with context.wrap_socket(own, server_side=True) as link, _stream(link) as stream:
+            if not hmac.compare_digest(_read(stream, _PROOF), _proof(link, token, b"fetcher")):
+                return
+            link.sendall(_proof(link, token, b"holder"))
+            objects.refresh()
+            while True:
+                request = _receive(stream)
+                kind, names = request[:1], request[1:].decode(errors="replace").split()
+                if kind == _CONTENTS:
+                    for digest in names:
+                        for chunk in objects.read(digest):
+                            stream.write(chunk)
+                    stream.flush()
+                elif names and names[0] in snapshots:
+                    _send(stream, objects.encoded_manifest(names[0]) or b"")
+                else:
+                    return
+
+
+def _dial(addresses: list[str], port: int, token: str) -> ssl.SSLSocket:
+    problem = OSError("it has no address")
+    for address in addresses[:_MOST_ADDRESSES]:
+        try:
+            with contextlib.ExitStack() as unproven:
+                plain = unproven.enter_context(socket.create_connection((address, port), _CONNECT_SECONDS))
+                _prepare(plain)
+                link = unproven.enter_context(_context(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(plain))
+                link.sendall(_proof(link, token, b"fetcher"))
+                if not hmac.compare_digest(link.recv(_PROOF), _proof(link, token, b"holder")):
+                    raise OSError("something else answers there")
+                unproven.pop_all()
+                return link
+        except OSError as error:
+            problem = OSError(f"{address} port {port}: {error.strerror or error}")
+    raise problem
+
+
+def _listen(ports: list[int]) -> socket.socket:
+    for _ in range(_CANDIDATE_PORTS):
+        with contextlib.suppress(OSError):
+            listener = listen_everywhere(random.randint(*ports))
+            listener.setblocking(False)
+            return listener
+    raise OSError("no port is free")
+
+
+def _context(side: ssl._SSLMethod) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    context.minimum_version = context.maximum_version = ssl.TLSVersion.TLSv1_2  # 1.3 insists on a certificate.
+    context.options |= ssl.OP_NO_TICKET  # The value that the proofs cover is unique only without resumption.
+    context.set_ciphers(_CIPHERS)
+    return context
+
+
+def _prepare(link: socket.socket) -> None:
+    link.settimeout(_SILENCE_SECONDS)
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _hang_up(link: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
+
+
+def _stream(link: ssl.SSLSocket) -> BufferedRWPair:
+    return BufferedRWPair(link.makefile("rb", 0), link.makefile("wb", 0), 2**16)
+
+
+def _proof(link: ssl.SSLSocket, token: str, role: bytes) -> bytes:
+    unique = link.get_channel_binding("tls-unique")
+    if not unique or link.session_reused:
+        raise OSError("the connection cannot be told from another")
+    return hmac.digest(token.encode(), role + unique, "sha256")
+
+
+def _send(stream: BufferedRWPair, data: bytes) -> None:
+    stream.write(_LENGTH.pack(len(data)))
+    stream.write(data)
+    stream.flush()
+
+
+def _receive(stream: BufferedRWPair) -> bytes:
+    return _read(stream, _LENGTH.unpack(_read(stream, _LENGTH.size))[0])
+
+
+def _read(stream: BufferedRWPair, length: int) -> bytes:
+    data = stream.read(length)
+    if len(data) < length:
+        raise OSError("it closed the connection")
+    return data

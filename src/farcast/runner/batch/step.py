@@ -1,0 +1,193 @@
+"""One launch's time on the nodes of an allocation: starts its runners, and waits until they have had their say."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+
+from farcast.runner.batch import endings, node
+from farcast.runner.batch.supervisor import STOP
+from farcast.runner.job.finalize import finalize
+from farcast.runner.protocol.outcomes import outcome
+from farcast.runner.resources.machine import addresses
+from farcast.runner.shared.files import is_held, read_file, remove_file
+from farcast.runner.storage.root import host_name, read_json, write_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from farcast.runner.batch.allocation import Allocation
+    from farcast.runner.batch.system import System
+    from farcast.runner.protocol.batch import Request
+    from farcast.runner.protocol.spec import Outcome, Spec
+    from farcast.runner.storage.root import JobFolder
+
+_LINGER = 2
+"""Seconds that runners get to exit once all have reported. Beyond that they only wait for a client."""
+_CLEARING = 10
+_SIGNAL_LAG = 1
+"""Seconds. Slurm refuses the steps of a job that it takes away a moment before it signals the job."""
+_NOTICE = 5
+"""Seconds before the time limit by which a job's grace is over."""
+
+
+class Step:
+    def __init__(self, system: System, allocation: Allocation, request: Request, spec: Spec) -> None:
+        self.folders = list(map(allocation.root.job, request["folders"]))
+        self.signalled = False
+        self._system = system
+        self._allocation = allocation
+        self._request = request
+        self._spec = spec
+        self._file = f"turn-{os.urandom(6).hex()}.json"
+        self._runner: int | None = None
+        self._children: set[int] = set()
+        self._launch_failed = False
+        self._attempt = 0
+        self._commands: list[list[str]] = []
+
+    def start(self, launcher: list[str], hosts: list[str], attempt: int, after: Outcome | None) -> None:
+        self._attempt = attempt
+        hosts, is_slurm = hosts[: len(self.folders)], self._request["system"] == "slurm"
+        plan = {
+            "folders": self._request["folders"],
+            "hosts": hosts,
+            "leader": [host_name(), *addresses()] if hosts[1:] else [],
+            "attempt": attempt,
+            "after": after,
+            "gpus": self._request["gpus"],
+            "env": {} if is_slurm else dict(os.environ),  # PBS passes on nothing that the script has set.
+        }
+        remove_file(self.folders[0].file(STOP))
+        # A script that calls `srun` itself needs the batch script's own variables, not those of a step.
+        is_step = is_slurm and self._spec["run_on"] == "all" and (len(hosts) > 1 or self._request["always_launch"])
+        if is_step or hosts[1:]:
+            write_json(self._allocation.file(self._file), plan)
+            command = [self._allocation.file("start"), "node", self._file]
+            self._commands = self._system.launch_commands(launcher, hosts, 0 if is_step else 1, command)
+            self._launch(self._commands)
+        if not is_step:
+            self._runner = self._fork(plan)
+            self._children.add(self._runner)
+
+    def interrupt(self) -> None:
+        self.signalled = True
+        if self._runner in self._children:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._runner, signal.SIGTERM)
+        elif self._runner and is_held(self.folders[0].file("alive")):  # Its guardian has been killed.
+            with contextlib.suppress(ProcessLookupError, ValueError):
+                os.kill(int(read_file(self.folders[0].file("pid")) or b""), signal.SIGTERM)
+
+    def wait(self, seconds_left: Callable[[], float | None]) -> None:
+        began = looked = time.monotonic()
+        leave: float | None = None
+        while (self._reap() or self._has_orphan()) and (leave is None or time.monotonic() < leave):
+            time.sleep(min(0.2, 0.003 + (time.monotonic() - began) / 25))
+            if time.monotonic() - looked > 0.5:
+                looked = time.monotonic()
+                self._look(seconds_left())
+                if leave is None and self._have_reported():
+                    leave = looked + (_CLEARING if self._killed() else _LINGER)
+        if (killed := self._killed()) and not (self._children or self.signalled):
+            self._clear_after(killed)
+        remove_file(self._allocation.file(self._file))
+        deadline = time.monotonic() + _SIGNAL_LAG
+        while self._launch_failed and not (self.signalled or self._have_all_arrived()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        reports = list(filter(None, map(self._report, self.folders)))
+        if not self.signalled and all(report["event"] == "ended" for report in reports):
+            for rank, folder in enumerate(self.folders):
+                if not self._has_arrived(folder):
+                    finalize(folder, self._failed_launch())
+                elif not self._children:
+                    finalize(folder, outcome("lost", "its runner was killed", rank))
+
+    def _killed(self) -> list[JobFolder]:
+        return [folder for folder in self.folders if self._has_arrived(folder) and not self._report(folder)]
+
+    def _has_orphan(self) -> bool:
+        """Whether a supervisor is at work whose guardian has been killed."""
+        return any(is_held(folder.file("alive")) and not self._report(folder) for folder in self.folders)
+
+    def _clear_after(self, killed: list[JobFolder]) -> None:
+        """Ends the processes that runners have left. Without control groups, the scheduler would not find them."""
+        if self.folders[0] in killed:
+            node.clear(self.folders[0])
+        if others := [folder.name for folder in killed if folder is not self.folders[0]]:
+            plan, deadline = self._allocation.file(self._file), time.monotonic() + _CLEARING
+            with contextlib.suppress(OSError):
+                write_json(plan, {**read_json(plan), "clear": others})
+                self._launch(self._commands)
+            while self._reap() and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+    def _has_arrived(self, folder: JobFolder) -> bool:
+        """In this turn. After a requeue the folder still has the events of the one before."""
+        return endings.attempts_made(folder.events()) >= self._attempt
+
+    def _have_all_arrived(self) -> bool:
+        return all(map(self._has_arrived, self.folders))
+
+    def _report(self, folder: JobFolder) -> dict[str, Any] | None:
+        said = folder.ending() or endings.interruption(folder.events())
+        return said if said and (said["event"] == "ended" or said["attempt"] >= self._attempt) else None
+
+    def _look(self, left: float | None) -> None:
+        reason = None
+        notice = min(self._spec["grace"] + _NOTICE, (self._allocation.request()["seconds"] or float("inf")) / 2)
+        if left is not None and left <= notice:
+            reason = outcome("timeout", f"it was stopped {notice:g}s before the time limit of its allocation")
+        elif self._launch_failed and not self._have_all_arrived():
+            reason = self._failed_launch()
+        if reason and not self.folders[0].has(STOP):
+            with contextlib.suppress(OSError):  # The next look tries again.
+                write_json(self.folders[0].file(STOP), reason)
+                self.folders[0].nudge()
+
+    def _have_reported(self) -> bool:
+        """All but a node that the others have given up. Its launcher would wait until the scheduler notices too."""
+        first = self.folders[0]
+        verdict = self._report(first)
+        if verdict is None or is_held(first.file("telling")):
+            return False
+        gone = verdict["node"] if verdict["cause"] == "node_failure" else None
+        others = (folder for rank, folder in enumerate(self.folders) if rank != gone and self._has_arrived(folder))
+        return all(map(self._report, others))
+
+    def _failed_launch(self) -> Outcome:
+        return endings.of_failed_launch(self._system, self._allocation.log())
+
+    def _launch(self, commands: list[list[str]]) -> None:
+        log = os.open(self._allocation.file("launcher.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        streams = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            *((os.POSIX_SPAWN_DUP2, log, n) for n in (1, 2)),
+        ]
+        self._children.update(os.posix_spawn(words[0], words, os.environ, file_actions=streams) for words in commands)
+        os.close(log)
+
+    def _fork(self, plan: node.Step) -> int:
+        if pid := os.fork():
+            return pid
+        try:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)
+            node.run(self._allocation.root, plan, 0)
+        except Exception as error:
+            os.write(2, f"farcast: {error}\n".encode(errors="replace"))
+        finally:
+            os._exit(0)
+
+    def _reap(self) -> bool:
+        """False once no child is left."""
+        for pid in list(self._children):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                self._children.remove(pid)
+                self._launch_failed |= pid != self._runner and (status != 0 or self._request["system"] == "pbs")
+        return bool(self._children)

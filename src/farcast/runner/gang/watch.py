@@ -1,0 +1,139 @@
+"""The supervisor's one way to wait, which also notices every reason to stop."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import time
+
+from farcast.runner.gang.barriers import Gang
+from farcast.runner.protocol.outcomes import outcome
+from farcast.runner.storage.root import HEARTBEAT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    from farcast.runner.protocol.spec import Outcome, Spec
+    from farcast.runner.storage.root import JobFolder
+
+_LOOK_EVERY = 1.0
+
+
+class Stopped(Exception):
+    """The attempt is over. The gang's verdict says why."""
+
+
+class Watch:
+    def __init__(self, folder: JobFolder, spec: Spec) -> None:
+        self.gang = Gang(spec["rank"], len(spec["hosts"]), spec["attempt"], self.wake)
+        self.limit: tuple[float, str] | None = None
+        """When the attempt times out, by the monotonic clock, and what to say then."""
+        self._folder = folder
+        self._signal: str | None = None
+        self._heartbeat = time.monotonic()
+        self._bell, self._rope = os.pipe()
+        os.set_blocking(self._rope, False)
+        signal.set_wakeup_fd(self._rope, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGURG):
+            signal.signal(number, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._signalled)
+
+    def outside_reason(self) -> Outcome | None:
+        """A reason to stop that no further attempt could overcome."""
+        if self._folder.has("cancel"):
+            return outcome("cancelled")
+        if self._signal:
+            return outcome("node_failure", f"its runner was sent {self._signal}, as at a shutdown", self.gang.rank)
+        return None
+
+    def has_time_for(self, longest: float) -> bool:
+        """Whether another trial may begin, where the longest so far took this many seconds."""
+        return True
+
+    def check(self) -> None:
+        """Raises Stopped if the attempt has to end."""
+        self.beat()
+        if reason := self.outside_reason():
+            self.gang.fail(reason)
+        elif self.limit and time.monotonic() >= self.limit[0]:
+            self.gang.fail(outcome("timeout", self.limit[1]))
+        if self.gang.verdict():
+            raise Stopped
+
+    def stop(self, reason: Outcome) -> Stopped:
+        self.gang.fail(reason)
+        return Stopped()
+
+    @contextlib.contextmanager
+    def own_limit(self, what: str, seconds: float | None) -> Iterator[None]:
+        """With `seconds`, the time inside does not count against the attempt's limit."""
+        limit, began = self.limit, time.monotonic()
+        if seconds:
+            self.limit = (began + seconds, f"{what} reached its timeout of {seconds:g}s")
+        yield
+        if seconds:
+            self.limit = limit and (limit[0] + time.monotonic() - began, limit[1])
+
+    def beat(self) -> None:
+        """For work that nothing stops, and that may take long."""
+        if time.monotonic() - self._heartbeat > HEARTBEAT:
+            self._heartbeat = time.monotonic()
+            with contextlib.suppress(OSError):
+                os.utime(self._folder.file("alive"))
+
+    def pause(self, seconds: float) -> bool:
+        """Sleeps until something happens, which gives True, or the time is up."""
+        self.beat()
+        if not select.select([self._bell], [], [], max(0, seconds))[0]:
+            return False
+        os.read(self._bell, 4096)
+        return True
+
+    def until(self, condition: Callable[[], object], seconds: float = float("inf")) -> None:
+        """Waits for `condition`, at most `seconds`. Raises Stopped if the attempt has to end first."""
+        end = time.monotonic() + seconds
+        while not condition():
+            self.check()
+            now = time.monotonic()
+            if now >= end:
+                return
+            self.pause(min(now + _LOOK_EVERY, end, self.limit[0] if self.limit else end) - now)
+
+    def exchange(self, barrier: str, value: object = None) -> list[Any]:
+        """Waits for every node to get here, and returns each one's value by rank."""
+        self.gang.arrive(barrier, value)
+        self.until(lambda: self.gang.passed(barrier))
+        result = self.gang.passed(barrier)
+        assert result is not None
+        if result["verdict"] or not result["whole"]:
+            raise Stopped
+        return list(result["values"])
+
+    def conclude(self) -> tuple[Outcome, bool]:
+        """Waits for every node that is left to have cleaned up. Gives their outcome, and if all could go on."""
+        result = self._meet("concluded", self.outside_reason() is None)
+        return result["verdict"] or outcome("succeeded", exit_code=0), result["whole"] and all(result["values"])
+
+    def gather(self, barrier: str, value: object) -> list[Any] | None:
+        """After the last attempt: each node's value by rank, or None if one of them is gone."""
+        result = self._meet(barrier, value)
+        return list(result["values"]) if result["whole"] else None
+
+    def _meet(self, barrier: str, value: object) -> dict[str, Any]:
+        """Whatever reason there is to stop."""
+        self.gang.arrive(barrier, value)
+        while (result := self.gang.passed(barrier)) is None:
+            self.pause(_LOOK_EVERY)
+        return result
+
+    def _signalled(self, number: int, _: object) -> None:
+        self._signal = signal.Signals(number).name
+
+    def wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._rope, b"\0")

@@ -1,0 +1,89 @@
+"""Deletes what a node no longer needs, and never what is running or has not been delivered."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from farcast.runner.containers import stored
+from farcast.runner.job.finalize import finalize
+from farcast.runner.job.workspace import SHARED, Workspace
+from farcast.runner.shared.files import Lock, list_folder, remove_tree, tree_size
+from farcast.runner.storage.outputs import undelivered
+from farcast.runner.storage.root import NodeError, host_name
+from farcast.runner.trials import queue
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from farcast.runner.storage.root import Root
+
+_OLD_RUNNER = 30 * 86400
+_TIMEOUT = 5
+"""Seconds. A client that has probed this host holds its snapshots, until it exits if the job went elsewhere."""
+
+
+def remove_workspaces(root: Root, cluster: str) -> int:
+    """This host's workspaces of a cluster, and those that it shares. Returns the bytes freed."""
+    top = os.path.join(root.path, "workspaces", cluster)
+    paths = [
+        os.path.join(top, project, name)
+        for project in list_folder(top)
+        for name in list_folder(os.path.join(top, project))
+        if name.rpartition("-")[0] == host_name() or name == host_name() + ".editable" or name.startswith(SHARED)
+    ]
+    for path in filter(os.path.isdir, paths):
+        if not Workspace(root, path).claim():
+            raise NodeError(f"a job is still running in {path}, or has outputs there. Wait for it, or pull them.")
+    freed = sum(map(tree_size, paths))
+    for path in paths:
+        if os.path.exists(os.path.join(path, "engine.json")):
+            from farcast.runner.containers.leftovers import remove_setup_image
+
+            remove_setup_image(os.path.join(path, "work"))
+        remove_tree(path)
+    for folder in [*{os.path.dirname(path) for path in paths}, top]:
+        if os.path.isdir(folder) and not os.listdir(folder):
+            os.rmdir(folder)
+    if os.path.isdir(mirrors := os.path.join(root.path, "mirrors", cluster)):
+        with Lock(os.path.join(root.path, "mirrors", ".lock")):  # Hosts that share the folder are all asked at once.
+            freed += tree_size(mirrors)
+            remove_tree(mirrors)
+    return freed
+
+
+def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool) -> dict[str, Any]:
+    """Removes these job folders where that is safe, then every snapshot and stored image that no remaining job uses."""
+    removed, freed = [], 0
+    for folder in map(root.job, names):
+        finalize(folder)
+        if not os.path.isdir(folder.path) or (folder.ending() and (force or not undelivered(folder))):
+            removed.append(folder.name)
+            freed += tree_size(folder.path)
+            if not dry_run:
+                remove_tree(folder.path)
+    lock = root.objects.lock(shared=False)
+    if lock.acquire_within(_TIMEOUT):
+        with lock:
+            freed += _remove_unused(root, set(removed), dry_run=dry_run)
+    if not dry_run and all(folder.ending() for folder in root.jobs()):
+        _remove_old_runners(root)
+    return {"removed": removed, "freed": freed}
+
+
+def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:
+    specs = [spec for folder in root.jobs() if folder.name not in gone and (spec := folder.spec())]
+    used = {spec["snapshot"] or "" for spec in specs} | {i["snapshot"] for spec in specs for i in spec["inputs"]}
+    freed = root.objects.keep_only(used, dry_run=dry_run)
+    freed += stored.keep_only(root, [spec["image"]["name"] for spec in specs if spec["image"]], dry_run=dry_run)
+    if not dry_run:
+        queue.keep_only(root, {spec["lane"]["pool"] for spec in specs if spec["lane"]})
+    return freed
+
+
+def _remove_old_runners(root: Root) -> None:
+    for name in list_folder(os.path.join(root.path, "runners")):
+        path = os.path.join(root.path, "runners", name)
+        if not os.path.realpath(__file__).startswith(path + "/") and time.time() - os.stat(path).st_mtime > _OLD_RUNNER:
+            remove_tree(path)

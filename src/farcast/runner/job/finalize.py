@@ -1,0 +1,111 @@
+"""Closes a job's folder: by its supervisor, or by whoever finds that the supervisor is gone."""
+
+from __future__ import annotations
+
+import contextlib
+
+from farcast.runner.protocol.outcomes import outcome
+from farcast.runner.resources.leases import Queue
+from farcast.runner.resources.processes import Family
+from farcast.runner.shared.files import remove_file
+from farcast.runner.storage import outputs
+from farcast.runner.storage.record import Record
+from farcast.runner.storage.root import CONTAINER, MOUNTS, REGISTRY_LOGIN, read_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from farcast.runner.protocol.spec import Outcome
+    from farcast.runner.storage.root import JobFolder, Root
+
+_GRACE_WITHOUT_SUPERVISOR = 3
+
+
+def close(
+    folder: JobFolder,
+    record: Record,
+    result: Outcome,
+    attempt: int,
+    release: Callable[[], None] | None = None,
+    deliver: Callable[[], str | None] | None = None,
+) -> None:
+    """No process of the job may be left. `release` frees the workspace, before anyone is told that the job is over.
+
+    `deliver` uploads the outputs that go to buckets, and returns why it could not. Without it, they are left.
+    """
+    remove_file(folder.file("secrets.json"))
+    record.event("decided", **result, attempt=attempt)
+    clear_leftovers(folder, record, supervised=deliver is not None)
+    outputs.set_aside(folder)
+    if release:
+        release()
+    with contextlib.suppress(OSError):  # On a full disk; a dead job's ticket is dropped by the next one to look.
+        Queue(folder.root).leave(folder.name)
+    if record.dropped:
+        record.notice(f"{record.dropped:,} bytes of the log were dropped because the disk was full")
+    paused = deliver() if deliver else _left_undelivered(folder)
+    uploaded = read_json(folder.file(outputs.UPLOADED)) or {}
+    sizes = [entry[3] for _, entry in outputs.listing(folder) if str(entry[0]) not in uploaded]
+    arrived = [delivery for delivery in uploaded.values() if delivery["files"]]
+    record.event(
+        "ended", **result, attempt=attempt, files=len(sizes), bytes=sum(sizes), uploaded=arrived, paused=paused
+    )
+
+
+def clear_leftovers(folder: JobFolder, record: Record, *, supervised: bool) -> None:
+    if folder.has(CONTAINER) or folder.has(REGISTRY_LOGIN):
+        from farcast.runner.containers import leftovers
+
+        leftovers.clear(folder, record.notice, stopped=supervised)
+    if folder.has(MOUNTS):
+        from farcast.runner.buckets import mounts
+
+        mounts.clear(folder, record.notice)
+    folder.remove_temporary()
+
+
+def _left_undelivered(folder: JobFolder) -> str | None:
+    spec, uploaded = folder.spec(), read_json(folder.file(outputs.UPLOADED)) or {}
+    remote = (
+        {output["number"] for output in spec.get("remote_outputs", ())} if spec and not spec.get("offline") else set()
+    )
+    if remote and any(entry[0] in remote and str(entry[0]) not in uploaded for _, entry in outputs.listing(folder)):
+        return "its runner ended before it had uploaded them"
+    return None
+
+
+def close_abandoned(folder: JobFolder, reason: Outcome | None, family: Family) -> None:
+    """`reason` serves unless the supervisor had already decided the outcome."""
+    family.end(_GRACE_WITHOUT_SUPERVISOR)
+    events, spec = folder.events(), folder.spec()
+    attempt = max([spec["attempt"] if spec else 1] + [event.get("attempt", 1) for event in events])
+    if reason is None:
+        reason = outcome("lost", "its runner is gone: it was killed, or the machine restarted", spec and spec["rank"])
+    for event in events:
+        if event["event"] == "decided":
+            reason = outcome(event["cause"], event["message"], event["node"], event["exit_code"])
+    with contextlib.closing(Record(folder)) as record:
+        close(folder, record, reason, attempt)
+
+
+def finalize(folder: JobFolder, reason: Outcome | None = None) -> None:
+    """Closes the folder if its runner has died. With `reason`, the job's scheduler vouches that it has."""
+
+    def abandoned() -> bool:
+        return (reason is not None or not folder.is_alive()) and folder.ending() is None
+
+    if folder.has("spec.json") and (reason is not None or folder.has("owner.json")) and abandoned():
+        with folder.guard():
+            if abandoned():
+                close_abandoned(folder, reason, Family(folder.name, adopting=False))
+
+
+def finalize_dead(root: Root) -> bool:
+    """Frees what dead runners hold in this host's queue. True if there was any."""
+    queue = Queue(root)
+    dead = [folder for ticket in queue.tickets() if not (folder := root.job(ticket["folder"])).is_alive()]
+    for folder in dead:
+        finalize(folder)
+        queue.leave(folder.name)
+    return bool(dead)

@@ -1,0 +1,330 @@
+"""Runs one job on this node from queue to outputs, with no client attached."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from farcast.runner.gang.watch import Stopped, Watch
+from farcast.runner.job.admission import Admission
+from farcast.runner.job.finalize import close
+from farcast.runner.job.variables import RankPlacement, environment
+from farcast.runner.job.workspace import Workspace
+from farcast.runner.protocol import PRIVATE, outcomes
+from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, which
+from farcast.runner.resources.sampling import Sampler
+from farcast.runner.shared.files import private_folder, replace_file
+from farcast.runner.storage import outputs
+from farcast.runner.storage.capture import Capture
+from farcast.runner.storage.inputs import place_files
+from farcast.runner.storage.record import Record
+from farcast.runner.storage.root import NodeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from farcast.runner.buckets.traffic import Traffic
+    from farcast.runner.containers.base import Container
+    from farcast.runner.protocol.spec import Outcome, Private, Script, Spec
+    from farcast.runner.ray.node import RayNode
+    from farcast.runner.storage.root import JobFolder
+
+
+class Supervisor:
+    watch_type = Watch
+
+    def __init__(self, folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
+        self._folder = folder
+        self._spec = spec
+        self._secrets = {name: value for name, value in secrets.items() if name != PRIVATE}
+        self._private: Private = json.loads(secrets.get(PRIVATE, '{"registry": null, "notify": null, "hidden": []}'))
+        self._family = Family(folder.name, adopting=adopt_orphans())
+        self._watch = self.watch_type(folder, spec)
+        self._record = Record(folder)
+        hidden = self._hidden = [*self._secrets.values(), *self._private["hidden"]]
+        if ray := spec["ray"]:
+            from farcast.runner.protocol.ray import auth_token
+
+            hidden.append(auth_token((ray["joins"]["peers"] if ray["joins"] else spec["peers"])["token"]))
+        self._capture = Capture(self._record, hidden)
+        self._ray: RayNode | None = None
+        self._workspace: Workspace | None = None
+        self._placement: RankPlacement | None = None
+        self._must_set_up = spec["force_setup"]
+        self._setup_key = spec["setup_key"]
+        self._staged_in = False
+        self._sampler: Sampler | None = None
+        self._container: Container | None = None
+        self._traffic: Traffic | None = None
+        if spec["remote_inputs"] or spec["remote_outputs"]:
+            from farcast.runner.buckets import traffic
+
+            self._traffic = traffic.Traffic(folder, spec, self._private, self._watch, self._record)
+
+    def run(self) -> None:
+        replace_file(self._folder.file("pid"), b"%d" % os.getpid())
+        if worker := self._spec["lane"]:
+            from farcast.runner.trials.worker import TrialWorker
+
+            tools = (self._watch, self._record, self._capture, self._hidden)
+            result, attempt = TrialWorker(self, self._folder, self._spec, worker, *tools).run(), self._spec["attempt"]
+        else:
+            result, attempt = self._run_attempts()
+        if self._traffic:
+            self._traffic.flush()
+        if (notify := self._private["notify"]) and not self._spec["rank"]:
+            from farcast.runner.job import notifications
+
+            with notifications.lock(self._folder):
+                self._close(result, attempt)
+                notifications.notify_ending(self._folder, self._spec, notify)
+            notifications.await_client(self._folder, self._spec, notify, self._watch.pause)
+        else:
+            self._close(result, attempt)
+
+    def run_round(self, number: int, attempt: int, changes: dict[str, Any]) -> tuple[Outcome, bool]:
+        """For a lane: an attempt with other scripts and variables. The gang knows it by `number`."""
+        whole = self._spec
+        self._spec = {**whole, **changes}  # type: ignore[typeddict-item]
+        try:
+            return self._attempt(number, attempt, 0)
+        finally:
+            self._spec = whole
+
+    def upload_part(self, under: str) -> set[int]:
+        return self._traffic.deliver_part(under) if self._traffic else set()
+
+    def dismiss(self, folder: JobFolder) -> None:
+        """Cancels another lane, which has not started."""
+        from farcast.runner.job import starting
+
+        starting.cancel(folder)
+
+    @property
+    def workspace(self) -> str:
+        assert self._workspace is not None
+        return self._workspace.path
+
+    def _run_attempts(self) -> tuple[Outcome, int]:
+        retry, attempt, delay = self._spec["retry"], self._spec["attempt"], 0.0
+        while True:
+            result, can_go_on = self._attempt(attempt, attempt, delay)
+            if not (can_go_on and outcomes.is_retried(retry, result, attempt)):
+                return result, attempt
+            self._record.event("retrying", **result, attempt=attempt)
+            attempt, delay = attempt + 1, retry["delay"]
+
+    def _close(self, result: Outcome, attempt: int) -> None:
+        release = self._workspace.lock.release if self._workspace else None
+        close(
+            self._folder,
+            self._record,
+            result,
+            attempt,
+            release,
+            self._traffic.deliver if self._traffic else lambda: None,
+        )
+
+    def _attempt(self, number: int, attempt: int, delay: float) -> tuple[Outcome, bool]:
+        watch = self._watch
+        watch.limit = None
+        watch.gang.begin(number)
+        try:
+            watch.until(lambda: False, delay)
+            self._work(attempt)
+        except Stopped:
+            pass
+        except (NodeError, OSError) as error:
+            watch.gang.fail(outcomes.outcome("infrastructure", _describe(error), self._spec["rank"]))
+        if self._sampler:
+            self._sampler.stop()
+        if self._traffic:
+            self._traffic.stop_uploading()
+        if self._container:
+            if self._ray:  # Ray ends with the container.
+                self._ray.leave()
+            self._container.stop(self._spec["grace"])
+        if self._ray:
+            self._ray.wind_down()
+            self._ray = None
+        if survivors := self._family.end(self._spec["grace"], watch.pause, self._helpers()):
+            self._record.notice(f"could not end these processes of the job: {', '.join(map(str, sorted(survivors)))}")
+        self._capture.finish()
+        return watch.conclude()
+
+    def _work(self, attempt: int) -> None:
+        spec, watch = self._spec, self._watch
+        placement = self._placement = self._placement or self._take_placement()
+        assert self._workspace is not None
+        self._record.event("started", attempt=attempt, gpus=placement.gpus, workspace=placement.workspace)
+        self._sampler = Sampler(self._folder, placement.gpus)
+        if spec["timeout"]:
+            watch.limit = (time.monotonic() + spec["timeout"], f"it reached its timeout of {spec['timeout']:g}s")
+        timeout = spec["ray"]["wait_timeout"] if spec["ray"] else None
+        if spec["ray"]:
+            self._ray = self._ray_node(attempt)
+        what = "the wait for Ray's nodes" if timeout else "placing its files"
+        with watch.own_limit(what, timeout or spec.get("furnishing_timeout")):
+            self._get_ready(self._workspace)
+        if self._container:
+            env = self._enter_container(self._container, placement, attempt)
+        else:
+            env = environment(self._folder, spec, placement, attempt, self._secrets)
+        if self._traffic:
+            self._traffic.start_uploading(placement.workspace, self._container.hand_back if self._container else None)
+        if spec["setup"]:
+            self._step(spec["setup"], env)
+        if self._ray:
+            with watch.own_limit("the wait for Ray's nodes", timeout):
+                watch.exchange("before ray")
+            self._after_setup(env)
+            self._ray.work(env)
+            return
+        for script in spec["scripts"]:
+            watch.exchange(f"before {script['phase']}")
+            self._after_setup(env)
+            self._step(script, env)
+
+    def _after_setup(self, env: dict[str, str]) -> None:
+        """Every node is ready for the next script."""
+
+    def _ray_node(self, attempt: int) -> RayNode:
+        from farcast.runner.ray import head, node, worker
+
+        assert self._spec["ray"] is not None
+        context = node.NodeContext(
+            self._watch, self._record, self._capture, self._family, self._spawn, self._execute, self._helpers
+        )
+        kind = worker.Worker if self._spec["rank"] or self._spec["ray"]["joins"] else head.Head
+        return kind(self._folder, self._spec, attempt, context)
+
+    def _helpers(self) -> Iterable[int]:
+        return self._traffic.helpers if self._traffic else ()
+
+    def _get_ready(self, workspace: Workspace) -> None:
+        if not self._staged_in:  # Later attempts find what the earlier ones left, checkpoints included.
+            self._stage_in(workspace, is_back=False)
+
+    def _stage_in(self, workspace: Workspace, *, is_back: bool) -> None:
+        """`is_back`: an earlier runner of this launch has filled the workspace, and the job has worked in it."""
+        spec, check = self._spec, self._watch.check
+        place_files(self._folder, spec, None if is_back else workspace, self._watch, self._record.notice)
+        if image := spec["image"]:
+            from farcast.runner.containers import engines
+
+            engine, program = engines.choose(image)
+            container = self._container = engine(program, image, self._folder, workspace, check)
+            container.fetch(self._private["registry"], lambda: self._record.event("phase", phase="image"))
+            self._setup_key = spec["setup_key"] and f"{spec['setup_key']} {container.identity}"
+        if self._traffic:
+            self._traffic.fetch_inputs(workspace.path, only_outside=is_back)
+        outputs.note_state(self._folder, "start", workspace.path, spec["outputs"])
+        if spec["earlier"] and not is_back:
+            outputs.bring_back(self._folder.root.job(spec["earlier"]), self._folder)
+        if self._traffic:
+            self._traffic.prepare(workspace.path, for_docker=bool(self._container and self._container.runs_as_daemon))
+        self._staged_in = True
+
+    def _enter_container(self, container: Container, placement: RankPlacement, attempt: int) -> dict[str, str]:
+        """Starts it, and returns the variables of its scripts."""
+        from farcast.runner.containers import engines
+
+        assert self._workspace is not None
+        if self._spec["setup"] and not (self._workspace.is_set_up(self._setup_key) and container.has_setup()):
+            self._must_set_up = True
+        container.start(
+            engines.gpus_for(self._folder.root, placement.gpus), afresh=self._must_set_up and bool(self._spec["setup"])
+        )
+        while container.warnings:
+            self._record.notice(container.warnings.pop(0))
+        env = self._variables_inside(placement, attempt)
+        self._post_launch(env)
+        return env
+
+    def _variables_inside(self, placement: RankPlacement, attempt: int) -> dict[str, str]:
+        from farcast.runner.containers import base
+
+        return environment(self._folder, self._spec, placement, attempt, self._secrets, base.login_variables())
+
+    def _post_launch(self, env: dict[str, str]) -> None:
+        for command in self._spec["image"]["post_launch"] if self._spec["image"] else ():
+            self._execute({"phase": "post_launch", "text": command, "timeout": None}, env)
+
+    def _take_placement(self) -> RankPlacement:
+        admission = Admission(self._folder, self._spec, self._watch, self._record)
+        addresses = admission.meet()
+        gpus = admission.lease()
+        port = admission.master_port()
+        self._workspace = self._take_workspace()
+        private_folder(outputs.output_dir(self._folder))
+        replace_file(self._folder.file("hostfile"), "".join(f"{address}\n" for address in addresses).encode())
+        return RankPlacement(addresses, port, gpus, self._workspace.path)
+
+    def _take_workspace(self) -> Workspace:
+        return Workspace.take(self._folder, self._spec)
+
+    def _step(self, script: Script, env: dict[str, str]) -> None:
+        """Runs a script where it is due and waits for the other nodes', whose work may need what ours left running."""
+        watch, phase = self._watch, script["phase"]
+        with watch.own_limit(phase, script["timeout"]):
+            if phase == "setup":
+                self._set_up(script, env)
+            elif self._spec["run_on"] == "all" or self._spec["rank"] == 0:
+                self._execute(script, env)
+            watch.exchange(f"after {phase}")
+
+    def _set_up(self, script: Script, env: dict[str, str]) -> None:
+        workspace, key = self._workspace, self._setup_key
+        assert workspace is not None
+        if self._must_set_up or not workspace.is_set_up(key):
+            workspace.begin_setup()
+            self._execute(script, env)
+            self._must_set_up = False
+            if self._container and key:
+                self._container.keep_setup()
+            if warning := workspace.end_setup(key, "" if self._container else script["text"]):
+                self._record.notice(warning)
+            outputs.note_state(self._folder, "done", workspace.path, self._spec["outputs"])
+
+    def _execute(self, script: Script, env: dict[str, str]) -> None:
+        phase = script["phase"]
+        self._watch.check()
+        self._record.event("phase", phase=phase)
+        kills = memory_kills()
+        pid = self._spawn(script, env, self._spec["shell"])
+        self._watch.until(lambda: self._family.status(pid) is not None)
+        if status := self._family.status(pid):
+            ran_out = memory_kills() > kills
+            failure = outcomes.of_script(phase, status, self._spec["rank"], memory_ran_out=ran_out)
+            raise self._watch.stop(self._watch.outside_reason() or failure)
+        self._capture.catch_up()
+
+    def _spawn(self, script: Script, env: dict[str, str], shell: list[str]) -> int:
+        os.chdir(env["FARCAST_WORKSPACE"])
+        if self._container:
+            return self._start_inside(self._container, script, env, shell)
+        return self._start(script, env, *shell)
+
+    def _start(self, script: Script, env: dict[str, str], shell: str, *flags: str) -> int:
+        program = which(shell) or which(shell, env["PATH"])
+        if program is None:
+            raise NodeError(f"`{shell}` is not installed, or not on the PATH. Install it")
+        path = self._folder.file(f"{script['phase']}.sh")
+        replace_file(path, os.fsencode(script["text"]) + b"\n")
+        return self._family.start([program, *flags, path], env, self._capture.stdout, self._capture.stderr)
+
+    def _start_inside(self, container: Container, script: Script, env: dict[str, str], shell: list[str]) -> int:
+        command, stdin = container.command(script["phase"], script["text"], shell, env)
+        try:
+            return self._family.start(command, dict(os.environ), self._capture.stdout, self._capture.stderr, stdin)
+        finally:
+            os.close(stdin)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror + (f": {os.fsdecode(error.filename)}" if error.filename else "")
+    return str(error)

@@ -1,0 +1,1 @@
+from farcast.runner.shared.excerpts import *  # noqa: F403

@@ -1,0 +1,1 @@
+from farcast.runner.shared.files import *  # noqa: F403

@@ -1,0 +1,1 @@
+from farcast.runner.shared.filters import *  # noqa: F403

@@ -1,0 +1,1 @@
+from farcast.runner.shared.messages import *  # noqa: F403

@@ -1,0 +1,1 @@
+from farcast.runner.shared.rclone import *  # noqa: F403

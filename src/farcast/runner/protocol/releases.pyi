@@ -1,0 +1,1 @@
+from farcast.runner.shared.releases import *  # noqa: F403

@@ -1,0 +1,1 @@
+from farcast.runner.shared.web import *  # noqa: F403

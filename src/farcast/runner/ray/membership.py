@@ -1,0 +1,163 @@
+"""The head's list of its workers: those of its own launch, and those that come as jobs of their own.
+
+It cannot get a machine itself. It writes a wish for one into the job's events, and a client submits a worker's job.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from farcast.runner.protocol.outcomes import outcome
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from farcast.runner.gang.watch import Watch
+    from farcast.runner.protocol.spec import Spec
+    from farcast.runner.storage.record import Record
+
+_MOST_FAILURES = 3
+"""Workers in a row that never came up. Each may have cost money."""
+_PAUSE_AFTER_FAILURE = 30
+
+
+class Place:
+    """For one worker."""
+
+    def __init__(self, group: int, *, scaled: bool = False) -> None:
+        self.group = group
+        self.scaled = scaled
+        """It is the autoscaler's, not one of the minimum."""
+        self.address = ""
+        self.up = False
+        self.was_up = False
+        self.send: Callable[[dict[str, Any]], None] | None = None
+
+
+class Membership:
+    """It is rank 0 to `links`, and a worker's number is its rank."""
+
+    rank = 0
+
+    def __init__(self, spec: Spec, attempt: int, address: str, watch: Watch, record: Record) -> None:
+        assert spec["ray"] is not None
+        self.address = address
+        self.ready = False
+        """The scripts have begun."""
+        self._ray = spec["ray"]
+        self._peers = spec["peers"]
+        self._hosts = spec["hosts"]
+        self._attempt = attempt
+        self._watch = watch
+        self._record = record
+        self._lock = threading.RLock()
+        self._places = {rank: Place(group) for rank, group in enumerate(self._ray["members"], 1)}
+        self._last = len(self._places)
+        self._greeting: dict[str, Any] | None = None
+        self._owed: list[tuple[float, int]] = []
+        self._failures = 0
+        self._closed = False
+
+    def places(self) -> dict[int, Place]:
+        with self._lock:
+            return dict(self._places)
+
+    def count_up(self) -> int:
+        return sum(place.up for place in self.places().values())
+
+    def request_worker(self, group: int, *, scaled: bool = False, replaces: int | None = None) -> None:
+        with self._lock:
+            if self._failures < _MOST_FAILURES:
+                self._last += 1
+                self._places[self._last] = Place(group, scaled=scaled)
+                place = {"leader": self.address, "ports": self._peers["ports"], "timeout": self._peers["timeout"]}
+                self._note("wanted", self._last, group=group, replaces=replaces, **place)
+
+    def open(self, greeting: dict[str, Any]) -> None:
+        """Ray's head is up. `greeting` says where."""
+        with self._lock:
+            self._greeting = greeting
+            self._send_all(greeting)
+
+    def release(self, number: int) -> None:
+        with self._lock:
+            if place := self._places.pop(number, None):
+                self._note("released", number)
+                if place.send:
+                    place.send({"end": True})
+
+    def close(self) -> None:
+        with self._lock:
+            self._send_all({"end": True})
+            self._closed = True
+
+    def pay_debts(self) -> None:
+        """Wishes again for workers that did not come."""
+        with self._lock:
+            while self._owed and self._owed[0][0] <= time.monotonic():
+                self.request_worker(self._owed.pop(0)[1])
+
+    def absent(self) -> list[int]:
+        return [] if self._closed else [self._last + 1]
+
+    def linked(self, rank: int, send: Callable[[dict[str, Any]], None]) -> bool:
+        with self._lock:
+            place = None if self._closed else self._places.get(rank)
+            if place is None or place.send:
+                return False
+            place.send = send
+            if self._greeting:
+                send(self._greeting)
+        return True
+
+    def received(self, rank: int, message: dict[str, Any]) -> None:
+        with self._lock:
+            if self._closed or (place := self._places.get(rank)) is None:
+                return
+            if "up" in message:
+                place.address, place.up, place.was_up, self._failures = message["up"], True, True, 0
+                self._note("joined", rank)
+            elif "down" in message:
+                place.up = False
+                if not self._ray["elastic"]:
+                    self._fail(rank, "node_failure", "Ray stopped there")
+            else:
+                self.lost(rank, message["left"])
+        self._watch.wake()
+
+    def lost(self, rank: int, how: str) -> None:
+        with self._lock:
+            if self._closed or (place := self._places.pop(rank, None)) is None:
+                return
+            self._note("lost", rank)
+            if not (self._ray["elastic"] and self.ready):
+                if rank >= len(self._hosts):  # Of the others, the gang hears more exactly.
+                    self._fail(rank, "node_failure" if place.was_up else "infrastructure", how)
+                return
+            self._failures += not place.was_up
+            enough = f". After {_MOST_FAILURES} such in a row, no more are asked for"
+            name = self._hosts[rank] if rank < len(self._hosts) else place.address or rank
+            self._record.notice(f"lost the Ray worker {name}: {how}" + enough * (self._failures >= _MOST_FAILURES))
+            if place.was_up and not place.scaled:
+                self.request_worker(place.group, replaces=rank)
+            elif not place.scaled:
+                self._owed.append((time.monotonic() + _PAUSE_AFTER_FAILURE, place.group))
+
+    def _fail(self, number: int, cause: str, how: str) -> None:
+        is_member = number < len(self._hosts)
+        self._watch.gang.fail(
+            outcome(cause, how, number) if is_member else outcome(cause, f"Ray worker {number}: {how}")
+        )
+        self._watch.wake()
+
+    def _note(self, what: str, number: int, **details: object) -> None:
+        if not self._closed:
+            self._record.event("ray", what=what, worker=number, attempt=self._attempt, **details)
+
+    def _send_all(self, message: dict[str, Any]) -> None:
+        for place in self._places.values():
+            if place.send:
+                place.send(message)

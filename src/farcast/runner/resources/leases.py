@@ -1,0 +1,160 @@
+"""A host's queue: which jobs hold its GPUs, CPUs and memory, and which wait for them.
+
+Tickets are ordered by a priority that is the same on every host. A job may go when it fits into what is left after
+every earlier ticket has had its share, so a small job never delays a large one, and the oldest job is first everywhere.
+"""
+
+from __future__ import annotations
+
+import os
+
+from farcast.runner.protocol import FORMAT
+from farcast.runner.resources.machine import capacity
+from farcast.runner.shared.files import Lock
+from farcast.runner.storage.root import NodeError, read_json, refuse_newer, write_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Dict
+
+    from farcast.runner.protocol.spec import Demand
+    from farcast.runner.storage.root import Root
+
+    Ticket = Dict[str, Any]
+
+
+def plan(tickets: list[Ticket], room: dict[str, float]) -> dict[str, list[int] | str]:
+    """For each waiting ticket: the GPUs that it could take now, or what it waits for."""
+    room = dict(room)
+    taken: set[int] = set()
+    claims: dict[str, set[str]] = {}
+    answers: dict[str, list[int] | str] = {}
+    for ticket in sorted(tickets, key=lambda ticket: (ticket["held"] is None, ticket["priority"], ticket["folder"])):
+        share = ticket["held"]
+        if share is None:
+            share = [index for index in ticket["eligible"] if index not in taken][: ticket["gpus"]]
+            answers[ticket["folder"]] = _obstacle(ticket, share, room, claims) or share
+        taken.update(share)
+        for resource in room:
+            room[resource] -= ticket[resource]
+        for path, snapshot in ticket["claims"].items():
+            claims.setdefault(path, set()).add(snapshot)
+    return answers
+
+
+def _obstacle(ticket: Ticket, share: list[int], room: dict[str, float], claims: dict[str, set[str]]) -> str | None:
+    if len(share) < ticket["gpus"]:
+        return f"waiting for {ticket['gpus']} GPU{'s' if ticket['gpus'] > 1 else ''}"
+    for resource, wording in (("cpus", "{:g} CPUs"), ("memory", "{:.3g} GB of memory")):
+        if ticket[resource] and ticket[resource] > room[resource] + 1e-6:
+            return "waiting for " + wording.format(ticket[resource])
+    for path, snapshot in ticket["claims"].items():
+        if claims.get(path, set()) - {snapshot}:
+            return f"waiting for another job that has a different input at {path}"
+    return None
+
+
+class Queue:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._path = root.host_file("queue.json")
+        self._lock = Lock(root.host_file("queue.lock"))
+
+    def tickets(self) -> list[Ticket]:
+        stored = read_json(self._path) or {"format": FORMAT, "tickets": []}
+        refuse_newer(stored, self._path)
+        return list(stored["tickets"])
+
+    def join(self, folder: str, priority: int, demand: Demand, claims: dict[str, str]) -> None:
+        room = capacity()
+        ticket = {"folder": folder, "priority": priority, "claims": claims, "held": None, "ports": [], **demand}
+        # However the machine has shrunk since the client looked, a ticket must be able to reach the front.
+        ticket.update(cpus=min(demand["cpus"], room["cpus"]), memory=min(demand["memory"], room["memory"]))
+        with self._lock:
+            self._save([*(other for other in self.tickets() if other["folder"] != folder), ticket])
+
+    def obstacle(self, folder: str) -> str | None:
+        """What the job waits for, or None if it could go now."""
+        answer = plan(self.tickets(), capacity()).get(folder)
+        return answer if isinstance(answer, str) else None
+
+    def take(self, folder: str) -> list[int] | None:
+        """Leases the job's share if it is its turn, and returns its GPUs."""
+        with self._lock:
+            tickets = self.tickets()
+            answers = plan(tickets, capacity())
+            ticket = next((ticket for ticket in tickets if ticket["folder"] == folder), None)
+            if ticket is None:
+                raise NodeError(f"this job is no longer in {self._path}. Was the file deleted?")
+            share = answers[folder]
+            if isinstance(share, str):
+                return None
+            ticket["held"] = share if len(answers) > 1 else _best_share(ticket, tickets)
+            self._save(tickets)
+            return list(ticket["held"])
+
+    def give_back(self, folder: str) -> None:
+        self._change(lambda tickets: [{**t, "held": None} if t["folder"] == folder else t for t in tickets])
+
+    def leave(self, folder: str) -> None:
+        self._change(lambda tickets: [ticket for ticket in tickets if ticket["folder"] != folder])
+
+    def reserve_ports(self, folder: str, count: int, lowest: int, highest: int) -> list[int]:
+        """Ports that nothing listens on and no job on this host was given."""
+        with self._lock:
+            tickets = self.tickets()
+            given, ports = {port for ticket in tickets for port in ticket["ports"]}, []
+            for _ in range(count):
+                ports.append(_free_port(lowest, highest, given))
+                given.add(ports[-1])
+            self._save([{**t, "ports": t["ports"] + ports} if t["folder"] == folder else t for t in tickets])
+        return ports
+
+    def release_ports(self, folder: str, ports: list[int]) -> None:
+        with self._lock:
+            kept = [
+                {**t, "ports": [p for p in t["ports"] if t["folder"] != folder or p not in ports]}
+                for t in self.tickets()
+            ]
+            self._save(kept)
+
+    def _change(self, change: Callable[[list[Ticket]], list[Ticket]]) -> None:
+        with self._lock:
+            tickets = change(self.tickets())
+            self._save(tickets)
+        for folder, answer in plan(tickets, capacity()).items():
+            if not isinstance(answer, str):
+                self._root.job(folder).nudge()
+
+    def _save(self, tickets: list[Ticket]) -> None:
+        write_json(self._path, {"format": FORMAT, "tickets": tickets})
+
+
+def _best_share(ticket: Ticket, tickets: list[Ticket]) -> list[int]:
+    held = {index for other in tickets for index in other["held"] or ()}
+    free = [index for index in ticket["eligible"] if index not in held]
+    if 0 < ticket["gpus"] < len(free):
+        from farcast.runner.resources.gpus import least_used_first
+
+        free = least_used_first(free)
+    return sorted(free[: ticket["gpus"]])
+
+
+def _free_port(lowest: int, highest: int, reserved: set[int]) -> int:
+    import _socket  # `socket` would add a tenth to the runner's start-up.
+
+    count = highest - lowest + 1
+    start = int.from_bytes(os.urandom(4), "big")
+    for step in range(count):
+        port = lowest + (start + step) % count
+        if port not in reserved:
+            probe = _socket.socket()
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+            finally:
+                probe.close()
+            return port
+    raise NodeError(f"no port from {lowest} to {highest} is free. Widen the target's `ports`.")

@@ -1,0 +1,63 @@
+"""Carries the scripts' stdout and stderr into the journal, with secrets masked."""
+
+from __future__ import annotations
+
+import os
+import select
+import threading
+
+from farcast.runner.protocol.journal import LARGEST_FRAME, STDERR, STDOUT
+from farcast.runner.protocol.wire import CHUNK, widen_pipe
+from farcast.runner.storage.masking import Masker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from farcast.runner.storage.record import Record
+
+
+class Capture:
+    """One pair of pipes serves every script, so a process that `setup` leaves in the background is still heard."""
+
+    def __init__(self, record: Record, secrets: Collection[str]) -> None:
+        self._record = record
+        self._lock = threading.Lock()
+        (out, self.stdout), (err, self.stderr) = os.pipe(), os.pipe()
+        self._streams = {out: (STDOUT, Masker(secrets)), err: (STDERR, Masker(secrets))}
+        for descriptor in self._streams:
+            os.set_blocking(descriptor, False)
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def catch_up(self) -> None:
+        """Records what has been written so far, so that the next event comes after it."""
+        for descriptor in self._streams:
+            moved = 0
+            while moved <= CHUNK and (count := self._move(descriptor)):
+                moved += count
+
+    def finish(self) -> None:
+        """Call when no writer is left."""
+        self.catch_up()
+        with self._lock:
+            for kind, masker in self._streams.values():
+                self._record.output(kind, masker.finish())
+
+    def _pump(self) -> None:
+        poll = select.poll()
+        for descriptor in self._streams:
+            poll.register(descriptor, select.POLLIN)
+        while True:
+            for descriptor, _ in poll.poll():
+                if self._move(descriptor) == 2**16:  # A full pipe of the default size: this job writes a lot.
+                    widen_pipe(descriptor)
+
+    def _move(self, descriptor: int) -> int:
+        with self._lock:
+            try:
+                data = os.read(descriptor, LARGEST_FRAME)
+            except BlockingIOError:
+                return 0
+            kind, masker = self._streams[descriptor]
+            self._record.output(kind, masker.feed(data))
+        return len(data)

@@ -1,0 +1,31 @@
+"""Tells a node's own disks from those that other nodes see too."""
+
+from __future__ import annotations
+
+import os
+
+from farcast.runner.shared.files import read_file
+from farcast.runner.storage.root import host_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from farcast.runner.storage.root import Root
+
+_LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay", "rootfs")
+
+
+def is_node_local(root: Root, path: str) -> bool:
+    """For a path that need not exist yet. One on the same disk as Farcast's folder is as shared as that is."""
+    path = os.path.realpath(path)
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    if os.stat(path).st_dev == os.stat(root.path).st_dev:
+        return False
+    mounts = [line.split() for line in os.fsdecode(read_file("/proc/mounts") or b"").splitlines()]
+    kinds = {fields[1]: fields[2] for fields in mounts if (path + "/").startswith(fields[1].rstrip("/") + "/")}
+    return bool(kinds) and kinds[max(kinds, key=len)] in _LOCAL
+
+
+def ledgers(root: Root, path: str) -> str:
+    """The folder for the record of what Farcast has put at this path outside a workspace."""
+    return root.folder("placed", *[host_name()] * is_node_local(root, path))

@@ -1,0 +1,151 @@
+"""Farcast's folder on a node. Hosts may share it over NFS, so what belongs to one host carries that host's name."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+from farcast.runner.protocol import FORMAT
+from farcast.runner.shared.files import Lock, is_held, list_folder, private_folder, read_file, remove_file, replace_file
+from farcast.runner.shared.objects import Objects
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Mapping
+    from typing import Any
+
+    from farcast.runner.protocol.spec import Spec
+
+CONTAINER, REGISTRY_LOGIN, MOUNTS = "container.json", "registry-login", "mounts.json"
+"""In a job's folder: what whoever closes it has to remove."""
+TEMPORARY = "temporary.json"
+"""In a job's folder: the folders elsewhere that are removed when the job ends."""
+HEARTBEAT = 30
+"""Seconds between a supervisor's signs of life, for hosts that see its folder but maybe not its lock."""
+
+
+class NodeError(Exception):
+    """A problem that the user can act on. The message is shown as it is."""
+
+
+def host_name() -> str:
+    # A Mac's name changes with the network that it joins.
+    return "mac" if sys.platform == "darwin" else os.uname().nodename
+
+
+def whole_lines(lines: Iterable[bytes]) -> Iterator[Any]:
+    """Of a file with JSON on each line. A kill or a full disk may have torn some."""
+    for line in lines:
+        try:
+            yield json.loads(line)
+        except ValueError:
+            continue
+
+
+def read_json(path: str) -> Any:
+    """None if the file is missing, or was cut short by a power failure."""
+    try:
+        return json.loads(read_file(path) or b"null")
+    except ValueError:
+        return None
+
+
+def write_json(path: str, value: object) -> None:
+    replace_file(path, json.dumps(value).encode())
+
+
+def refuse_newer(stored: Mapping[str, Any], path: str) -> None:
+    if stored["format"] > FORMAT:
+        raise NodeError(f"{path} was written by a newer Farcast. Upgrade this one.")
+
+
+class Root:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+        self.objects = Objects(os.path.join(self.path, "objects"))
+
+    def folder(self, *parts: str) -> str:
+        return private_folder(os.path.join(self.path, *parts))
+
+    def host_file(self, name: str) -> str:
+        return os.path.join(self.folder("hosts", host_name()), name)
+
+    def job(self, name: str) -> JobFolder:
+        return JobFolder(self, name)
+
+    def jobs(self) -> list[JobFolder]:
+        return [self.job(name) for name in list_folder(os.path.join(self.path, "jobs"))]
+
+
+class JobFolder:
+    """One rank of one launch of a job. This folder is the truth about it."""
+
+    def __init__(self, root: Root, name: str) -> None:
+        self.root = root
+        self.name = name
+        self.path = os.path.join(root.path, "jobs", name)
+
+    def file(self, *parts: str) -> str:
+        return os.path.join(self.path, *parts)
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(self.file(name))
+
+    def mark(self, name: str) -> None:
+        os.close(os.open(self.file(name), os.O_WRONLY | os.O_CREAT, 0o600))
+
+    def guard(self) -> Lock:
+        """Held briefly by whoever starts, cancels or settles the job."""
+        private_folder(self.path)
+        return Lock(self.file("guard"))
+
+    def spec(self) -> Spec | None:
+        spec: Spec | None = read_json(self.file("spec.json"))
+        if spec:
+            refuse_newer(spec, self.path)
+        return spec
+
+    def events(self) -> list[dict[str, Any]]:
+        return list(whole_lines((read_file(self.file("events.jsonl")) or b"").splitlines()))
+
+    def ending(self) -> dict[str, Any] | None:
+        return next((event for event in self.events() if event["event"] == "ended"), None)
+
+    def is_here(self) -> bool:
+        """Whether the runner was started on this host."""
+        owner = read_json(self.file("owner.json"))
+        return owner is None or bool(owner["host"] == host_name())
+
+    def is_alive(self) -> bool:
+        """Of a `scheduled` job only its batch system can say otherwise, as that may yet start it again."""
+        return self.has("scheduled") or self._has_runner()
+
+    def is_at_work(self) -> bool:
+        return self.has("owner.json") and self.ending() is None and self._has_runner()
+
+    def _has_runner(self) -> bool:
+        if is_held(self.file("alive")):
+            return True
+        return not self.is_here() and time.time() - os.stat(self.file("alive")).st_mtime < 10 * HEARTBEAT
+
+    def remove_temporary(self) -> None:
+        if self.has(TEMPORARY):
+            import shutil
+
+            for path in read_json(self.file(TEMPORARY)) or ():
+                shutil.rmtree(path, ignore_errors=True)
+            remove_file(self.file(TEMPORARY))
+
+    def nudge(self) -> None:
+        """Makes the supervisor look at its folder and the queue now, rather than at its next regular look."""
+        import signal
+
+        pid = read_file(self.file("pid"))
+        if pid and self.is_here() and is_held(self.file("alive")):
+            try:  # noqa: SIM105
+                # Ignored by default, so it cannot harm a process that has reused the id.
+                os.kill(int(pid), signal.SIGURG)
+            except OSError:
+                pass

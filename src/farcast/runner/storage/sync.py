@@ -1,0 +1,210 @@
+"""Brings a folder to exactly a snapshot, touching only what differs.
+
+A ledger beside it holds, for each path that was placed, its manifest entry and its change time. Whatever a job does to
+a file moves that time, so one `lstat` tells whether it is still right.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import time
+
+from farcast.runner.protocol import manifest as manifests
+from farcast.runner.protocol.manifest import FOLDER, ITSELF, LINK
+from farcast.runner.shared.files import read_file, remove_file, remove_tree, replace_file
+from farcast.runner.storage.copying import copy_range
+from farcast.runner.storage.root import NodeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from farcast.runner.protocol.manifest import Manifest
+    from farcast.runner.shared.objects import Objects
+
+_UNSURE = b"0"
+"""In place of a change time: only the content can tell."""
+_THEIRS = b"="
+"""Before a change time: the right file was already there, so it is the user's, never to be replaced or removed."""
+
+
+class Syncer:
+    def __init__(self, objects: Objects, target: str, ledger: str, check: Callable[[], None], *, own: bool) -> None:
+        """`own`: the target is Farcast's own folder, where anything in the way may be removed."""
+        self._objects = objects
+        self._target = os.fsencode(target)
+        self._ledger_path = ledger
+        self._check = check
+        self._own = own
+        self._folders: set[bytes] = set()
+        try:
+            self._ledger = manifests.decode(read_file(ledger) or b"")
+        except ValueError:
+            self._ledger = {}
+
+    def place(self, manifest: Manifest, *, keep_theirs: bool = False) -> list[str]:
+        """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then."""
+        before = dict(self._ledger)
+        for path in before.keys() - manifest.keys():
+            self._remove(path)
+        stale, in_the_way = self._survey(manifest)
+        if in_the_way and not keep_theirs:
+            return in_the_way
+        self._ledger.update((path, _UNSURE + b" " + manifest[path]) for path in stale)
+        if not stale.keys() <= before.keys() or (stale and not self._own):
+            self._save()  # Killed halfway, the next job still knows which files are ours.
+        self._objects.refresh()
+        for count, (path, found) in enumerate(stale.items()):
+            if not count % 1024:
+                self._check()
+            self._write(path, manifest[path], found)
+        self._objects.close()
+        if self._ledger != before:
+            self._distrust_recent(before)
+            self._save()
+        return in_the_way
+
+    def _full(self, path: bytes) -> bytes:
+        return self._target if path == ITSELF else self._target + b"/" + path
+
+    def _survey(self, manifest: Manifest) -> tuple[dict[bytes, os.stat_result | None], list[str]]:
+        stale: dict[bytes, os.stat_result | None] = {}
+        in_the_way = []
+        if not os.path.lexists(self._target) or (self._own and not os.listdir(self._target)):
+            return dict.fromkeys(manifest), []
+        ledger, prefix, lstat = self._ledger, self._target + b"/", os.lstat
+        for path, entry in manifest.items():
+            try:
+                found = lstat(self._target if path == ITSELF else prefix + path)
+            except (FileNotFoundError, NotADirectoryError):
+                stale[path] = None
+                continue
+            current = b"%d %s" % (found.st_ctime_ns, entry)
+            noted = ledger.get(path, _THEIRS)
+            if noted == current or noted == _THEIRS + current:
+                continue
+            ours = self._own or not noted.startswith(_THEIRS)
+            if self._matches(path, entry, found, mode_matters=ours):
+                ledger[path] = current if ours else _THEIRS + current
+            elif self._own or self._untouched(path, found):
+                stale[path] = found
+            else:
+                in_the_way.append(os.fsdecode(self._full(path)))
+        return stale, in_the_way
+
+    def _untouched(self, path: bytes, found: os.stat_result) -> bool:
+        """Whether this is still the file that Farcast put there."""
+        stamp, _, entry = self._ledger.get(path, _THEIRS).partition(b" ")
+        if stamp.startswith(_THEIRS) or stat.S_ISDIR(found.st_mode):
+            return False
+        return stamp == b"%d" % found.st_ctime_ns or self._matches(path, entry, found, mode_matters=False)
+
+    def _matches(self, path: bytes, entry: bytes, found: os.stat_result, *, mode_matters: bool) -> bool:
+        mode, digest, size = entry.split()
+        if mode == FOLDER:
+            return stat.S_ISDIR(found.st_mode)
+        if mode == LINK:
+            return stat.S_ISLNK(found.st_mode) and manifests.digest_of(os.readlink(self._full(path))) == digest.decode()
+        if not mode_matters and os.path.isfile(self._full(path)):
+            found = os.stat(self._full(path))  # The user's dotfiles are often links.
+        if not stat.S_ISREG(found.st_mode) or found.st_size != int(size):
+            return False
+        if mode_matters and (found.st_mode & 0o700 != int(mode, 8) & 0o700 or found.st_mode & 0o044 & ~int(mode, 8)):
+            return False
+        with open(self._full(path), "rb", buffering=0) as file:
+            return manifests.digest_of_file(file.fileno(), found.st_size) == digest.decode()
+
+    def _remove(self, path: bytes) -> None:
+        full = self._full(path)
+        with contextlib.suppress(OSError):
+            found = os.lstat(full)
+            if self._reached_directly(path) and (self._own or self._untouched(path, found)):
+                (os.rmdir if stat.S_ISDIR(found.st_mode) else os.unlink)(full)
+                self._prune(os.path.dirname(path))
+        del self._ledger[path]
+
+    def _reached_directly(self, path: bytes) -> bool:
+        """False if a folder on the way has become a link, through which we would delete someone else's file."""
+        while path := os.path.dirname(path):
+            if os.path.islink(self._full(path)):
+                return False
+        return True
+
+    def _prune(self, folder: bytes) -> None:
+        while folder:
+            # Left behind, a package's byte code would keep its folder importable.
+            if self._own and os.listdir(self._full(folder)) == [b"__pycache__"]:
+                remove_tree(self._full(folder) + b"/__pycache__")
+            os.rmdir(self._full(folder))
+            folder = os.path.dirname(folder)
+
+    def _ensure_folder(self, folder: bytes) -> None:
+        if folder in self._folders:
+            return
+        full = self._full(folder or ITSELF)
+        if folder and self._own:
+            self._ensure_folder(folder.rpartition(b"/")[0])
+            try:
+                os.mkdir(full)
+            except FileExistsError:
+                if not stat.S_ISDIR(os.lstat(full).st_mode):
+                    os.unlink(full)
+                    os.mkdir(full)
+        else:
+            os.makedirs(full, exist_ok=True)
+        self._folders.add(folder)
+
+    def _write(self, path: bytes, entry: bytes, old: os.stat_result | None) -> None:
+        mode, digest, size = entry.split()
+        full = self._full(path)
+        if mode == FOLDER:
+            self._ensure_folder(b"" if path == ITSELF else path)
+            return
+        if path == ITSELF:
+            os.makedirs(os.path.dirname(full), exist_ok=True)
+        else:
+            self._ensure_folder(path.rpartition(b"/")[0])
+        source = self._objects.open(digest.decode()) if size != b"0" else None
+        if source is None and size != b"0":
+            raise NodeError(f"the content of {os.fsdecode(path)} is missing from the node's store. Run `farcast gc`.")
+        if old is not None:
+            remove_tree(full)
+        if mode == LINK and source:
+            os.symlink(os.pread(source[0], int(size), source[1]), full)
+            changed = os.lstat(full).st_ctime_ns
+        else:
+            changed = self._write_file(full, int(mode, 8), source, int(size), old)
+        self._ledger[path] = b"%d %s" % (changed, entry)
+
+    def _write_file(
+        self, full: bytes, mode: int, source: tuple[int, int] | None, size: int, old: os.stat_result | None
+    ) -> int:
+        descriptor = os.open(full, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            if source:
+                copy_range(source[0], source[1], size, descriptor, self._check)
+            # Python trusts cached byte code when the size and the modification time in whole seconds are unchanged.
+            if old is not None and old.st_size == size and int(old.st_mtime) >= int(time.time()) - 1:
+                os.utime(descriptor, (time.time(), max(time.time(), int(old.st_mtime) + 1)))
+            return os.fstat(descriptor).st_ctime_ns
+        except BaseException:
+            remove_file(full)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def _distrust_recent(self, before: Manifest) -> None:
+        """A file changed within the current tick of the file system's clock could change again unnoticed."""
+        clock = os.open(self._ledger_path + ".clock", os.O_WRONLY | os.O_CREAT, 0o600)
+        os.utime(clock)
+        now = os.fstat(clock).st_ctime_ns
+        os.close(clock)
+        for path, noted in self._ledger.items() - before.items():
+            stamp, _, entry = noted.partition(b" ")
+            if int(stamp.lstrip(_THEIRS)) >= now:
+                self._ledger[path] = (_THEIRS if stamp.startswith(_THEIRS) else b"") + _UNSURE + b" " + entry
+
+    def _save(self) -> None:
+        replace_file(self._ledger_path, manifests.encode(self._ledger))

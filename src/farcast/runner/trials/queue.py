@@ -1,0 +1,81 @@
+"""The trials of those lanes of a sweep that see one folder. Each lane brings its share, and any may take from all."""
+
+from __future__ import annotations
+
+import os
+
+from farcast.runner.shared.files import list_folder, read_file, remove_tree, replace_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from farcast.runner.protocol.spec import TrialWorkerSpec
+    from farcast.runner.storage.root import JobFolder, Root
+
+
+def join(folder: JobFolder, worker: TrialWorkerSpec) -> None:
+    """As soon as the lane has been accepted, so that its share need not wait for it."""
+    for number in worker["done"]:
+        folder.root.folder("sweeps", worker["pool"], "taken", str(number))
+    workers = folder.root.folder("sweeps", worker["pool"], "lanes")
+    replace_file(os.path.join(workers, str(worker["index"])), folder.name.encode())
+
+
+def keep_only(root: Root, queues: Collection[str]) -> None:
+    for name in list_folder(os.path.join(root.path, "sweeps")):
+        if name not in queues:
+            remove_tree(os.path.join(root.path, "sweeps", name))
+
+
+class TrialQueue:
+    def __init__(self, root: Root, worker: TrialWorkerSpec, numbers: list[int]) -> None:
+        self._root = root
+        self._worker = worker
+        self._numbers = numbers
+        self._taken = root.folder("sweeps", worker["pool"], "taken")
+        self._workers = root.folder("sweeps", worker["pool"], "lanes")
+        self._present: set[str] = set()
+        self._left: list[int] = []
+
+    def has_more(self) -> bool:
+        while self._left or self._look():
+            if not os.path.exists(os.path.join(self._taken, str(self._left[-1]))):
+                return True
+            self._left.pop()
+        return False
+
+    def take(self) -> int | None:
+        """The lowest number that nobody has taken. Only `mkdir` has one winner on every parallel file system."""
+        self._look()
+        while self.has_more():
+            number = self._left.pop()
+            try:
+                os.mkdir(os.path.join(self._taken, str(number)))
+            except FileExistsError:
+                continue
+            return number
+        return None
+
+    def idle_workers(self) -> list[JobFolder]:
+        """Of those whose shares this one has seen, the ones that still wait for their turn."""
+        self._present = self._present or set(list_folder(self._workers))
+        names = (read_file(os.path.join(self._workers, index)) for index in sorted(self._present))
+        folders = (self._root.job(name.decode()) for name in names if name)
+        return [
+            folder
+            for folder in folders
+            if folder.has("spec.json") and not any(event["event"] in ("started", "ended") for event in folder.events())
+        ]
+
+    def _look(self) -> bool:
+        """True if a lane has come that has brought trials."""
+        count = self._worker["count"]
+        if len(self._present) == count:
+            return False
+        present = set(filter(str.isdigit, list_folder(self._workers)))
+        new, self._present = present - self._present, present | self._present
+        brought = [number for index in new for number in self._numbers[int(index) :: count]]
+        if brought:
+            self._left = sorted([*self._left, *brought], reverse=True)
+        return bool(brought)

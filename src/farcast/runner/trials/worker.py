@@ -1,0 +1,239 @@
+"""Runs trials in one workspace until none is left. To the supervisor each is an attempt with variables of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import stat
+import time
+
+from farcast.runner.protocol import FORMAT
+from farcast.runner.protocol.outcomes import is_retried, outcome
+from farcast.runner.protocol.trials import TABLE, UNFINISHED
+from farcast.runner.storage import outputs
+from farcast.runner.storage.root import NodeError, read_json
+from farcast.runner.trials import records
+from farcast.runner.trials.next_trial import NextTrialPipes
+from farcast.runner.trials.queue import TrialQueue
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from farcast.runner.gang.watch import Watch
+    from farcast.runner.job.supervisor import Supervisor
+    from farcast.runner.protocol.spec import Outcome, Spec, TrialWorkerSpec
+    from farcast.runner.storage.capture import Capture
+    from farcast.runner.storage.record import Record
+    from farcast.runner.storage.root import JobFolder
+
+_ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout")
+"""The endings of a trial that say nothing against the next one."""
+
+
+class TrialWorker:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        folder: JobFolder,
+        spec: Spec,
+        worker: TrialWorkerSpec,
+        watch: Watch,
+        record: Record,
+        capture: Capture,
+        hidden: list[str],
+    ) -> None:
+        self._supervisor = supervisor
+        self._folder = folder
+        self._spec = spec
+        self._worker = worker
+        self._watch = watch
+        self._record = record
+        self._capture = capture
+        self._hidden = hidden
+        self._rounds = itertools.count(spec["attempt"])
+        self._table: dict[int, tuple[dict[str, str], str | None]] = {}
+        self._queue: TrialQueue | None = None
+        self._trial: dict[str, Any] | None = None
+        """The record of the one that has begun and not ended."""
+        self._longest = 0.0
+
+    def run(self) -> Outcome:
+        result = self._set_up()
+        if result["cause"] == "succeeded":
+            try:
+                result = self._run_trials()
+            except (NodeError, OSError) as error:
+                result = outcome("infrastructure", str(error), self._spec["rank"])
+            self._record.is_quiet = False
+        if result["cause"] in _ITS_OWN and not self._spec["rank"] and not self._watch.outside_reason():
+            self._dismiss_idle_workers()
+        return result
+
+    def _set_up(self) -> Outcome:
+        changes: dict[str, Any] = {"scripts": [], "ray": None}
+        for attempt in itertools.count(1):
+            result, can_go_on = self._supervisor.run_round(next(self._rounds), self._spec["attempt"], changes)
+            if not (can_go_on and self._deserves_another(result, attempt)):
+                break
+            self._record.event("retrying", **result, attempt=self._spec["attempt"])
+        return result
+
+    def _run_trials(self) -> Outcome:
+        self._read_table()
+        self._record.event("phase", phase="run")
+        self._record.is_quiet = True
+        assignment = self._agreed(None if self._spec["rank"] else self._resumed() or self._next(first=True))
+        while isinstance(assignment, list):
+            self._begin(*assignment)
+            result = self._attempt()
+            is_own = result["cause"] in _ITS_OWN
+            if self._trial and is_own and self._deserves_another(result, self._trial["attempts"]):
+                self._note(cause=None, last=result)
+                self._rest(self._worker["retry"]["delay"])
+            elif self._trial and (is_own or result["cause"] in ("cancelled", "infrastructure")):
+                self._end(result)
+            if not is_own:
+                return result
+            assignment = self._agreed(None if self._spec["rank"] or self._outside_reason() else self._next())
+        return assignment
+
+    def _read_table(self) -> None:
+        table = read_json(os.path.join(self._supervisor.workspace, TABLE))
+        if table is None or table["format"] > FORMAT:
+            raise NodeError(f"{TABLE} cannot be read. `setup` must leave it alone")
+        self._table = {number: (env, run) for number, env, run in table["trials"]}
+        numbers = self._worker["numbers"]
+        self._queue = TrialQueue(self._folder.root, self._worker, list(self._table) if numbers is None else numbers)
+
+    def _resumed(self) -> list[int] | None:
+        """The trial that this lane was in when its nodes were taken, if that is to be tried again."""
+        own = records.last(self._folder)
+        trial = own or (records.last(self._folder.root.job(earlier)) if (earlier := self._worker["earlier"]) else None)
+        if trial is None and (begun := self._worker.get("begun")):  # The earlier folder is on another host.
+            trial = {"number": begun[0], "attempts": begun[1], "started": time.time(), "cause": None}
+        if trial is None or trial["cause"]:
+            return None
+        told = (event for event in reversed(self._folder.events()) if event["event"] == "retrying")
+        why: Any = trial.get("last") or next(told, None) or outcome("node_failure", "its node was lost")
+        has_attempts = trial["attempts"] < self._worker["retry"]["attempts"]
+        if self._deserves_another(why, trial["attempts"]) or (own is None and has_attempts):
+            return [trial["number"], trial["attempts"] + 1]
+        self._trial = trial
+        self._end(why)
+        return None
+
+    def _next(self, *, first: bool = False) -> list[int] | Outcome:
+        """A trial's number and attempt, or how the lane ends."""
+        assert self._queue is not None
+        if first or self._watch.has_time_for(self._longest):
+            if self._trial:
+                return [self._trial["number"], self._trial["attempts"] + 1]
+            if (number := self._queue.take()) is not None:
+                return [number, 1]
+        elif self._trial or self._queue.has_more():
+            return outcome(UNFINISHED, "its allocation has too little time left for another trial")
+        return outcome("succeeded", exit_code=0)
+
+    def _agreed(self, assignment: list[int] | Outcome | None) -> list[int] | Outcome:
+        """The first node's choice, unless any node has to stop."""
+        said = self._watch.gather("next trial", [assignment, self._outside_reason()])
+        if said is None:
+            return outcome("node_failure", "one of its nodes was lost")
+        return next((reason for _, reason in said if reason), said[0][0])  # type: ignore[no-any-return]
+
+    def _outside_reason(self) -> Outcome | None:
+        """The end of an allocation is none: the lane goes on in the next."""
+        reason = self._watch.outside_reason()
+        return None if reason and reason["cause"] == "timeout" else reason
+
+    def _begin(self, number: int, attempt: int) -> None:
+        started = self._trial["started"] if self._trial and self._trial["number"] == number else time.time()
+        self._trial = {"number": number, "attempts": attempt, "started": started}
+        if outputs.noted_for(self._folder) != str(number):
+            outputs.set_aside(self._folder)
+        outputs.note_state(self._folder, "start", self._supervisor.workspace, self._spec["outputs"], str(number))
+        os.makedirs(self._own_folder(number), exist_ok=True)
+        self._record.mark("trial", number=number, attempt=attempt)
+        self._note(cause=None)
+
+    def _attempt(self) -> Outcome:
+        assert self._trial is not None
+        number = self._trial["number"]
+        (env, run), own = self._table[number], self._own_folder(number)
+        env = {
+            **self._spec["env"],
+            **env,
+            "FARCAST_SWEEP_ID": self._worker["sweep"],
+            "FARCAST_TRIAL": str(number),
+            "FARCAST_OUTPUT_DIR": own,
+            "FARCAST_METRICS": os.path.join(own, records.METRICS),
+        }
+        pipes = None
+        if self._worker["resident"] and len(self._spec["hosts"]) == 1:
+            env["FARCAST_NEXT_TRIAL"] = os.path.join(outputs.output_dir(self._folder), ".next")
+            pipes = NextTrialPipes(env["FARCAST_NEXT_TRIAL"], self._go_on_inside)
+        *before, script = self._spec["scripts"]
+        changes = {"setup": None, "env": env, "scripts": [*before, {**script, "text": run or script["text"]}]}
+        try:
+            return self._supervisor.run_round(next(self._rounds), self._trial["attempts"], changes)[0]
+        finally:
+            if pipes:
+                pipes.close()
+
+    def _go_on_inside(self) -> int | None:
+        if self._trial is None:
+            return None
+        self._capture.catch_up()
+        self._end(outcome("succeeded", exit_code=0))
+        if self._outside_reason() or not isinstance(assignment := self._next(), list):
+            return None
+        self._begin(*assignment)
+        if self._watch.limit and self._spec["timeout"]:
+            self._watch.limit = (time.monotonic() + self._spec["timeout"], self._watch.limit[1])
+        return assignment[0]
+
+    def _end(self, result: Outcome) -> None:
+        assert self._trial is not None
+        number = self._trial["number"]
+        outputs.set_aside(self._folder)
+        places = [self._folder.file("outputs", str(n), str(number)) for n in range(len(self._spec["outputs"]) + 1)]
+        metrics, problem = {}, None
+        try:
+            metrics = records.metrics(places, self._hidden)
+        except (NodeError, OSError) as error:
+            problem = str(error)
+        uploaded = self._supervisor.upload_part(str(number))
+        held = len(self._spec["hosts"]) > 1 or any(
+            name != records.METRICS and not stat.S_ISDIR(status.st_mode)
+            for index, place in enumerate(places)
+            if index not in uploaded
+            for name, status in outputs.walk(place, None)
+        )
+        message = "; ".join(filter(None, [result["message"], problem]))
+        ending = {"cause": result["cause"], "exit_code": result["exit_code"], "message": message}
+        self._note(**ending, ended=time.time(), metrics=metrics, held=held)
+        self._longest = max(self._longest, time.time() - self._trial["started"])
+        self._trial = None
+
+    def _note(self, **facts: object) -> None:
+        if self._trial and not self._spec["rank"]:
+            records.append(self._folder, {**self._trial, **facts})
+
+    def _deserves_another(self, result: Outcome, attempt: int) -> bool:
+        return is_retried(self._worker["retry"], result, attempt)
+
+    def _rest(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self._watch.outside_reason():
+            self._watch.pause(min(1, left))
+
+    def _own_folder(self, number: int) -> str:
+        return os.path.join(outputs.output_dir(self._folder), str(number))
+
+    def _dismiss_idle_workers(self) -> None:
+        """They would wait for their GPUs only to find nothing to do, or to fail in the same `setup`."""
+        for folder in (self._queue or TrialQueue(self._folder.root, self._worker, [])).idle_workers():
+            with contextlib.suppress(NodeError, OSError):
+                self._supervisor.dismiss(folder)

@@ -1,0 +1,149 @@
+"""Gets large snapshots to many nodes with one upload: each node that has them serves others, so they spread as a tree.
+
+It is only ever a shortcut. A node that it leaves out, or fails for, gets its files from the client as any other does.
+"""
+
+import collections
+import os
+import threading
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from farcast.data.meter import Meter
+from farcast.model.events import Notice
+from farcast.model.launch import Snapshot
+from farcast.schedulers.base import ANSWER_TIMEOUT, SchedulerContext
+from farcast.schedulers.handover import Probe, send_snapshots
+from farcast.transport.channel import Route
+from farcast.transport.parallel import try_each
+
+_AT_ONCE = 2
+"""How many nodes one serves at a time."""
+_TIMEOUT = 3
+"""With this many more failures than successes, the nodes are taken not to reach each other."""
+
+
+class Node(Struct, frozen=True):
+    route: Route
+    probe: Probe
+    addresses: Sequence[str]
+    lacks: int
+    """In bytes, at most."""
+
+
+class _Source(Struct, frozen=True):
+    node: Node
+    port: int
+
+
+def broadcast(
+    context: SchedulerContext, nodes: Mapping[str, Node], snapshots: Sequence[Snapshot], ports: Sequence[int]
+) -> dict[str, Probe]:
+    """Returns each node's probe as it would be now. One whose link failed is left out, and has to be asked again."""
+    sessions, token, ids = context.sessions, os.urandom(16).hex(), [snapshot.id for snapshot in snapshots]
+    needy = sum(bool(node.lacks) for node in nodes.values())
+    tree = _Tree(needy, len(nodes) - needy)
+
+    def obtain(node: Node) -> bool:
+        source = tree.take()
+        if source is not None:
+            problem = sessions.ask(
+                node.route,
+                "fetch_snapshots",
+                addresses=source.node.addresses,
+                port=source.port,
+                token=token,
+                snapshots=ids,
+            )["problem"]
+            if problem is None:
+                tree.succeeded(source)
+                return True
+            if tree.failed():
+                text = f"{node.route.name} cannot get the files from {source.node.route.name} ({problem})"
+                context.listener(Notice(f"{text}, so they are uploaded to it."))
+        if tree.abandoned:
+            return False
+        send_snapshots(context, node.route, snapshots, node.probe, uploading)
+        return True
+
+    def attend(host: str) -> Probe:
+        node, is_coming = nodes[host], True
+        try:
+            try:
+                if node.lacks and not obtain(node):
+                    return node.probe
+            finally:
+                tree.report(needy=bool(node.lacks))
+            if tree.is_wanted():
+                with sessions.borrow(node.route) as session:
+                    answer = session.ask(
+                        "serve_snapshots", patience=ANSWER_TIMEOUT, token=token, ports=ports, snapshots=ids
+                    )
+                    is_coming = False
+                    tree.offer(answer["port"] and _Source(node, answer["port"]))
+                    tree.await_end()
+                    session.send({})
+            return node.probe | {"snapshots": [*node.probe["snapshots"], *ids], "empty": False}
+        finally:
+            if is_coming:
+                tree.offer(None)
+
+    with Meter("Uploading", context.listener) as uploading:
+        return {host: probe for host, probe in try_each(attend, nodes).items() if isinstance(probe, dict)}
+
+
+class _Tree:
+    """Pairs the nodes that lack the files with those that have them. Each node calls `report`, then `offer`, once."""
+
+    def __init__(self, needy: int, holders: int) -> None:
+        self.abandoned = False
+        self._changed = threading.Condition()
+        self._ended = threading.Event()
+        self._free: collections.deque[_Source] = collections.deque()
+        self._waiting = self._unreported = needy
+        self._coming = holders
+        self._failures = self._successes = 0
+
+    def take(self) -> _Source | None:
+        """None if no node has the files or is getting them, so that the client has to send them."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._free or self.abandoned or not self._coming)
+            self._waiting -= 1
+            self._coming += 1
+            return self._free.popleft() if self._free and not self.abandoned else None
+
+    def succeeded(self, source: _Source) -> None:
+        with self._changed:
+            self._successes += 1
+            self._free.append(source)
+            self._changed.notify()
+
+    def failed(self) -> bool:
+        """Whether it is the first failure. The source's place is not given to another node."""
+        with self._changed:
+            self._failures += 1
+            if self._failures - self._successes >= _TIMEOUT:
+                self.abandoned = True
+                self._changed.notify_all()
+            return self._failures == 1
+
+    def report(self, *, needy: bool) -> None:
+        with self._changed:
+            self._unreported -= needy
+            if not self._unreported:
+                self._ended.set()
+
+    def is_wanted(self) -> bool:
+        with self._changed:
+            return self._waiting > len(self._free) and not self.abandoned
+
+    def offer(self, source: _Source | None) -> None:
+        with self._changed:
+            self._coming -= 1
+            self._free.extend([source] * _AT_ONCE if source else [])
+            self.abandoned |= not self._coming and not self._free  # Not even the node that was sent them can serve.
+            self._changed.notify(self._waiting if self.abandoned else _AT_ONCE)
+
+    def await_end(self) -> None:
+        self._ended.wait()

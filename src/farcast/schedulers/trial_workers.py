@@ -1,0 +1,50 @@
+"""Spreads the lanes of a sweep over the hosts of a pool. Pure."""
+
+from collections.abc import Mapping, Sequence
+
+from farcast.model.job import Job
+from farcast.model.launch import RankPlacement
+from farcast.schedulers import fitting, pool
+from farcast.schedulers.handover import Probe
+
+
+def spread(
+    job: Job, probes: Mapping[str, Probe], order: Sequence[str], wanted: int | None, most: int
+) -> list[tuple[RankPlacement, ...]]:
+    """As many as can run at once, and at least one. Hosts that other jobs fill get none, unless all are like that.
+
+    Lanes that lease nothing always fit, so without `wanted` a host gets one for each CPU.
+    """
+    free = _fill(job, probes, order, wanted, most)
+    used = {placement.host for placements in free for placement in placements} or probes.keys()
+    # The rest of these hosts will come free, and until then the lanes beside them do their trials.
+    emptied: dict[str, Probe] = {host: probe | {"tickets": []} for host, probe in probes.items() if host in used}
+    return free if len(free) == min(wanted or most, most) else _fill(job, emptied, order, wanted, most)
+
+
+def _fill(
+    job: Job, probes: Mapping[str, Probe], order: Sequence[str], wanted: int | None, most: int
+) -> list[tuple[RankPlacement, ...]]:
+    open_ = {host: probe | {"tickets": list(probe["tickets"])} for host, probe in probes.items()}
+    workers: list[tuple[RankPlacement, ...]] = []
+    while len(workers) < min(wanted or most, most) and (placements := pool.choose(job, open_, order, (), ())):
+        if full := [
+            placement.host
+            for placement in placements
+            if _is_full(placement, open_[placement.host], by_cpu=wanted is None)
+        ]:
+            del open_[full[0]]
+            continue
+        workers.append(placements)
+        for placement in placements:
+            open_[placement.host]["tickets"].append(
+                {"gpus": placement.gpus, "cpus": placement.cpus, "memory": placement.memory}
+            )
+    return workers
+
+
+def _is_full(placement: RankPlacement, probe: Probe, *, by_cpu: bool) -> bool:
+    facts, tickets = probe["facts"], probe["tickets"]
+    if placement.gpus or placement.cpus or placement.memory:
+        return fitting.would_wait(placement, facts, tickets)
+    return by_cpu and len(tickets) >= facts["cpus"]
