@@ -91,6 +91,13 @@ class Scheduler(abc.ABC):
     files_outlast_nodes = False
     """Job folders stay readable after the node is gone. The first read may have to start a pod."""
 
+    cluster_is_free: ClassVar[bool] = False
+    """An idle cluster is only its workspaces and costs nothing, so a suite leaves it for the next run."""
+    has_host_pool: ClassVar[bool] = False
+    """The hosts are a fixed list, so a lost Ray worker is replaced on a free one."""
+    is_one_machine: ClassVar[bool] = False
+    """All nodes of a job share one machine, which is for debugging. A job with several nodes tries it last."""
+
     def __init_subclass__(cls, **options: object) -> None:
         """Makes both names of a renamed method call the nearest override, whichever name that uses."""
         super().__init_subclass__(**options)
@@ -101,7 +108,17 @@ class Scheduler(abc.ABC):
 
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         self.target = target
-        self.scheduler_context = self.surroundings = context
+        self.scheduler_context = context
+
+    @classmethod
+    def bind(cls, target: Target, job: Job | None) -> Target:
+        """Completes a configured target with what the job knows, such as the user and account at a supercomputer."""
+        return target
+
+    @classmethod
+    def updated(cls, stored: Target, configured: Target) -> Target:
+        """Chooses the target that an existing cluster goes on with, after `config.yaml` may have changed."""
+        return configured
 
     @abc.abstractmethod
     def place(
@@ -242,6 +259,14 @@ class Scheduler(abc.ABC):
     place_lanes = place_trial_workers
     patience_for = retry_timeout_for
     has_queue = shares_workspace = mixes_machines = is_transient = False
+
+    @property
+    def surroundings(self) -> SchedulerContext:
+        return self.scheduler_context
+
+    @surroundings.setter
+    def surroundings(self, context: SchedulerContext) -> None:
+        self.scheduler_context = context
 
 
 # Released names.

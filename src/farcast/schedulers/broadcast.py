@@ -20,7 +20,7 @@ from farcast.transport.parallel import try_each
 
 _AT_ONCE = 2
 """How many nodes one serves at a time."""
-_TIMEOUT = 3
+_MOST_FAILURES = 3
 """With this many more failures than successes, the nodes are taken not to reach each other."""
 
 
@@ -123,7 +123,7 @@ class _Tree:
         """Whether it is the first failure. The source's place is not given to another node."""
         with self._changed:
             self._failures += 1
-            if self._failures - self._successes >= _TIMEOUT:
+            if self._failures - self._successes >= _MOST_FAILURES:
                 self.abandoned = True
                 self._changed.notify_all()
             return self._failures == 1

@@ -53,6 +53,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
         {"priority", "resources.gpus", "resources.cpus", "resources.memory", "resources.disk", "resources.arch"}
         | {"resources.any_of", "resources.ordered"}
     )
+    cluster_is_free = True
     settings: HostSettings
 
     def __init__(self, target: Target, context: SchedulerContext) -> None:
@@ -152,6 +153,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
 
 class LocalScheduler(HostsScheduler):
     Settings = HostSettings
+    is_one_machine = True
 
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
@@ -183,6 +185,7 @@ class LocalScheduler(HostsScheduler):
 
 class SshScheduler(HostsScheduler):
     Settings = SshSettings
+    has_host_pool = True
     settings: SshSettings
 
     def __init__(self, target: Target, context: SchedulerContext) -> None:

@@ -32,6 +32,11 @@ class Route(Protocol):
         """Forgets any connection that channels share, because it has gone silent."""
 
 
+def is_local(route: Route) -> bool:
+    """Whether the node's folders are on this machine. A route says so with an attribute `is_local`."""
+    return bool(getattr(route, "is_local", False))
+
+
 class Link(Protocol):
     """Two descriptors that lead to a program on a node."""
 

@@ -1,6 +1,7 @@
 """The route to this machine."""
 
 import sys
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ from farcast.transport.channel import Channel
 class LocalRoute(Struct, frozen=True):
     root: str
     name: str = "local"
+
+    is_local: ClassVar[bool] = True
 
     def open(self, program: str, *, may_prompt: bool) -> Channel:
         return Channel([sys.executable, PYTHON_FLAGS, "-c", program, "farcast-runner"])

@@ -62,6 +62,17 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         self.settings = msgspec.convert(target.settings, self.Settings)  # type: ignore[assignment]
         self._probed: Probe | None = None
 
+    @classmethod
+    def bind(cls, target: Target, job: Job | None) -> Target:
+        return sites.bind(target, job)
+
+    @classmethod
+    def updated(cls, stored: Target, configured: Target) -> Target:
+        """A target that `bind` completed stays as it is, because the configuration lacks what the job added."""
+        user, _, host = str(stored.settings.get("host")).rpartition("@")
+        is_bound = configured.settings.get("site") or (user and host == configured.settings.get("host"))
+        return stored if is_bound else configured
+
     @abc.abstractmethod
     def _batch_request(
         self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool

@@ -62,6 +62,11 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         """The tokens of launches whose pods have been asked for, and come without the job."""
         self._one_reader = threading.Lock()
 
+    @classmethod
+    def updated(cls, stored: Target, configured: Target) -> Target:
+        """A cluster's pods stay in the context and namespace where its first job put them."""
+        return stored if configured.type == stored.type else configured
+
     def pin(self, job: Job) -> Target:
         settings = for_job(self.settings, job)
         found = access(self._kubeconfig, settings.context)

@@ -45,6 +45,7 @@ class RaySettings(HostSettings, frozen=True, kw_only=True):
 class RayScheduler(WithQueue, Scheduler):
     Settings = RaySettings
     honours = frozenset(f"resources.{key}" for key in ("gpus", "cpus", "memory", "any_of", "ordered"))
+    cluster_is_free = True
 
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)

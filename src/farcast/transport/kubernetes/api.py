@@ -11,6 +11,7 @@ import urllib.parse
 from collections.abc import Iterator
 from typing import Any
 
+from farcast.model.backoff import Backoff
 from farcast.model.errors import InfrastructureError, InputError, UnreachableError
 from farcast.transport.kubernetes.credentials import Access, access
 
@@ -19,6 +20,7 @@ Object = dict[str, Any]
 _TIMEOUT = 20
 _PAGE = 500
 _TRIES = 4
+_BACKOFF = Backoff(0.2, 5)
 _BUSY = (429, 500, 502, 503, 504)
 
 
@@ -69,7 +71,7 @@ class Api:
                 self.log_in_again()
             elif response.status in _BUSY and attempt < _TRIES:
                 wait = response.getheader("Retry-After", "")
-                time.sleep(min(5, int(wait)) if wait.isdigit() else 0.2 * attempt)
+                time.sleep(min(5, int(wait)) if wait.isdigit() else _BACKOFF.pause(attempt - 1))
             else:
                 break
         if response.status == 401:

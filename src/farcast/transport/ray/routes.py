@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from farcast.model.backoff import Backoff
 from farcast.model.errors import FarcastError, GoneError, InputError, UnreachableError
 from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.protocol.wire import CHUNK
@@ -100,7 +101,7 @@ class RayLink:
     def _start(self, route: RayRoute, script: str) -> object:
         """Gives the time at which the bridge that has answered began."""
         deadline, submitted, opened = time.monotonic() + _START_TIMEOUT, False, False
-        for turn in itertools.count():
+        for pause in Backoff(0.02, 0.3).pauses():
             job = self._dashboard.job(self._bridge)
             if job and job["status"] in ENDED and submitted:
                 raise UnreachableError(f"{route.name} is unreachable (Farcast's link ended: {last_words(job)})")
@@ -116,7 +117,7 @@ class RayLink:
             if not opened:  # The package waits in Ray's store for as long as the bridge takes.
                 self._send(b"o", json.dumps({"script": script, "root": route.root}).encode())
                 opened = True
-            time.sleep(min(0.3, 0.02 * (turn + 1)))
+            time.sleep(pause)
             with contextlib.suppress(Refused):
                 if job and job["status"] == "RUNNING" and self._fetch(0):
                     return job["start_time"]
