@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from driver import eventually, processes, require, staged_bytes
-from farcast.lifecycle.assess import assess
+from farcast.lifecycle.state.assess import assess
 from farcast.model.launch import Launch, NodeReport, Seat, Target
 
 

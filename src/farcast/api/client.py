@@ -74,7 +74,7 @@ class Client(Records, Suites):
         Raises InputError only if nothing was launched.
         """
         from farcast.api.sources import read
-        from farcast.lifecycle.submit import submit
+        from farcast.lifecycle.actions.submit import submit
 
         found, origin, secrets = read(job, overrides, command, format, self._context.warn)
         return self._handle(
@@ -211,8 +211,8 @@ class Client(Records, Suites):
     ) -> JobHandle:
         """Makes or updates a cluster with the job's code, inputs and `setup`. The handle is of the job that does so."""
         from farcast.api.sources import read
+        from farcast.lifecycle.actions.submit import submit
         from farcast.lifecycle.clusters import setup_only
-        from farcast.lifecycle.submit import submit
 
         found, origin, secrets = read(job, overrides, ["true"], format, self._context.warn, bare_without_file=True)
         return self._handle(
@@ -311,7 +311,7 @@ class Client(Records, Suites):
 
             catch_up(self._context, unsettled)
         for job in self._context.jobs.undelivered():
-            from farcast.lifecycle.pausing import review
+            from farcast.lifecycle.actions.pausing import review
 
             review(self._context, job.id)
 

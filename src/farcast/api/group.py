@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from farcast.api.handle import JobHandle
-from farcast.lifecycle import grouping
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.events import Delivery, Event
 from farcast.model.groups import Group, Trial, best_of
 from farcast.model.status import JobStatus
+from farcast.store import summaries
 
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent
@@ -35,12 +35,12 @@ class GroupHandle:
             from farcast.lifecycle.reconcile import catch_up
 
             catch_up(self._context, unsettled)
-        return grouping.status_of(self._context, self.group)
+        return summaries.status_of(self._context, self.group)
 
     def trials(self, *, refresh: bool = True) -> list[Trial]:
         if refresh:
             self.status()
-        return grouping.trials_of(self._context, self.group)
+        return summaries.trials_of(self._context, self.group)
 
     def best(self, metric: str | None = None, *, maximize: bool | None = None) -> Trial | None:
         """Of the trials that are known to have succeeded. The defaults are those that the sweep was given."""

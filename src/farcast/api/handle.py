@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from farcast.fleet import rental_of
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.events import Delivery, Event, LogChunk, Notice
 from farcast.model.status import JobStatus
 
 if TYPE_CHECKING:
-    from farcast.lifecycle.excerpts import Log
+    from farcast.lifecycle.journals.excerpts import Log
     from farcast.model.clouds import Consent, Spend
     from farcast.model.history import Artifact, History
 
@@ -40,7 +41,7 @@ class JobHandle:
 
             reconcile(self._context, [self.id], glance=True)
         if refresh and (known := self._context.jobs.get(self.id)).outputs == "waiting" and not known.active:
-            from farcast.lifecycle.pausing import review
+            from farcast.lifecycle.actions.pausing import review
 
             review(self._context, self.id)
         return self._context.jobs.get(self.id)
@@ -48,15 +49,15 @@ class JobHandle:
     def wait(self, timeout: float | None = None, *, pull: bool = True) -> JobStatus:
         """Waits for the end, and fetches the outputs. Raises TimeoutError after `timeout` seconds; the job goes on."""
         if self._context.jobs.get(self.id).active:
-            from farcast.lifecycle.feeds import save_logs
             from farcast.lifecycle.follow import follow
+            from farcast.lifecycle.journals.feeds import save_logs
 
             deadline = None if timeout is None else time.monotonic() + timeout
             for event in follow(self._context, self.id, live=True, logs=False, deadline=deadline, drives=True):
                 self._context.listener(event)
             save_logs(self._context, self.id)
         if pull and self._context.jobs.get(self.id).outputs == "waiting":
-            from farcast.lifecycle.collect import collect
+            from farcast.lifecycle.actions.collect import collect
 
             collect(self._context, self.id)
         return self._context.jobs.get(self.id)
@@ -95,21 +96,22 @@ class JobHandle:
 
     def log(self, node: int = 0, attempt: int | None = None) -> "Log":
         """One node's log, to page through and search at any length. By default, that of the latest attempt."""
-        from farcast.lifecycle.excerpts import Log
+        from farcast.lifecycle.journals.excerpts import Log
 
         return Log(self._context, self.id, node, attempt)
 
     def history(self, *, refresh: bool = True) -> "History":
         """Its stages, its attempts, and what it has used of each node. With `refresh`, the nodes are asked first."""
-        from farcast.lifecycle.history import history
+        from farcast.lifecycle.journals.history import history
 
         return history(self._context, self.id, refresh=refresh)
 
     def cost(self) -> "Spend | None":
         """An estimate. None if nothing was rented for it."""
-        from farcast.lifecycle.clouds.spending import of_job
+        from farcast.fleet.spending import of_job
 
-        return of_job(self._context, self.id)
+        rentals = (rental_of(launch.target) for launch in self._context.jobs.launches(self.id))
+        return of_job(self._context.fleet, self.id, filter(None, rentals))
 
     def file(self) -> str:
         """The native job file that it runs, with every override applied and without the credentials of URLs."""
@@ -142,7 +144,7 @@ class JobHandle:
 
     def pull(self, directory: str | os.PathLike[str] | None = None) -> list[Delivery]:
         """Fetches the outputs to where the job says, or all under `directory`. Files that are there are skipped."""
-        from farcast.lifecycle.collect import collect
+        from farcast.lifecycle.actions.collect import collect
 
         if (status := self.status()).active:
             detail = f" as far as is known ({status.unreachable})" if status.unreachable else ""
@@ -158,7 +160,7 @@ class JobHandle:
 
     def attend(self) -> Callable[[], None]:
         """This process will fetch the outputs, so the job pauses if it dies first. Calling the result undoes that."""
-        from farcast.lifecycle.pausing import Expectation
+        from farcast.lifecycle.actions.pausing import Expectation
 
         return Expectation(self._context, self.id).leave
 
@@ -166,7 +168,7 @@ class JobHandle:
         self, *, on: str | None = None, cluster: str | None = None, setup: bool = False, yes: "Consent" = False
     ) -> "JobHandle":
         """A new job with this one's settings and files, whatever has been edited since."""
-        from farcast.lifecycle.submit import rerun
+        from farcast.lifecycle.actions.submit import rerun
 
         again = rerun(self._context, self.id, on=on, cluster=cluster, force_setup=setup, yes=yes)
         return JobHandle(self._context, again, owner=self._owner)

@@ -7,7 +7,7 @@ from farcast.api.group import GroupHandle
 from farcast.api.handle import JobHandle
 from farcast.api.sources import read
 from farcast.api.sweeps import start
-from farcast.lifecycle.submit import submit
+from farcast.lifecycle.actions.submit import submit
 from farcast.model.clouds import Consent
 from farcast.model.groups import Axis, Sheet
 from farcast.model.job import Job

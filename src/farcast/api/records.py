@@ -29,31 +29,31 @@ class Records(Clouds):
         return self._context.jobs.count_by_state()
 
     def buckets(self) -> "list[BucketStatus]":
-        from farcast.lifecycle import granting
+        from farcast.lifecycle import buckets
 
-        return granting.known(self._context)
+        return buckets.known(self._context)
 
     def add_bucket(
         self, url: str, login: Mapping[str, str] = {}, *, endpoint: str | None = None, writable: bool = False
     ) -> "BucketStatus":
         """Tests the bucket, and raises if that fails. Only then do the secrets in `login` replace its vendor's."""
-        from farcast.lifecycle import granting
+        from farcast.lifecycle import buckets
         from farcast.model.buckets import BucketStatus
 
         bucket = BucketStatus(url=url.strip().rstrip("/"), endpoint=(endpoint or "").strip() or None, writable=writable)
-        return granting.grant(self._context, bucket, login)
+        return buckets.grant(self._context, bucket, login)
 
     def test_bucket(self, url: str) -> "BucketStatus":
         """One that has been added, with the credentials of now. A failure is in the result."""
-        from farcast.lifecycle import granting
+        from farcast.lifecycle import buckets
 
-        return granting.retest(self._context, url)
+        return buckets.retest(self._context, url)
 
     def remove_bucket(self, url: str) -> None:
         """From the list. Its data and the secrets stay."""
-        from farcast.lifecycle import granting
+        from farcast.lifecycle import buckets
 
-        granting.forget(self._context, url)
+        buckets.forget(self._context, url)
 
     def tender(self) -> "Tender":
         """While its `tend` is called every second or so, jobs are retried, fetched and reported as if followed."""

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from farcast.data.merging import OutputFile, checked
-from farcast.lifecycle.collect import output_filters
+from farcast.lifecycle.actions.collect import output_filters
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.model.errors import FarcastError, GoneError, InputError, NotYetError

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import submit
+from farcast.fleet import rental_of
+from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions.collect import collect
 from farcast.lifecycle.cancel import cancel
-from farcast.lifecycle.clouds import CLOUD
-from farcast.lifecycle.collect import collect
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.feeds import save_logs
 from farcast.lifecycle.follow import follow
-from farcast.lifecycle.reconcile import reconcile
+from farcast.lifecycle.journals.feeds import save_logs
+from farcast.lifecycle.reconcile import catch_up, reconcile
 from farcast.model.clouds import Plan
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import Job, Retry
@@ -31,7 +31,12 @@ def setup_only(job: Job) -> Job:
 
 def down(context: Context, name: str, *, force: bool) -> None:
     """Fetches what is waiting, runs `teardown`, deletes the workspaces. `force` cancels jobs and skips failures."""
-    cluster = context.clusters.require(name)
+    if rental_of(context.clusters.require(name).target):
+        from farcast.fleet import launches
+
+        launches.abort(context.fleet, name, force=force)
+    if (cluster := context.clusters.get(name)) is None:  # The launch that was stopped had made it.
+        return
     reconcile(context, [job.id for job in context.jobs.of_cluster(name)])
     active = [job.id for job in context.jobs.of_cluster(name) if job.active]
     if active and not force:
@@ -82,11 +87,11 @@ def _fetch_before_down(context: Context, status: JobStatus) -> None:
 
 
 def _is_gone(context: Context, cluster: Cluster) -> bool:
-    if cluster.target.type != CLOUD:
+    if (rental := rental_of(cluster.target)) is None:
         return False
-    from farcast.lifecycle.clouds.power import is_gone
+    from farcast.fleet.machines import Machines
 
-    return is_gone(context, cluster.target.settings["rental"])
+    return not Machines(context.fleet, rental).refresh().exists
 
 
 def _only_restarts(plan: Plan) -> bool:
@@ -148,3 +153,13 @@ def tear_down(context: Context, cluster: Cluster, holder: str, hosts: list[str])
         collect(context, identifier)
     if status.state != "succeeded":
         raise InfrastructureError(f"`teardown` {status.state}: {status.reason}. See `farcast logs {identifier}`.")
+
+
+def stop(context: Context, name: str) -> None:
+    from farcast.fleet.power import machines_of
+
+    machines = machines_of(context.fleet, name)
+    catch_up(context, context.jobs.of_cluster(name))
+    if active := [job.id for job in context.jobs.of_cluster(name) if job.active]:
+        raise InputError(f"{name} still has active jobs: {', '.join(active)}. Wait for them, or cancel them.")
+    machines.stop()

@@ -5,24 +5,27 @@ They travel as one more secret, so every scheduler protects them as it does the 
 
 import json
 import os
+import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import HomeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Image, Job, Output
 from farcast.model.transfers import is_web, remote_transfers, shown, store_key, url_of
+from farcast.runner.protocol.files import read_file
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.spec import Private, Release
+    from farcast.model.notify import Email
+    from farcast.runner.protocol.spec import Notify, Private, Release
+
+_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
 Lookup = Callable[[str], str | None]
 """A secret by its name, without the environment."""
 
 
-def private_of(context: Context, job: Job, secret: Lookup, *, only_stores: bool = False) -> "Private":
-    from farcast.lifecycle.notifying import notify_of
-
+def private_of(context: HomeContext, job: Job, secret: Lookup, *, only_stores: bool = False) -> "Private":
     private: Private = {
         "registry": None,
         "stores": {},
@@ -86,3 +89,43 @@ def _login(image: Image, secret: Lookup) -> list[str] | None:
     if not (user and image.password_secret):
         raise InputError(f"to log in to {purpose}, give both `image.username` and `image.password_secret`.")
     return [user, required(image.password_secret, secret, purpose)]
+
+
+def notify_of(context: HomeContext, job: Job) -> "Notify | None":
+    """Returns None if this job sends no message."""
+    from farcast.formats.config import Config
+
+    settings = Config(context.home.config).notify() if context.home.mentions_notify() else None
+    if settings is None or not (settings.email or settings.webhook_secret):
+        return None
+    if not (when := settings.when if job.notify is None else job.notify):
+        return None
+    webhook = settings.webhook_secret and required(settings.webhook_secret, context.secrets.get, "`notify`").strip()
+    if webhook and not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", webhook):  # Python's own errors would quote it.
+        raise InputError(
+            f"the secret {settings.webhook_secret} is no URL without a login. Set it to the webhook's address."
+        )
+    email = _email(context, settings.email) if settings.email else None
+    from farcast.store.console import ConsoleFile
+
+    console = record.url if (record := ConsoleFile(context.home).read()) else None
+    return {"when": list(when), "after": settings.after, "email": email, "webhook": webhook, "console": console}
+
+
+def _email(context: HomeContext, email: "Email") -> dict[str, Any]:
+    authority = None
+    if email.ca_file:
+        path = os.path.join(context.home.path, os.path.expanduser(email.ca_file))
+        if not os.path.isfile(path):
+            raise InputError(f"`notify.email.ca_file` names {path}, which is no file. Fix {context.home.config}.")
+        authority = (read_file(path) or b"").decode("ascii", "ignore")
+    return {
+        "to": email.to,
+        "sender": email.sender or (email.username if "@" in (email.username or "") else email.to[0]),
+        "host": email.host,
+        "port": email.port or _PORTS[email.tls],
+        "tls": email.tls,
+        "authority": authority,
+        "username": email.username,
+        "password": email.username and required(email.password_secret, context.secrets.get, "`notify.email`"),
+    }

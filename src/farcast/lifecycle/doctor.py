@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from farcast.lifecycle.clouds import CLOUD, accounts
+from farcast.fleet import CLOUD, accounts, is_for_rent
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import FarcastError
@@ -24,10 +24,10 @@ def examine(context: Context, names: Sequence[str]) -> list[Finding]:
             targets.get(name)  # A name that means nothing is bad input, not a finding.
 
     def diagnose(name: str) -> list[Finding]:
-        if (target := targets.get(name)).type != CLOUD:
+        if not is_for_rent(target := targets.get(name)):
             return context.scheduler(target).diagnose()
         clouds = accounts.names() if name == CLOUD else [name]
-        return [accounts.diagnose(context, cloud, asked_for=cloud in names) for cloud in clouds]
+        return [accounts.diagnose(context.fleet, cloud, asked_for=cloud in names) for cloud in clouds]
 
     answers = try_each(diagnose, names or dict.fromkeys([*targets.names, *accounts.names()]))
     for name, answer in answers.items():

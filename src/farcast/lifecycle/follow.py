@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from farcast.lifecycle import reconcile
-from farcast.lifecycle.assess import assess, describe
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.feeds import Feeds, Frames, Report
+from farcast.lifecycle.journals.feeds import Feeds, Frames, Report
 from farcast.lifecycle.polling import Poller
+from farcast.lifecycle.state.assess import assess, describe
 from farcast.model.errors import UnreachableError
 from farcast.model.events import Delivery, Event, LogChunk, Notice, Step
 from farcast.model.launch import Launch, NodeReport
@@ -66,7 +66,7 @@ def follow(
             reconcile.reconcile(context, [job])
             status = context.jobs.get(job)
             if status.active and "`farcast secrets set" in (status.reason or ""):
-                from farcast.lifecycle.vetting import secrets_again
+                from farcast.lifecycle.validation import secrets_again
 
                 secrets_again(context, job)  # Raises what it lacks: no wait would bring that.
             if status.active and (news := status.reason or status.unreachable) not in (said, None):

@@ -5,7 +5,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import HomeContext
 from farcast.model.errors import InfrastructureError, InputError
 from farcast.model.job import Input, Job, Output
 from farcast.model.transfers import is_web, remote_transfers, shown, store_key, url_of
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _LONG_JOB = 86400
 
 
-def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
+def test_buckets(context: HomeContext, job: Job, secrets: dict[str, str]) -> None:
     """Raises InputError with every problem that it finds."""
     private: Private = json.loads(secrets.get(PRIVATE, '{"stores": {}}'))
     transfers = [transfer for transfer in remote_transfers(job) if transfer.credentials == "client"]
@@ -48,7 +48,7 @@ def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
             )
 
 
-def _rclone(context: Context, private: "Private") -> str | None:
+def _rclone(context: HomeContext, private: "Private") -> str | None:
     tools = os.path.join(context.home.path, "tools")
     try:
         return releases.obtain(tools, private["release"])

@@ -2,14 +2,14 @@
 
 import secrets
 
-from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.store.console import ConsoleFile, ConsoleRecord
+from farcast.store.store import Store
 
 
 class Presence:
-    def __init__(self, context: Context) -> None:
-        self._file = ConsoleFile(context.home)
+    def __init__(self, store: Store) -> None:
+        self._file = ConsoleFile(store.home)
         self._lock = self._file.lock()
 
     def claim(self) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import notifying, pausing
-from farcast.lifecycle.assess import Assessment, assess
+from farcast.lifecycle.actions import notifying, pausing
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.state.assess import Assessment, assess
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.launch import Launch, NodeReport
 from farcast.model.status import JobStatus
@@ -79,7 +79,7 @@ def advance(context: Context, launch: Launch, reports: Sequence[NodeReport]) -> 
         if launch.ended:  # All that they had may be safe already.
             _release(context, launch, all_answer=False)
     elif assessment.cause and not cancelled and _deserves_relaunch(context, launch, assessment):
-        from farcast.lifecycle.relaunching import relaunch
+        from farcast.lifecycle.actions.relaunching import relaunch
 
         relaunch(context, launch, assessment)
     else:
@@ -131,14 +131,14 @@ def _hear_trials(context: Context, launches: Sequence[Launch]) -> FarcastError |
     lanes = [one for one in launches if one.job in grouped and context.jobs.submission(one.job).lane]
     if not lanes:
         return None
-    from farcast.lifecycle.sweeps import results
+    from farcast.lifecycle.journals import trials
 
-    return results.hear(context, lanes)
+    return trials.hear(context, lanes)
 
 
 def _release(context: Context, launch: Launch, *, all_answer: bool) -> None:
     if context.scheduler(launch.target).is_transient:
-        from farcast.lifecycle.releasing import release
+        from farcast.lifecycle.actions.releasing import release
 
         release(context, launch.job, all_answer=all_answer)
 
@@ -166,7 +166,8 @@ def _cancel_quietly(context: Context, launch: Launch) -> bool:
 
 def _finish_submitting(context: Context, launch: Launch, reports: Sequence[NodeReport], *, cancelled: bool) -> None:
     """The command that began it has died, unless it still holds the lock."""
-    from farcast.lifecycle import submit, vetting
+    from farcast.lifecycle import validation
+    from farcast.lifecycle.actions import submit
 
     submission = context.jobs.submission(launch.job)
     sweep = submission.group if submission.lane and launch.earlier is None else None
@@ -187,7 +188,7 @@ def _finish_submitting(context: Context, launch: Launch, reports: Sequence[NodeR
             context.jobs.save_launch(replace(launch, submitted=True))
         else:
             try:
-                secrets = vetting.secrets_again(context, launch.job)
+                secrets = validation.secrets_again(context, launch.job)
             except InputError as error:
                 context.jobs.update(launch.job, reason=f"not yet submitted: {error}")
                 return

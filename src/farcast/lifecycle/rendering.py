@@ -2,19 +2,19 @@
 
 import os
 
-from farcast.lifecycle import targets, vetting
-from farcast.lifecycle.clouds import CLOUD
+from farcast.fleet import is_for_rent
+from farcast.lifecycle import targets, validation
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 
 
 def render(context: Context, job: Job, origin: str, *, on: str | None, cluster: str | None) -> str:
-    job = vetting.completed(job, on)
+    job = validation.completed(job, on)
     project = targets.project_of(job, os.path.realpath(origin))
     refusals: list[str] = []
     for place in targets.destinations(context, job, project, on, cluster or job.cluster):
-        if place.target.type == CLOUD and refusals:
+        if is_for_rent(place.target) and refusals:
             break
         scheduler = context.scheduler(place.target)
         try:
@@ -22,7 +22,7 @@ def render(context: Context, job: Job, origin: str, *, on: str | None, cluster: 
         except InputError as error:
             refusals.append(str(error))
             continue
-        for warning in vetting.unhonoured(job, scheduler):
+        for warning in validation.unhonoured(job, scheduler):
             context.warn(warning)
         return text
     raise InputError("\n".join(refusals))

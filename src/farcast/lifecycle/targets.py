@@ -4,12 +4,13 @@ import os
 import re
 
 from farcast import plugins
+from farcast.fleet import CLOUD, PROVIDERS, is_for_rent
 from farcast.formats.config import Config
-from farcast.lifecycle.clouds import CLOUD, PROVIDERS
-from farcast.lifecycle.context import SCHEDULERS, Context
+from farcast.lifecycle.context import SCHEDULERS
 from farcast.model.errors import InputError, suggest
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Target
+from farcast.store.store import Store
 from farcast.transport.channel import SSH_ADDRESS
 
 LOCAL = "local"
@@ -18,8 +19,8 @@ _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,119}")
 
 
 class Targets:
-    def __init__(self, context: Context) -> None:
-        self._path = context.home.config
+    def __init__(self, store: Store) -> None:
+        self._path = store.home.config
         self._config = Config(self._path)
 
     @property
@@ -59,7 +60,7 @@ class Targets:
 
     def current(self, stored: Target) -> Target:
         """As the configuration has it now, if it still does, and if no job has completed it."""
-        if stored.type == CLOUD or stored.name not in self._config.names:
+        if is_for_rent(stored) or stored.name not in self._config.names:
             return stored
         now = self._named(stored.name)
         if now.type == stored.type == "kubernetes":  # Its pods are where its first job put them.
@@ -85,13 +86,13 @@ class Targets:
         return sorted(found, key=lambda target: job.nodes > 1 and target.type == LOCAL) + rented
 
 
-def destinations(context: Context, job: Job, project: str, on: str | None, name: str | None) -> list[Cluster]:
+def destinations(store: Store, job: Job, project: str, on: str | None, name: str | None) -> list[Cluster]:
     """The clusters that the job may go to, best first. Those that do not exist yet have no hosts."""
-    targets = Targets(context)
+    targets = Targets(store)
     if name is not None and not _CLUSTER_NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a cluster. Use letters, digits, `.`, `_` and `-`.")
-    if name is not None and (known := context.clusters.get(name)):
-        if on not in (None, known.target.name, CLOUD if known.target.type == CLOUD else None):
+    if name is not None and (known := store.clusters.get(name)):
+        if on not in (None, known.target.name, CLOUD if is_for_rent(known.target) else None):
             raise InputError(
                 f"the cluster `{name}` is on {known.target.name}, not {on}. Leave out `--on`, or choose another name."
             )
@@ -100,7 +101,7 @@ def destinations(context: Context, job: Job, project: str, on: str | None, name:
     found = []
     for target in [targets.get(chosen, job)] if chosen else targets.candidates(job):
         own_name = name or f"{slug(target.name.removeprefix('ssh://'), 50)}-{project}"
-        known = context.clusters.get(own_name)
+        known = store.clusters.get(own_name)
         found.append(Cluster(name=own_name, target=target, implicit=name is None, hosts=known.hosts if known else ()))
     return found
 

@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Callable
 
-from farcast.lifecycle import pausing, reconcile, targets
-from farcast.lifecycle.collect import collect
+from farcast.lifecycle import reconcile, targets
+from farcast.lifecycle.actions import pausing
+from farcast.lifecycle.actions.collect import collect
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.feeds import save_logs
+from farcast.lifecycle.journals.feeds import save_logs
 from farcast.lifecycle.sweeps.fetching import fetch_finished
 from farcast.model.errors import FarcastError
 from farcast.model.job import is_url

@@ -61,7 +61,7 @@ class ClusterStatus(Struct, frozen=True, kw_only=True):
     created: float
     last_used: float
     state: str | None = None
-    """Of rented machines: `running`, `stopped` or `gone`."""
+    """Of rented machines: `creating`, `running`, `stopped` or `gone`."""
     price_per_hour: float | None = None
     """What they cost now."""
     on_idle: str | None = None

@@ -24,5 +24,11 @@ class Home:
                 ) from None
         return path
 
+    def mentions_notify(self) -> bool:
+        """Returns whether the configuration may have a `notify` section, without the cost of parsing it."""
+        from farcast.runner.protocol.files import read_file
+
+        return b"notify" in (read_file(self.config) or b"").replace(b"\0", b"")  # The file may be UTF-16.
+
     def file(self, *parts: str) -> str:
         return os.path.join(self.folder(*parts[:-1]), parts[-1])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.clouds import CLOUD
+from farcast.fleet import is_for_rent
 from farcast.model import layout
 from farcast.model.errors import InputError
 from farcast.model.job import Job
@@ -51,7 +51,7 @@ def for_trials(job: Job, warn: Callable[[str], None]) -> Job:
 
 
 def refuse_on(job: Job, target: Target) -> None:
-    if job.ray and target.type != CLOUD and (job.ray.wait_for_nodes or 0) > job.nodes:
+    if job.ray and not is_for_rent(target) and (job.ray.wait_for_nodes or 0) > job.nodes:
         raise InputError(
             f"`ray.wait_for_nodes` is {job.ray.wait_for_nodes}, and on {target.name} the job has only its minimum of "
             f"{job.nodes}. Raise `min_workers`, or use a cloud, where Ray's autoscaler adds workers."
@@ -59,7 +59,7 @@ def refuse_on(job: Job, target: Target) -> None:
 
 
 def warnings(job: Job, target: Target, *, mixes_machines: bool) -> list[str]:
-    ray, rented, found = job.ray, target.type == CLOUD, []
+    ray, rented, found = job.ray, is_for_rent(target), []
     assert ray is not None
     grows = any(layout.room_to_grow(job))
     if grows and not rented:

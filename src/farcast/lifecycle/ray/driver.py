@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from farcast.data.destination import ignored_folder
-from farcast.lifecycle import vetting
+from farcast.lifecycle import validation
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.model.errors import UnreachableError
@@ -71,7 +71,7 @@ def _variables(context: Context, launch: Launch, submission: Submission, attempt
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": protocol.auth_token(launch.token),
         **job.env,
-        **{name: value for name, value in vetting.secrets_again(context, launch.job).items() if name != PRIVATE},
+        **{name: value for name, value in validation.secrets_again(context, launch.job).items() if name != PRIVATE},
     }
     made = {name: re.sub(r"\{(\w+)\}", lambda m: env.get(m[1], m[0]), text) for name, text in job.node_env.items()}
     return env | {name: value for name, value in made.items() if name not in job.env}

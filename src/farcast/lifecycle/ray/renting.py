@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.clouds import offers, renting, scheduler
-from farcast.lifecycle.context import Context
+from farcast.fleet import offers, rental_of, renting
+from farcast.fleet.context import Fleet
 from farcast.lifecycle.ray.workers import worker_job
 from farcast.model import layout
 from farcast.model.clouds import Consent, Offer, Plan, Rental
@@ -22,7 +22,7 @@ _WORKER_IDLE = 60
 
 
 def arrange(
-    context: Context, submission: Submission, cluster: Cluster, yes: Consent, refusal: FarcastError | None
+    fleet: Fleet, submission: Submission, cluster: Cluster, yes: Consent, refusal: FarcastError | None
 ) -> tuple[Cluster, Submission]:
     """The user agrees to the most that the workers can cost before anything is rented."""
     job, first = submission.job, layout.first_rental(submission.job)
@@ -31,16 +31,16 @@ def arrange(
         group for group, count in enumerate(extra) if count or (layout.is_elastic(job) and group in layout.workers(job))
     ]
     if not groups:
-        return renting.arrange(context, first, submission.project, cluster, yes, refusal), submission
+        return renting.arrange(fleet, first, submission.project, cluster, yes, refusal), submission
     clouds, kinds = (
-        renting.usable(context, first, cluster, refusal),
+        renting.usable(fleet, first, cluster, refusal),
         {group: worker_job(job, group) for group in groups},
     )
     found = {
-        group: _cheapest(offers.rentable(context, kind, cluster.target.name, clouds, most=None)[1])
+        group: _cheapest(offers.rentable(fleet, kind, cluster.target.name, clouds, most=None)[1])
         for group, kind in {layout.HEAD: first, **kinds}.items()
     }
-    places = _shared_places(found, _standing(context, cluster))
+    places = _shared_places(found, _existing(fleet, cluster))
     agreed = {group: tuple(offer for place in places for offer in found[group][place]) for group in groups}
     for group in filter(lambda group: extra[group], groups):
         count, name = extra[group], layout.groups(job)[group].name
@@ -49,12 +49,12 @@ def arrange(
         renting.agree(Plan(offers=shown, warnings=(note,)), yes)
     where = {"clouds": (places[0][0],), "regions": tuple(region for _, region in places if region)}
     first = replace(first, resources=replace(first.resources, **where))
-    rented = renting.arrange(context, first, submission.project, cluster, yes, refusal, joinable=True)
+    rented = renting.arrange(fleet, first, submission.project, cluster, yes, refusal, joinable=True)
     return rented, replace(submission, worker_offers=tuple(agreed.get(group, ()) for group in range(len(extra))))
 
 
-def rent_worker(context: Context, head: Launch, job: Job, agreed: Sequence[Offer], number: int) -> Cluster:
-    first = context.rentals.get(head.target.settings["rental"])
+def rent_worker(fleet: Fleet, head: Launch, job: Job, agreed: Sequence[Offer], number: int) -> Cluster:
+    first = fleet.rentals.get(rental_of(head.target) or "")
     assert first is not None
     near = [offer for offer in agreed if (offer.target, offer.region) == (first.offer.target, first.offer.region)]
     if not near:
@@ -62,10 +62,10 @@ def rent_worker(context: Context, head: Launch, job: Job, agreed: Sequence[Offer
     near.sort(key=lambda offer: offer.zone != first.offer.zone)
     name = f"{first.cluster[:100]}-{head.job}-{number}"
     own = {key: getattr(first, key) for key in ("owner", "project", "labels")}
-    wish = Rental(
+    request = Rental(
         id="", offer=near[0], confirmed=tuple(near), cluster=name, joins=first.id, idle_timeout=_WORKER_IDLE, **own
     )
-    return Cluster(name=name, target=scheduler.rented(context, job, wish), implicit=True)
+    return renting.rent(fleet, job, request)
 
 
 def _cheapest(found: Sequence[Offer]) -> dict[_Place, list[Offer]]:
@@ -78,8 +78,8 @@ def _cheapest(found: Sequence[Offer]) -> dict[_Place, list[Offer]]:
     return best
 
 
-def _standing(context: Context, cluster: Cluster) -> Rental | None:
-    rental = context.rentals.get(cluster.target.settings.get("rental", ""))
+def _existing(fleet: Fleet, cluster: Cluster) -> Rental | None:
+    rental = fleet.rentals.get(rental_of(cluster.target) or "")
     if rental is None or not rental.exists:
         return None
     if not rental.joinable and rental.offer.nodes == 1:
@@ -87,9 +87,9 @@ def _standing(context: Context, cluster: Cluster) -> Rental | None:
     return rental
 
 
-def _shared_places(found: dict[int, dict[_Place, list[Offer]]], standing: Rental | None) -> list[_Place]:
+def _shared_places(found: dict[int, dict[_Place, list[Offer]]], existing: Rental | None) -> list[_Place]:
     """The regions of one cloud that have every kind of machine, cheapest first."""
-    heads = [(standing.offer.target, standing.offer.region)] if standing else list(found[layout.HEAD])
+    heads = [(existing.offer.target, existing.offer.region)] if existing else list(found[layout.HEAD])
     places = [place for place in heads if all(place in each for each in found.values())]
     if not places:
         raise InputError("no region has the machines of both Ray's head and its workers. Allow more regions or types.")

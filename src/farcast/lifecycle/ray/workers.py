@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import reconcile, submit, targets
+from farcast.fleet import is_for_rent
+from farcast.lifecycle import reconcile, targets
+from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions.collect import collect
 from farcast.lifecycle.cancel import cancel
-from farcast.lifecycle.clouds import CLOUD
-from farcast.lifecycle.collect import collect
 from farcast.lifecycle.context import Context
 from farcast.model import layout
 from farcast.model.errors import FarcastError, UnreachableError
@@ -50,7 +51,7 @@ def tend(context: Context, launch: Launch, head: NodeReport) -> None:
             if not (status := context.jobs.get(job)).active:
                 _refuse(context, launch, wanted[name], f"its job {job} {status.state}: {status.reason}")
         new = [name for name in wanted if name not in known]
-        for batch in [new] if launch.target.type == CLOUD else [[name] for name in new]:
+        for batch in [new] if is_for_rent(launch.target) else [[name] for name in new]:
             for name, answer in try_each(lambda name: _bring(context, launch, head, wanted[name]), batch).items():
                 if answer:
                     _refuse(context, launch, wanted[name], str(answer).rstrip("."))
@@ -127,10 +128,10 @@ def _bring(context: Context, launch: Launch, head: NodeReport, wish: Event) -> N
     submission = context.jobs.submission(launch.job)
     job = worker_job(submission.job, wish["group"])
     job = replace(job, name=f"{(job.name or launch.job)[:180]}-worker-{wish['worker']}")
-    if launch.target.type == CLOUD:
+    if is_for_rent(launch.target):
         from farcast.lifecycle.ray.renting import rent_worker
 
-        cluster = rent_worker(context, launch, job, submission.worker_offers[wish["group"]], wish["worker"])
+        cluster = rent_worker(context.fleet, launch, job, submission.worker_offers[wish["group"]], wish["worker"])
     else:
         cluster = targets.destinations(context, job, submission.project, launch.target.name, None)[0]
     if launch.target.type == "ssh":

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farcast.lifecycle import targets, vetting
+from farcast.lifecycle import targets, validation
 from farcast.model.errors import InputError, suggest
 from farcast.model.job import Job
 from farcast.model.suite import SuiteEntry
@@ -90,7 +90,7 @@ def artifact_path(name: str, path: str) -> str:
 
 
 def _as_submitted(job: Job, entry: SuiteEntry, on: str | None, *, smoke: bool) -> Job:
-    job = vetting.completed(job, on)
+    job = validation.completed(job, on)
     defaults = {"TEST_OUTPUT_JSON": entry.results or f"{{FARCAST_OUTPUT_DIR}}/{RESULTS}", "IS_SMOKE_TEST": str(+smoke)}
     if job.timeout:
         ray = job.ray and replace(job.ray, wait_timeout=job.ray.wait_timeout or _GETTING_READY)

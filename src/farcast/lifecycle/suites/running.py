@@ -11,12 +11,13 @@ import msgspec
 from msgspec.structs import replace
 
 from farcast.data.destination import ignored_folder
-from farcast.lifecycle import clusters, grouping, packing, submit, targets, vetting
+from farcast.lifecycle import clusters, packing, targets, validation
+from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions.collect import collect
 from farcast.lifecycle.cancel import cancel
-from farcast.lifecycle.collect import collect
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.feeds import save_logs
 from farcast.lifecycle.follow import follow
+from farcast.lifecycle.journals.feeds import save_logs
 from farcast.lifecycle.suites.cases import Case
 from farcast.lifecycle.suites.judging import judge
 from farcast.model.clouds import Consent, Plan
@@ -26,6 +27,7 @@ from farcast.model.groups import Axis, Group, Trial
 from farcast.model.reports import SuiteReport, TestResult
 from farcast.model.status import State
 from farcast.runner.protocol.files import Lock
+from farcast.store import summaries
 from farcast.transport.parallel import Task
 
 Watcher = Callable[[SuiteReport], None]
@@ -41,7 +43,7 @@ def failed_last_time(context: Context, file: str) -> set[str]:
     folder, name = os.path.split(os.path.realpath(file))
     for group in context.groups.newest():
         if (group.kind, group.origin, group.name) == ("suite", folder, name):
-            return {trial.name for trial in grouping.trials_of(context, group) if trial.state != "succeeded"}
+            return {trial.name for trial in summaries.trials_of(context, group) if trial.state != "succeeded"}
     raise InputError(f"{file} has not been run, so no test of it has failed. Leave out `--failed`.")
 
 
@@ -78,7 +80,7 @@ class Run:
 
     def complete(self, parallel: int) -> SuiteReport:
         """An interrupt cancels the tests, and still gives the report."""
-        with self._context.snapshots.lock(shared=True), Lock(grouping.suite_lock(self._context, self.report.id)):
+        with self._context.snapshots.lock(shared=True), Lock(summaries.suite_lock(self._context, self.report.id)):
             self._freeze(parallel)
             lanes = [Task(self._lane) for _ in range(min(parallel, len(self._cases)))]
             try:
@@ -100,7 +102,7 @@ class Run:
         context, self._submissions = self._context, []
         for case in self._cases:
             project = targets.project_of(case.job, self._origin)
-            vetting.secret_values(context, case.job, self._secrets)
+            validation.secret_values(context, case.job, self._secrets)
             if chosen := self._on or case.job.target:
                 targets.Targets(context).get(chosen, case.job)
             packed = packing.pack(

@@ -6,9 +6,9 @@ import time
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.collect import collect, collect_trials
+from farcast.lifecycle.actions.collect import collect, collect_trials
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.feeds import save_logs
+from farcast.lifecycle.journals.feeds import save_logs
 from farcast.model.errors import FarcastError
 from farcast.model.events import Delivery
 from farcast.model.groups import Group

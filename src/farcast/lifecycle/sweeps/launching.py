@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import grouping, packing, submit, targets, vetting
+from farcast.lifecycle import packing, targets, validation
+from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.sweeps.placing import place_lanes
 from farcast.model.errors import FarcastError, InputError, UnreachableError
@@ -21,6 +22,7 @@ from farcast.model.submission import Lane, Submission
 from farcast.model.transfers import remote_transfers
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.trials import TABLE
+from farcast.store import summaries
 from farcast.transport.parallel import try_each
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ def launch(
     """`wish` lacks what only the launch decides. Raises InputError only if nothing was launched."""
     origin = os.path.realpath(wish.origin)
     group = replace(wish, id=submit.new_id(), origin=origin, project=targets.project_of(sheets[0].job, origin))
-    jobs = [vetting.completed(sheet.job, on, of_sweep=context) for sheet in sheets]
+    jobs = [validation.completed(sheet.job, on, of_sweep=context) for sheet in sheets]
 
     def freeze() -> list[Work]:
         works = []
@@ -76,7 +78,7 @@ def rerun(
     yes: "Consent",
 ) -> Group:
     """A new sweep from the same files, whose trials keep their numbers."""
-    trials = grouping.trials_of(context, group)
+    trials = summaries.trials_of(context, group)
     if failed and any(trial.active for trial in trials):
         raise InputError(f"sweep {group.id} has not ended. Wait for it, or cancel it first.")
     numbers = [trial.number for trial in trials if not failed or trial.state != "succeeded"]
@@ -110,7 +112,7 @@ def hand_over(context: Context, group: str, *, waits: bool = True) -> None:
             pools.setdefault(submission.lane.pool, []).append((first, submission))
     problems = []
     for lanes in pools.values():
-        problems += _start_pool(context, lanes, vetting.secrets_again(context, lanes[0][0].job), waits=waits)
+        problems += _start_pool(context, lanes, validation.secrets_again(context, lanes[0][0].job), waits=waits)
     if problems:
         raise problems[0]
 
@@ -162,7 +164,7 @@ def _launch(
         held.enter_context(context.snapshots.lock(shared=True))
         works = freeze()
         for job in {repr(remote_transfers(first.job)): first.job for first, _ in works}.values():
-            submit.test_buckets(context, job, vetting.secret_values(context, job, given_secrets))
+            submit.test_buckets(context, job, validation.secret_values(context, job, given_secrets))
         lanes = []
         for pool, ((first, size), share) in enumerate(zip(works, _shares(context, group, works), strict=True)):
             assert first.lane is not None

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import submit, vetting
-from farcast.lifecycle.clouds import CLOUD
+from farcast.fleet import is_for_rent
+from farcast.lifecycle import validation
+from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
 from farcast.model import layout
 from farcast.model.errors import FarcastError, InputError
@@ -35,7 +36,7 @@ def place_lanes(
 ) -> tuple[Job, list[submit.Placement]]:
     """Also returns the job as it is to run there. `size` trials make up this `part` of the sweep and its budget."""
     job, known, most = first.job, submit.known_snapshots(context, first), min(size, MOST_LANES)
-    owned = [cluster for cluster in clusters if cluster.target.type != CLOUD]
+    owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     try:
         placed, refusal = [submit.place(context, job, owned, known)] if owned else [], None
     except InputError as error:
@@ -43,16 +44,16 @@ def place_lanes(
             raise
         placed, refusal = [], error
     if not placed:
-        from farcast.lifecycle.clouds import renting
+        from farcast.fleet import renting
 
         first = replace(first, job=(job := layout.alike(job)))
         count = min(wanted or 1, most) if clusters[-1].implicit else 1
         placed, job = _rent(context, first, clusters[-1], count, yes, refusal), renting.adapted(job)
     cluster, seats = placed[0]
     scheduler = context.scheduler(cluster.target)
-    for warning in vetting.unhonoured(job, scheduler):
+    for warning in validation.unhonoured(job, scheduler):
         context.warn(warning)
-    if cluster.target.type != CLOUD or not clusters[-1].implicit:
+    if not is_for_rent(cluster.target) or not clusters[-1].implicit:
         wish = LaneWish(seats=seats, snapshots=known, wanted=wanted, most=most)
         placed = [(cluster, one) for one in scheduler.place_lanes(scheduler.fitted(job), cluster, wish)]
     return replace(job, max_cost=job.max_cost and job.max_cost * part / len(placed)), placed
@@ -62,7 +63,7 @@ def _rent(
     context: Context, first: Submission, cluster: Cluster, count: int, yes: "Consent", refusal: InputError | None
 ) -> list[submit.Placement]:
     """Machines for `count` lanes, after one question. It goes on with fewer if not all are to be had."""
-    from farcast.lifecycle.clouds import renting
+    from farcast.fleet import renting
 
     asking, answers = threading.Lock(), list[bool | BaseException]()
 
@@ -76,7 +77,7 @@ def _rent(
             return answers[0] is True
 
     def rent(_: int) -> submit.Placement:
-        rented = renting.arrange(context, first.job, first.project, cluster, consent, refusal)
+        rented = renting.arrange(context.fleet, first.job, first.project, cluster, consent, refusal)
         return rented, context.scheduler(rented.target).place(first.job, rented, (), ())
 
     found = list(try_each(rent, range(count)).values())

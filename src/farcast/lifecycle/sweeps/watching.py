@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import grouping
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.follow import follow
 from farcast.lifecycle.reconcile import reconcile
@@ -15,6 +14,7 @@ from farcast.lifecycle.sweeps.fetching import Harvest
 from farcast.model.errors import InputError
 from farcast.model.events import Event, LogChunk, Notice, Step
 from farcast.model.groups import Group, Trial
+from farcast.store import summaries
 
 _LONGEST_PAUSE = {False: 1.0, True: 15.0}
 """By whether each look troubles a scheduler."""
@@ -27,12 +27,12 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None)
     while True:
         reconcile(context, [job.id for job in context.jobs.of_group(group.id) if job.active])
         # In this order, so that a group that has ended has no news left.
-        status, jobs = grouping.status_of(context, group), context.jobs.of_group(group.id)
+        status, jobs = summaries.status_of(context, group), context.jobs.of_group(group.id)
         cursor, changed = context.groups.changes(group.id, cursor)
         for trial in changed:
             if not trial.active and trial.number not in told:
                 told.add(trial.number)
-                yield grouping.described(group, trial)
+                yield summaries.described(group, trial)
         harvest.gather(jobs)
         if not status.active:
             harvest.report()
@@ -49,7 +49,7 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None)
 
 def output(context: Context, group: Group, *, live: bool, only: int | None) -> Iterator[Event]:
     """The output of all trials, or of one. A chunk's `node` is its trial's number."""
-    trials = grouping.trials_of(context, group)
+    trials = summaries.trials_of(context, group)
     if only is not None and only not in group.numbers:
         raise InputError(f"{group.kind} {group.id} has no trial {only}. `farcast trials {group.id}` lists them.")
     numbers = {trial.job: trial.number for trial in trials if trial.job and only in (None, trial.number)}

@@ -11,7 +11,7 @@ from farcast.data.destination import Destination, ignored_folder
 from farcast.data.download import DamagedError, download
 from farcast.data.merging import OutputFile, checked, merge
 from farcast.data.meter import Meter
-from farcast.lifecycle import pausing
+from farcast.lifecycle.actions import pausing
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.lifecycle.reconcile import reconcile

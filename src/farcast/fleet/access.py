@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from farcast.lifecycle.context import Context
+from farcast.fleet.context import Fleet
 from farcast.model.clouds import Rental
 from farcast.model.errors import InputError
 from farcast.providers.base import Node
@@ -13,56 +13,56 @@ from farcast.providers.boot import Boot
 from farcast.runner.protocol.files import Lock, read_file, remove_file, replace_file
 
 
-def prepare(context: Context, rental: Rental, user: str, *, can_stop: bool) -> Boot:
+def prepare(fleet: Fleet, rental: Rental, user: str, *, can_stop: bool) -> Boot:
     """The host key is made here and pinned, before the machine that will have it exists."""
-    key = context.home.file("ssh", "key")
-    with Lock(context.home.file("locks", "key")):
+    key = fleet.home.file("ssh", "key")
+    with Lock(fleet.home.file("locks", "key")):
         if not os.path.exists(key):
-            private, public = _new_key(context)
+            private, public = _new_key(fleet)
             replace_file(f"{key}.pub", public.encode(), durable=True)
             replace_file(key, private.encode(), durable=True)
             os.chmod(key, 0o600)
-    private, public = _new_key(context)
-    replace_file(_file(context, rental.id, "hosts"), f"{rental.id} {public}\n".encode(), durable=True)
+    private, public = _new_key(fleet)
+    replace_file(_file(fleet, rental.id, "hosts"), f"{rental.id} {public}\n".encode(), durable=True)
     user_key = (read_file(f"{key}.pub") or b"").decode().strip()
     return Boot(rental=rental, user=user, user_key=user_key, host_key=private, host_public=public, can_stop=can_stop)
 
 
-def config(context: Context, rental: str) -> str:
-    return _file(context, rental, "conf")
+def config(fleet: Fleet, rental: str) -> str:
+    return _file(fleet, rental, "conf")
 
 
-def write_config(context: Context, rental: Rental, user: str, nodes: Sequence[Node]) -> None:
+def write_config(fleet: Fleet, rental: Rental, user: str, nodes: Sequence[Node]) -> None:
     """Editors know the first node by the cluster's name. Rewriting the file drops shared connections."""
     text = "".join(
         f"Host {rental.id}-{node.rank} {rental.cluster}{f'-{node.rank}' if node.rank else ''}\n"
         f"  HostName {node.address}\n  Port {node.port}\n  User {user}\n"
-        f"  IdentityFile {_quoted(context.home.file('ssh', 'key'))}\n  IdentitiesOnly yes\n"
-        f"  UserKnownHostsFile {_quoted(_file(context, rental.id, 'hosts'))}\n  HostKeyAlias {rental.id}\n"
+        f"  IdentityFile {_quoted(fleet.home.file('ssh', 'key'))}\n  IdentitiesOnly yes\n"
+        f"  UserKnownHostsFile {_quoted(_file(fleet, rental.id, 'hosts'))}\n  HostKeyAlias {rental.id}\n"
         "  HostKeyAlgorithms ssh-ed25519\n  StrictHostKeyChecking yes\n  CheckHostIP no\n  UpdateHostKeys no\n"
         "  PreferredAuthentications publickey\n  ConnectTimeout 8\n"
         for node in nodes
         if node.address
     ).encode()
-    if read_file(config(context, rental.id)) != text:
-        replace_file(config(context, rental.id), text)
+    if read_file(config(fleet, rental.id)) != text:
+        replace_file(config(fleet, rental.id), text)
 
 
-def forget(context: Context, rental: str) -> None:
+def forget(fleet: Fleet, rental: str) -> None:
     for kind in ("conf", "hosts"):
-        remove_file(_file(context, rental, kind))
+        remove_file(_file(fleet, rental, kind))
 
 
-def _file(context: Context, rental: str, kind: str) -> str:
-    return context.home.file("ssh", f"{rental}.{kind}")
+def _file(fleet: Fleet, rental: str, kind: str) -> str:
+    return fleet.home.file("ssh", f"{rental}.{kind}")
 
 
 def _quoted(path: str) -> str:
     return '"' + path.replace("%", "%%").replace('"', '\\"') + '"'
 
 
-def _new_key(context: Context) -> tuple[str, str]:
-    with tempfile.TemporaryDirectory(dir=context.home.folder("ssh")) as folder:
+def _new_key(fleet: Fleet) -> tuple[str, str]:
+    with tempfile.TemporaryDirectory(dir=fleet.home.folder("ssh")) as folder:
         command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "farcast", "-f", f"{folder}/key"]
         try:
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)

@@ -7,29 +7,25 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context
-from farcast.model import layout
+from farcast.fleet.context import Fleet
 from farcast.model.clouds import DailySpend, Rental, Spend
 from farcast.model.errors import InfrastructureError
 from farcast.model.events import Notice
 from farcast.model.job import Job
-from farcast.model.status import JobStatus
-from farcast.model.submission import Submission
 from farcast.model.units import format_duration
 
 _MARGIN = 10
 """Seconds for a node to notice that the budget has ended."""
 
 
-def report(context: Context, by: str, since: float = 0) -> list[Spend]:
+def report(fleet: Fleet, by: str, since: float = 0) -> list[Spend]:
     """By `job`, `cluster` or `project`, dearest first. A job on a named cluster is charged only for its own time."""
-    return _totals(context.rentals.all(), by, since)
+    return _totals(fleet.rentals.all(), by, since)
 
 
-def of_job(context: Context, job: str) -> Spend | None:
-    names = {launch.target.settings.get("rental") for launch in context.jobs.launches(job)}
-    rentals = filter(None, map(context.rentals.get, filter(None, names)))
-    return next((spend for spend in _totals(rentals, "job", 0) if spend.name == job), None)
+def of_job(fleet: Fleet, job: str, rentals: Iterable[str]) -> Spend | None:
+    found = filter(None, map(fleet.rentals.get, set(rentals)))
+    return next((spend for spend in _totals(found, "job", 0) if spend.name == job), None)
 
 
 def _totals(rentals: Iterable[Rental], by: str, since: float) -> list[Spend]:
@@ -43,12 +39,12 @@ def _totals(rentals: Iterable[Rental], by: str, since: float) -> list[Spend]:
     return sorted(totals.values(), key=lambda spend: -spend.dollars)
 
 
-def daily(context: Context, days: int) -> list[DailySpend]:
+def daily(fleet: Fleet, days: int) -> list[DailySpend]:
     now, today = time.time(), datetime.date.today()
     dates = [today + datetime.timedelta(offset) for offset in range(1 - days, 2)]
     midnights = [time.mktime(date.timetuple()) for date in dates]
     totals: dict[tuple[str, str, str], float] = {}
-    for rental in context.rentals.all():
+    for rental in fleet.rentals.all():
         offer = rental.offer
         charges = [(start, end, offer.price_per_hour) for start, end in rental.periods]
         charges += [(start, rental.ended, offer.disk_price_per_hour) for start, _ in rental.periods[:1]]
@@ -63,40 +59,30 @@ def daily(context: Context, days: int) -> list[DailySpend]:
     ]
 
 
-def seconds_left(context: Context, job: Job, identifier: str, rental: Rental) -> float | None:
+def seconds_left(fleet: Fleet, job: Job, identifier: str, rental: Rental) -> float | None:
     """For the job to run, on these machines. Raises if there are none."""
     if job.max_cost is None:
         return None
-    spent = sum(spend.dollars for spend in report(context, "job") if spend.name == identifier)
+    spent = sum(spend.dollars for spend in report(fleet, "job") if spend.name == identifier)
     left = (job.max_cost - spent) / rental.offer.hourly * 3600 - job.grace - _MARGIN
     if left < 1:
         raise InfrastructureError(f"its `max_cost` of ${job.max_cost:g} leaves no time to run")
     return left
 
 
-def own_share(submission: Submission, rental: Rental) -> Job:
-    """The job with what is left of its budget if Ray has the most workers all the time. They end with it."""
-    job = submission.job
-    if job.max_cost is None or not submission.worker_offers:
-        return job
-    dearest = [max((offer.hourly for offer in offers), default=0) for offers in submission.worker_offers]
-    others = sum(count * price for count, price in zip(layout.rented_singly(job), dearest, strict=True))
-    return replace(job, max_cost=job.max_cost * rental.offer.hourly / (rental.offer.hourly + others))
-
-
-def within_budget(context: Context, job: Job, identifier: str, rental: Rental) -> Job:
+def within_budget(fleet: Fleet, job: Job, identifier: str, rental: Rental) -> Job:
     """An attempt times out with the budget. The variable lets the machine's timer end later attempts too."""
-    if (left := seconds_left(context, job, identifier, rental)) is None:
+    if (left := seconds_left(fleet, job, identifier, rental)) is None:
         return job
-    context.listener(Notice(f"`max_cost` leaves it {format_duration(left)}"))
+    fleet.listener(Notice(f"`max_cost` leaves it {format_duration(left)}"))
     ends = {"FARCAST_BUDGET_ENDS": f"{time.time() + left + _MARGIN / 2:.0f}"}
     return replace(job, timeout=min(job.timeout or left, max(1, int(left))), env=job.env | ends)
 
 
-def corrections(rental: Rental, status: JobStatus) -> dict[str, object]:
+def corrections(rental: Rental, user: str, ended: float | None) -> dict[str, object]:
     """Once a job's end is known, so is when its machines stopped by themselves, long before anyone looked."""
-    end = status.ended or time.time()
-    uses = {job: (a, b or end) if job == status.id else (a, b) for job, (a, b) in rental.uses.items()}
+    end = ended or time.time()
+    uses = {job: (a, b or end) if job == user else (a, b) for job, (a, b) in rental.uses.items()}
     if len(rental.launches) > 1 or rental.on_idle == "keep":
         return {"uses": uses}
     rest = end + rental.idle_timeout

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import history
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.feeds import has_logs, save_logs
+from farcast.lifecycle.journals import history
+from farcast.lifecycle.journals.feeds import has_logs, save_logs
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
 from farcast.model.launch import Launch
 
@@ -24,6 +24,7 @@ def release(context: Context, job: str, *, all_answer: bool) -> None:
                 if not save_logs(context, job):
                     raise InfrastructureError("its log could not be fetched, or not be written here")
                 history.keep(context, launch)
+            _tear_down(context, launch)
             scheduler.let_go(launch)
         except FarcastError as error:
             context.warn(f"the nodes of {job} could not be given back, and the next command tries again: {error}")
@@ -42,7 +43,7 @@ def vacate(context: Context, launch: Launch, *, has_outputs: bool) -> None:
     context.jobs.save_launch(launch)
     if not scheduler.keeps_files:
         if has_outputs:
-            from farcast.lifecycle.collect import rescue
+            from farcast.lifecycle.actions.collect import rescue
 
             rescue(context, launch.job)
         if not save_logs(context, launch.job):
@@ -50,3 +51,16 @@ def vacate(context: Context, launch: Launch, *, has_outputs: bool) -> None:
         history.keep(context, launch)
     scheduler.let_go(launch)
     context.jobs.save_launch(replace(launch, released=True))
+
+
+def _tear_down(context: Context, launch: Launch) -> None:
+    from farcast.lifecycle.clusters import tear_down
+    from farcast.lifecycle.rented import CloudScheduler
+
+    scheduler, cluster = context.scheduler(launch.target), context.clusters.get(launch.cluster)
+    wanted = cluster and context.jobs.submission(launch.job).job.teardown
+    if cluster and wanted and isinstance(scheduler, CloudScheduler) and scheduler.claim_teardown():
+        try:
+            tear_down(context, cluster, launch.job, [seat.host for seat in launch.seats])
+        except FarcastError as error:
+            context.warn(str(error))

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import vetting
-from farcast.lifecycle.clouds import CLOUD, accounts
-from farcast.lifecycle.context import Context
-from farcast.model import layout
+from farcast.fleet import CLOUD, accounts
+from farcast.fleet.context import Fleet
 from farcast.model.clouds import GpuPrice, Offer, Plan
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.job import Job, is_url
@@ -15,35 +13,8 @@ from farcast.planning import needs, ranking
 from farcast.planning.catalog import Catalog
 
 
-def plan(context: Context, job: Job, on: str | None, *, most: int | None, refresh: bool) -> Plan:
-    """The user's own targets that fit, then the clouds, whether or not they are set up."""
-    from farcast.lifecycle.targets import Targets
-
-    targets, chosen, job = Targets(context), on or job.target, vetting.completed(job, on)
-    found = [targets.get(chosen, job)] if chosen else targets.candidates(job)
-    own: list[Offer] = []
-    refusals: list[str] = []
-    if owned := [target for target in found if target.type != CLOUD]:
-        from farcast.lifecycle.clouds.owned import fitting_targets
-
-        own, refusals = fitting_targets(context, job, owned)
-    if len(owned) == len(found) and not own:
-        raise InputError("\n".join(refusals))
-    if len(owned) == len(found):
-        return Plan(offers=tuple(own))
-    try:
-        rented = rentable(context, layout.first_rental(job), chosen, accounts.names(), most=most, refresh=refresh)[0]
-    except FarcastError as error:
-        if not own:
-            raise
-        return Plan(offers=tuple(own), warnings=(str(error),))
-    further = sum(layout.rented_singly(job)) if job.ray else 0
-    notes = [f"the prices leave out up to {further} of Ray's workers, which `run` shows apart."] * bool(further)
-    return Plan(offers=(*own, *rented.offers), warnings=(*rented.warnings, *notes), prices_from=rented.prices_from)
-
-
 def rentable(
-    context: Context,
+    fleet: Fleet,
     job: Job,
     on: str | None,
     clouds: Sequence[str],
@@ -57,7 +28,7 @@ def rentable(
         clouds, resources = [on], replace(resources, clouds=())
     machines = needs.choices(resources)
     for cloud in list(clouds):
-        traits, why = accounts.provider(context, cloud).traits, None
+        traits, why = fleet.provider(cloud).traits, None
         if job.image and not traits.containers:
             why = "its machines are containers, and cannot run an `image`. Name it in `resources.image_id` instead"
         elif job.on_idle == "stop" and not all(
@@ -66,22 +37,23 @@ def rentable(
             why = "it cannot stop such machines, as `on_idle: stop` asks"
         if why:
             clouds = [other for other in clouds if other != cloud]
-            notes += [f"{cloud} is left out: {why}."] * any(cloud in (one.clouds or [cloud]) for one in machines)
+            if any(cloud in (one.clouds or [cloud]) for one in machines):
+                notes.append(f"{cloud} is left out: {why}.")
     named = [cloud for cloud in clouds if any(cloud in (one.clouds or [cloud]) for one in machines)]
-    markets, fetched = _markets(context, named, refresh=refresh)
+    markets, fetched = _markets(fleet, named, refresh=refresh)
     offers = ranking.shortlist(markets, resources, job.nodes, most)
     if not offers:
         from farcast.planning.advice import refusal
 
-        markets |= _markets(context, [cloud for cloud in clouds if cloud not in named], optional=True)[0]
+        markets |= _markets(fleet, [cloud for cloud in clouds if cloud not in named], optional=True)[0]
         raise InputError("\n".join([refusal(markets, resources, job.nodes), *notes]))
     shown = ranking.by_region(offers)
-    notes += [note for offer in shown for note in _caveats(context, job, offer, machines[offer.choice].persistent_disk)]
+    notes += [note for offer in shown for note in _caveats(fleet, job, offer, machines[offer.choice].persistent_disk)]
     return Plan(offers=shown, warnings=tuple(dict.fromkeys(notes)), prices_from=fetched), offers
 
 
 def gpus(
-    context: Context, name: str | None, clouds: Sequence[str], regions: Sequence[str], *, refresh: bool
+    fleet: Fleet, name: str | None, clouds: Sequence[str], regions: Sequence[str], *, refresh: bool
 ) -> tuple[list[GpuPrice], dict[str, float]]:
     from farcast.model.errors import suggest
     from farcast.model.names import cloud_name, gpu_name
@@ -90,7 +62,7 @@ def gpus(
     model, _, count = (name or "").partition(":")
     if count and not (count.isascii() and count.isdigit()):
         raise InputError(f"`{name}` names no GPUs. Write `H100` or `H100:8`.")
-    markets, fetched = _markets(context, list(map(cloud_name, clouds)) or accounts.names(), refresh=refresh)
+    markets, fetched = _markets(fleet, list(map(cloud_name, clouds)) or accounts.names(), refresh=refresh)
     found = listing(markets, gpu_name(model) if model else None, int(count) if count else None, regions)
     if name and not found:
         sold = {row.gpu for row in listing(markets, None, None, regions)} - {gpu_name(model)}
@@ -99,24 +71,24 @@ def gpus(
 
 
 def _markets(
-    context: Context, clouds: Sequence[str], *, refresh: bool = False, optional: bool = False
+    fleet: Fleet, clouds: Sequence[str], *, refresh: bool = False, optional: bool = False
 ) -> tuple[dict[str, ranking.Market], dict[str, float]]:
-    providers = {cloud: accounts.provider(context, cloud) for cloud in clouds}
+    providers = {cloud: fleet.provider(cloud) for cloud in clouds}
     try:
-        prices = Catalog(context.home.folder("catalog"), context.warn).load(clouds, refresh=refresh)
+        prices = Catalog(fleet.home.folder("catalog"), fleet.warn).load(clouds, refresh=refresh)
     except FarcastError:
         if not optional:
             raise
         prices = {}
     markets = {
-        cloud: ranking.Market(found.shapes, providers[cloud].traits, accounts.is_set_up(context, cloud))
+        cloud: ranking.Market(found.shapes, providers[cloud].traits, accounts.is_set_up(fleet, cloud))
         for cloud, found in prices.items()
     }
     return markets, {cloud: found.fetched for cloud, found in prices.items()}
 
 
-def _caveats(context: Context, job: Job, offer: Offer, disk: float | None) -> list[str]:
-    traits = accounts.provider(context, offer.target).traits
+def _caveats(fleet: Fleet, job: Job, offer: Offer, disk: float | None) -> list[str]:
+    traits = fleet.provider(offer.target).traits
     notes = list(traits.caveats)
     if not traits.can_stop(offer, disk):
         kind = f"a {'spot ' * offer.spot}machine at {offer.target} cannot be stopped"

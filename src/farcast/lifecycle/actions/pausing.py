@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from farcast.lifecycle import notifying
+from farcast.lifecycle.actions import notifying
 from farcast.lifecycle.context import Context
 from farcast.model.status import JobStatus
 from farcast.runner.protocol.files import Lock, is_held, remove_file
@@ -78,7 +78,7 @@ class Expectation:
         self._lock.acquire(wait=False)
         self._left = threading.Event()
         self._messenger = None
-        if notifying.may_be_configured(context):
+        if context.home.mentions_notify():
             self._messenger = threading.Thread(target=self._tell_node, daemon=True)
             self._messenger.start()
 

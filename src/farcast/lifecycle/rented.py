@@ -6,22 +6,22 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.clouds import CLOUD, failover, spending
-from farcast.lifecycle.clouds.machines import Machines
-from farcast.lifecycle.clouds.routes import RentedRoute
-from farcast.lifecycle.context import Context
+from farcast.fleet import launches, rental_of, renting, spending
+from farcast.fleet.context import Fleet
+from farcast.fleet.fitting import demands
+from farcast.fleet.machines import Machines
+from farcast.fleet.routes import RentedRoute
 from farcast.model import layout
 from farcast.model.clouds import Rental
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job, is_url
 from farcast.model.launch import Cluster, Launch, NodeReport, Seat, Target
-from farcast.model.resources import Gpus, Machine, Resources
+from farcast.model.resources import Machine
 from farcast.model.submission import Submission
-from farcast.planning import needs
 from farcast.providers.base import Guarding
-from farcast.runner.protocol.files import Lock
 from farcast.schedulers.base import LaneWish, Surroundings
 from farcast.schedulers.hosts import SshScheduler
+from farcast.store.store import Store
 from farcast.transport.channel import Route
 
 _SURELY_WATCHED = 180
@@ -33,57 +33,22 @@ _HONOURED = frozenset(
 )
 
 
-def rented(context: Context, job: Job, wish: Rental) -> Target:
-    rental, lock = failover.rent(context, layout.first_rental(job), wish)
-    target = Target(rental.offer.target, CLOUD, {"rental": rental.id})
-    scheduler = context.scheduler(target)
-    assert isinstance(scheduler, CloudScheduler)
-    scheduler.making = lock
-    return target
-
-
-def demands(job: Job, rental: Rental) -> Job:
-    """The job as its machines see it. Their drivers do not name a GPU as the catalog does, so only counts are left."""
-    offer, job = rental.offer, layout.first_rental(job)
-    for machine in needs.choices(job.resources):
-        gpus = machine.gpus if machine.gpus and machine.gpus.count != 0 else None
-        whole = gpus and ((gpus.total and job.nodes == 1) or needs.tpu_hosts(offer.gpu))
-        nodes = offer.nodes if whole else job.nodes
-        count = needs.gpus_per_node(gpus, nodes) if gpus else 0
-        fits = (
-            nodes <= offer.nodes - len(rental.lost)
-            and (not gpus or (offer.gpu and needs.suits(offer.gpu, offer.gpus_per_node, gpus)))
-            and count <= offer.gpus_per_node
-            and (machine.cpus or 0) <= (offer.cpus or float("inf"))
-            and (machine.memory or 0) <= (offer.memory or float("inf"))
-        )
-        if fits:
-            leased = count and needs.facts(offer.gpu or "").vendor in ("nvidia", "amd")
-            share = Gpus(count=offer.gpus_per_node if gpus and gpus.node_vram else count) if leased else None
-            return replace(job, nodes=nodes, resources=Resources(gpus=share))
-    from farcast.planning.advice import describe
-
-    gone = f", of which {len(rental.lost)} are gone" if rental.lost else ""
-    raise InputError(
-        f"this job does not fit {rental.cluster}, which is {describe(offer)}{gone}. "
-        f"Choose another name, or run `farcast down {rental.cluster}`."
-    )
-
-
 class CloudScheduler(SshScheduler):
     is_transient = True
     keeps_files = False
 
-    def __init__(self, target: Target, surroundings: Surroundings, context: Context) -> None:
-        self.machines = Machines(context, target.settings["rental"])
-        self.making: Lock | None = None
+    def __init__(self, target: Target, surroundings: Surroundings, fleet: Fleet, store: Store) -> None:
+        if (name := rental_of(target)) is None:
+            raise InputError(f"Farcast starts jobs at {target.name} itself. `farcast plan` shows where.")
+        self.machines = Machines(fleet, name)
         self.honours = _HONOURED | self.machines.provider.honours  # type: ignore[misc]
         rental = self.machines.record
         private = rental.addresses if len(rental.addresses) == len(rental.hosts) else [None] * len(rental.hosts)
         hosts = [{"host": host, "address": address} for host, address in zip(rental.hosts, private, strict=True)]
         super().__init__(replace(target, settings={"hosts": hosts}), surroundings)
         self.target = target
-        self._context = context
+        self._fleet = fleet
+        self._store = store
         self._routes = {host: RentedRoute(self.machines, rank, host) for rank, host in enumerate(rental.hosts)}
 
     def route(self, host: str) -> Route:
@@ -96,16 +61,8 @@ class CloudScheduler(SshScheduler):
             return self.target
         self.machines.delete()
         if rental.uses:
-            spending.seconds_left(self._context, job, list(rental.uses)[-1], rental)
-        # Where one has just been taken away, the next will be too.
-        order = sorted(rental.confirmed, key=lambda offer: offer.spot and offer == rental.offer)
-        if rental.disk:
-            order = [offer for offer in order if offer.place == rental.offer.place]
-        kept = ("owner", "offer", "cluster", "project", "named", "labels", "idle_timeout", "on_idle", "disk_name")
-        wish = Rental(
-            id="", confirmed=tuple(order), joinable=rental.joinable, **{name: getattr(rental, name) for name in kept}
-        )
-        return rented(self._context, job, wish)
+            spending.seconds_left(self._fleet, job, list(rental.uses)[-1], rental)
+        return renting.rent(self._fleet, job, renting.replacement(rental)).target
 
     def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
         try:
@@ -127,14 +84,14 @@ class CloudScheduler(SshScheduler):
                     uses={launch.job: (time.time(), None)} | rental.uses,
                 )
                 self._guard(rental)
-            self._context.jobs.update(launch.job, target=self.target.name)
-            job = spending.within_budget(self._context, spending.own_share(submission, rental), launch.job, rental)
+            self._store.jobs.update(launch.job, target=self.target.name)
+            job = spending.within_budget(self._fleet, _own_share(submission, rental), launch.job, rental)
             launch = super().start(launch, replace(submission, job=job), secrets)
         except BaseException as error:
             if not isinstance(error, UnreachableError | OSError):  # After those, a later command goes on.
                 self.forgo()
             raise
-        self._hand_on()
+        launches.claim(self._fleet, self.machines.id)
         if not self.machines.can_stop:  # Its node then says so if nobody comes for the outputs.
             route = self.route(launch.seats[0].host)
             self.surroundings.sessions.ask(route, "attend", folder=launch.folder(0), present=True)
@@ -150,7 +107,7 @@ class CloudScheduler(SshScheduler):
             if rental.state == "stopped":
                 observed = super().observe(launches, seconds=seconds, may_prompt=False)
         return [
-            self._with_the_gone(launch, reports, rental, is_glance=seconds is not None)
+            self._with_the_gone(launch, reports, rental, is_quick=seconds is not None)
             for launch, reports in zip(launches, observed, strict=True)
         ]
 
@@ -159,18 +116,24 @@ class CloudScheduler(SshScheduler):
 
     def forgo(self) -> None:
         """Machines that this command has just rented go again if their first job does not reach them."""
-        if self.making:
+        if self.machines.id in self._fleet.unclaimed:
             try:
-                self.machines.delete()
+                if len(self.machines.record.uses) <= 1:  # Otherwise another launch has come to the same cluster.
+                    launches.forget_unused(self._fleet, self.machines.delete())
             except FarcastError as error:
-                self._context.warn(f"the machines could not be deleted, and the next command tries again: {error}")
-            self._hand_on()
+                self._fleet.warn(f"the machines could not be deleted, and the next command tries again: {error}")
+            launches.claim(self._fleet, self.machines.id)
+
+    def claim_teardown(self) -> bool:
+        """Returns True, once, if these machines go with their last job and so have yet to run its `teardown`."""
+        with self.machines.lock():
+            rental = self.machines.record
+            is_due = rental.state == "running" and not (rental.named or rental.torn_down or rental.lost)
+            return is_due and self.machines.note(torn_down=True).torn_down
 
     def let_go(self, launch: Launch) -> None:
         rental = self.machines.record
-        status = self._context.jobs.get(launch.job)
-        if not (rental.named or rental.torn_down or status.active or rental.lost) and rental.state == "running":
-            self._tear_down(launch)
+        status = self._store.jobs.get(launch.job)
         for route, ranks in self.ranks_by_route(launch).items() if rental.named else ():
             if not self._routes[route.name].is_gone(rental) and rental.state == "running":
                 for rank in ranks:
@@ -180,14 +143,14 @@ class CloudScheduler(SshScheduler):
             rental = self.machines.note(
                 launches=tuple(folder for folder in rental.launches if folder != launch.folder(0)),
                 idle_since=time.time(),
-                **spending.corrections(rental, status),
+                **spending.corrections(rental, status.id, status.ended),
             )
             if rental.named and rental.exists:
                 self._guard(rental)
         if not (rental.named or rental.launches):
             self.machines.delete()
             if not status.active:
-                self._context.clusters.remove(launch.cluster)
+                self._store.clusters.remove(launch.cluster)
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
         if self._routes[launch.seats[rank].host].is_gone(self.machines.record):
@@ -198,14 +161,14 @@ class CloudScheduler(SshScheduler):
         self.machines.delete()
 
     def _with_the_gone(
-        self, launch: Launch, reports: list[NodeReport], rental: Rental, *, is_glance: bool
+        self, launch: Launch, reports: list[NodeReport], rental: Rental, *, is_quick: bool
     ) -> list[NodeReport]:
         """A machine also goes when its part is done, so one that is slow to answer may know of a better end."""
         gone = [
             bool(one.unreachable) and self._routes[seat.host].is_gone(rental)
             for one, seat in zip(reports, launch.seats, strict=True)
         ]
-        if is_glance and not all(gone) and all(report.unreachable for report in reports):
+        if is_quick and not all(gone) and all(report.unreachable for report in reports):
             return [reports[gone.index(False)]] * len(reports)
         return [
             NodeReport([self._ending(launch, rental) | {"node": rank}]) if gone[rank] else report
@@ -227,28 +190,22 @@ class CloudScheduler(SshScheduler):
         """An idle machine that cannot stop deletes itself unless it holds outputs, and then looks preempted."""
         if self.machines.can_stop or rental.on_idle == "keep" or launch.released:  # The last: judged before.
             return False
-        outputs = self._context.jobs.submission(launch.job).job.outputs.values()
+        outputs = self._store.jobs.submission(launch.job).job.outputs.values()
         if any(output.restore or not is_url(output.to) for output in outputs):
             return False  # It goes on from its checkpoint, or has results that are lost either way.
-        unwatched = time.time() - (self._context.jobs.get(launch.job).last_contact or 0)
+        unwatched = time.time() - (self._store.jobs.get(launch.job).last_contact or 0)
         return unwatched > max(rental.idle_timeout, _SURELY_WATCHED)
 
     def _guard(self, rental: Rental) -> None:
         if isinstance(provider := self.machines.provider, Guarding):
             provider.guard(rental, keep=bool(rental.launches) or rental.on_idle != "down")
 
-    def _tear_down(self, launch: Launch) -> None:
-        job = self._context.jobs.submission(launch.job).job
-        if job.teardown and (cluster := self._context.clusters.get(launch.cluster)):
-            from farcast.lifecycle.clusters import tear_down
 
-            self.machines.note(torn_down=True)
-            try:
-                tear_down(self._context, cluster, launch.job, [seat.host for seat in launch.seats])
-            except FarcastError as error:
-                self._context.warn(str(error))
-
-    def _hand_on(self) -> None:
-        if self.making:
-            self.making.release()
-            self.making = None
+def _own_share(submission: Submission, rental: Rental) -> Job:
+    """Returns the job with the budget that is left for its own machines if Ray has the most workers all the time."""
+    job = submission.job
+    if job.max_cost is None or not submission.worker_offers:
+        return job
+    dearest = [max((offer.hourly for offer in offers), default=0) for offers in submission.worker_offers]
+    others = sum(count * price for count, price in zip(layout.rented_singly(job), dearest, strict=True))
+    return replace(job, max_cost=job.max_cost * rental.offer.hourly / (rental.offer.hourly + others))

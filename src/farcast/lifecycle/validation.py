@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import notifying
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import Context, HomeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Job, is_url
 from farcast.model.resources import Resources
@@ -26,7 +25,7 @@ _EVERYWHERE = frozenset(
 _DEFAULT = Job(run="true")
 
 
-def completed(job: Job, on: str | None, *, of_sweep: Context | None = None) -> Job:
+def completed(job: Job, on: str | None, *, of_sweep: HomeContext | None = None) -> Job:
     """With what follows from its other keys and from `--on`. Raises InputError if they contradict each other."""
     if on and on != job.target:
         job = replace(job, target=None, login=None)
@@ -94,7 +93,7 @@ def secrets_again(context: Context, job: str) -> dict[str, str]:
     return secret_values(context, context.jobs.submission(job).job, context.given_secrets.get(job, {}))
 
 
-def secret_values(context: Context, job: Job, given: Mapping[str, str]) -> dict[str, str]:
+def secret_values(context: HomeContext, job: Job, given: Mapping[str, str]) -> dict[str, str]:
     """What the job file spelled out, else what is stored, else the environment's. With them go the runner's own."""
     values = {name: given.get(name) or context.secrets.get(name) or os.environ.get(name, "") for name in job.secrets}
     if missing := [name for name, value in values.items() if not value]:
@@ -102,7 +101,7 @@ def secret_values(context: Context, job: Job, given: Mapping[str, str]) -> dict[
             f"the job needs the secret{'s' * (len(missing) > 1)} {', '.join(missing)}. "
             f"Run `farcast secrets set {missing[0]}`, or export it."
         )
-    if job.image or job.notify or remote_transfers(job) or notifying.may_be_configured(context):
+    if job.image or job.notify or remote_transfers(job) or context.home.mentions_notify():
         from farcast.lifecycle import credentials
 
         private = credentials.private_of(context, job, lambda name: given.get(name) or context.secrets.get(name))

@@ -5,24 +5,24 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context
 from farcast.model.groups import Group, Trial
 from farcast.model.status import ACTIVE, JobStatus, Outputs, State
 from farcast.runner.protocol.files import is_held
+from farcast.store.store import Store
 
 _MOST_URGENT: tuple[Outputs, ...] = ("waiting", "replaced", "delivered", "none")
 
 
-def suite_lock(context: Context, group: str) -> str:
+def suite_lock(store: Store, group: str) -> str:
     """The file that the command holds which submits a suite's tests one after another."""
-    return context.home.file("locks", group)
+    return store.home.file("locks", group)
 
 
-def trials_of(context: Context, group: Group) -> list[Trial]:
+def trials_of(store: Store, group: Group) -> list[Trial]:
     """Every trial, in order."""
-    jobs = {job.id: job for job in context.jobs.of_group(group.id)}
-    stored = {trial.number: trial for trial in context.groups.trials(group.id)}
-    state, reason = _unstarted(context, group, list(jobs.values()))
+    jobs = {job.id: job for job in store.jobs.of_group(group.id)}
+    stored = {trial.number: trial for trial in store.groups.trials(group.id)}
+    state, reason = _unstarted(store, group, list(jobs.values()))
     found = []
     for number in group.numbers:
         trial = stored.get(number) or Trial(number=number, state=state, reason=reason)
@@ -42,18 +42,18 @@ def described(group: Group, trial: Trial) -> Trial:
     return replace(trial, parameters=group.parameters(trial.number)) if group.axes else trial
 
 
-def counts_of(context: Context, group: Group, jobs: Sequence[JobStatus]) -> Counter[State]:
+def counts_of(store: Store, group: Group, jobs: Sequence[JobStatus]) -> Counter[State]:
     by_id, counts = {job.id: job for job in jobs}, Counter[State]()
-    for state, job, outputs, count in context.groups.tally(group.id):
+    for state, job, outputs, count in store.groups.tally(group.id):
         counts[(job in by_id and _shared_state(group, state, outputs, by_id[job])) or state] += count
-    counts[_unstarted(context, group, jobs)[0]] += group.size - counts.total()
+    counts[_unstarted(store, group, jobs)[0]] += group.size - counts.total()
     return +counts
 
 
-def status_of(context: Context, group: Group) -> JobStatus:
+def status_of(store: Store, group: Group) -> JobStatus:
     """The group as one row among the jobs."""
-    jobs = context.jobs.of_group(group.id)
-    counts = counts_of(context, group, jobs)
+    jobs = store.jobs.of_group(group.id)
+    counts = counts_of(store, group, jobs)
     state = _state(counts, jobs)
     told = [f"{counts.pop('succeeded', 0)} of {group.size} succeeded"]
     told += [f"{count} {name.replace('_', ' ')}" for name, count in sorted(counts.items())]
@@ -99,8 +99,8 @@ def _shared_state(group: Group, state: State, outputs: Outputs, job: JobStatus) 
     return "lost" if group.kind == "sweep" and job.state in ("succeeded", "paused") else job.state
 
 
-def _unstarted(context: Context, group: Group, jobs: Sequence[JobStatus]) -> tuple[State, str | None]:
-    if any(job.active for job in jobs) or (group.kind == "suite" and is_held(suite_lock(context, group.id))):
+def _unstarted(store: Store, group: Group, jobs: Sequence[JobStatus]) -> tuple[State, str | None]:
+    if any(job.active for job in jobs) or (group.kind == "suite" and is_held(suite_lock(store, group.id))):
         return "queued", None
     if broken := next((job for job in jobs if job.state in ("failed", "lost", "timed_out")), None):
         return "failed", f"never started: {broken.reason}"

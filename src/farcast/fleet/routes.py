@@ -2,7 +2,7 @@
 
 import contextlib
 
-from farcast.lifecycle.clouds.machines import Machines
+from farcast.fleet.machines import Machines
 from farcast.model.clouds import Rental
 from farcast.model.errors import GoneError, UnreachableError
 from farcast.providers.base import CloudError

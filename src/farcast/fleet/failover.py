@@ -5,34 +5,35 @@ import time
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.clouds import accounts
-from farcast.lifecycle.clouds.machines import Machines
-from farcast.lifecycle.context import Context
+from farcast.fleet import CLOUD, launches
+from farcast.fleet.context import Fleet
+from farcast.fleet.machines import Machines
+from farcast.model import layout
 from farcast.model.clouds import Offer, Rental
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Job
+from farcast.model.launch import Cluster, Target
 from farcast.planning import needs
 from farcast.planning.advice import describe
 from farcast.providers.base import CloudError, Quoting, Scope
-from farcast.runner.protocol.files import Lock
 
 _CENT = 0.005
 
 
-def making(context: Context, rental: str) -> Lock:
-    """Held from before the first call to a cloud until a job is recorded. A rental with neither is abandoned."""
-    return Lock(context.home.file("locks", f"{rental}.making"))
+def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
+    """Returns the cluster with running machines, or raises UnreachableError if none are to be had.
 
-
-def rent(context: Context, job: Job, wish: Rental) -> tuple[Rental, Lock]:
-    """`wish` has all but the id and what depends on the offer. Raises UnreachableError if nothing is to be had."""
-    waiting, problems, quoted = list(wish.confirmed), [], set()
+    `request` lacks only the id and what depends on the offer. The caller is inside `launches.renting_for`.
+    """
+    job = layout.first_rental(job)
+    waiting, problems, quoted = list(request.confirmed), [], set()
     ceiling = max(offer.price_per_hour for offer in waiting)
-    lacking: list[FarcastError] = []
+    refusals: list[FarcastError] = []
     while waiting:
+        launches.require_wanted(fleet, request.cluster)
         offer = waiting.pop(0)
-        machine, provider = needs.choices(job.resources)[offer.choice], accounts.provider(context, offer.target)
+        machine, provider = needs.choices(job.resources)[offer.choice], fleet.provider(offer.target)
         try:
             if isinstance(provider, Quoting) and offer not in quoted:
                 price = provider.quote(offer)
@@ -43,19 +44,22 @@ def rent(context: Context, job: Job, wish: Rental) -> tuple[Rental, Lock]:
                     quoted.add(offer)
                     waiting.insert(max(n for n, one in enumerate(waiting, 1) if one.price_per_hour < price), offer)
                     continue
-            name = f"fc-{wish.owner}-{os.urandom(4).hex()}"
-            return _make(context, replace(wish, id=name, offer=offer, machine=machine, created=time.time()))
+            name = f"fc-{request.owner}-{os.urandom(4).hex()}"
+            return _make(fleet, replace(request, id=name, offer=offer, machine=machine, created=time.time()))
+        except launches.AbortedError:
+            raise
         except _NotUndone as error:
             raise UnreachableError(str(error)) from None
         except FarcastError as error:
             scope = error.rules_out if isinstance(error, CloudError) else "cloud"
             waiting = [other for other in waiting if not _is_ruled_out(other, offer, scope)]
             problems.append(f"{offer.instance_type} at {offer.place}: {str(error).rstrip('.')}.")
-            lacking += [error] * isinstance(error, InputError)
+            if isinstance(error, InputError):
+                refusals.append(error)
             if waiting:
-                context.warn(problems[-1])
-    if len(lacking) == len(problems):
-        raise lacking[0]
+                fleet.warn(problems[-1])
+    if len(refusals) == len(problems):
+        raise refusals[0]
     shown = [*problems[:8], *([f"And {len(problems) - 8} more."] if len(problems) > 8 else [])]
     raise UnreachableError("\n  ".join(["no machine was to be had.", *shown]))
 
@@ -64,15 +68,21 @@ class _NotUndone(FarcastError):
     pass
 
 
-def _make(context: Context, rental: Rental) -> tuple[Rental, Lock]:
-    lock = making(context, rental.id)
+def _make(fleet: Fleet, rental: Rental) -> Cluster:
+    """The rental and its cluster are both on record before the cloud is asked for anything."""
+    target = Target(rental.offer.target, CLOUD, {"rental": rental.id})
+    cluster = Cluster(name=rental.cluster, target=target, implicit=not rental.named)
+    lock = launches.making_lock(fleet, rental.id)
     lock.acquire()
-    context.rentals.save(rental)
-    machines = Machines(context, rental.id)
+    fleet.rentals.save(rental)
+    machines = Machines(fleet, rental.id)
     try:
-        context.listener(Notice(f"Renting {describe(rental.offer)}"))
+        fleet.clusters.use(cluster, [], rental.created)
+        fleet.listener(Notice(f"Renting {describe(rental.offer)}"))
         machines.create()
-        return machines.note(state="running"), lock
+        machines.note(state="running")
+        fleet.unclaimed[rental.id] = lock
+        return cluster
     except BaseException as error:
         try:
             machines.delete()

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from farcast.lifecycle.assess import describe
+from farcast.lifecycle.state.assess import describe
 from farcast.model.clouds import Rental
 from farcast.model.history import Attempt, Stage
 from farcast.model.launch import Launch

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import targets, vetting
-from farcast.lifecycle.clouds import CLOUD
+from farcast.fleet import is_for_rent
+from farcast.lifecycle import targets, validation
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
 from farcast.model.events import Notice
@@ -45,7 +45,7 @@ def submit(
     """Returns the job's id. Raises InputError only if nothing was launched."""
     from farcast.lifecycle import packing
 
-    job = vetting.completed(job, on)
+    job = validation.completed(job, on)
     origin = os.path.realpath(origin)
     project = targets.project_of(job, origin)
     clusters = targets.destinations(context, job, project, on, cluster or job.cluster)
@@ -195,8 +195,8 @@ def _submit(
     yes: "Consent",
     identifier: str | None = None,
 ) -> str:
-    secrets = vetting.secret_values(context, job, given_secrets)
-    owned = [cluster for cluster in clusters if cluster.target.type != CLOUD]
+    secrets = validation.secret_values(context, job, given_secrets)
+    owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     placing = Task(lambda: place(context, job, owned, known) if owned else None)
     testing = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
     identifier = identifier or new_id()
@@ -211,21 +211,21 @@ def _submit(
         placed = placing.outcome()
         # Money is spent only once the files are safe, and only on a job that no target of the user's can ever run.
         if len(owned) < len(clusters) and (placed is None or isinstance(placed, InputError)):
-            from farcast.lifecycle.clouds import renting
+            from farcast.fleet import renting
 
             if job.ray:
                 from farcast.lifecycle.ray.renting import arrange
 
-                rented, submission = arrange(context, submission, clusters[-1], yes, placed)
+                rented, submission = arrange(context.fleet, submission, clusters[-1], yes, placed)
             else:
-                rented = renting.arrange(context, job, submission.project, clusters[-1], yes, placed)
+                rented = renting.arrange(context.fleet, job, submission.project, clusters[-1], yes, placed)
             submission = submission if submission.joins else replace(submission, job=renting.adapted(submission.job))
             placed = rented, context.scheduler(rented.target).place(job, rented, known, ())
         if isinstance(placed, FarcastError):
             raise placed
         assert placed is not None
         cluster = placed[0]
-        for warning in () if submission.joins else vetting.unhonoured(job, context.scheduler(cluster.target)):
+        for warning in () if submission.joins else validation.unhonoured(job, context.scheduler(cluster.target)):
             context.warn(warning)
         launch = new_launch(identifier, 1, placed, time.time_ns())
         held.enter_context(context.job_lock(identifier))

@@ -6,8 +6,8 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from farcast.lifecycle.clouds import access, accounts
-from farcast.lifecycle.context import Context
+from farcast.fleet import access, launches
+from farcast.fleet.context import Fleet
 from farcast.model.clouds import Rental, Stray
 from farcast.model.errors import FarcastError, GoneError, InputError, UnreachableError
 from farcast.model.events import Notice
@@ -27,11 +27,11 @@ _LISTED_WITHIN = 60
 
 
 class Machines:
-    def __init__(self, context: Context, rental: str) -> None:
+    def __init__(self, fleet: Fleet, rental: str) -> None:
         self.id = rental
-        self._context = context
-        self._rentals = context.rentals
-        self.provider = accounts.provider(context, self.record.offer.target)
+        self._fleet = fleet
+        self._rentals = fleet.rentals
+        self.provider = fleet.provider(self.record.offer.target)
 
     @property
     def record(self) -> Rental:
@@ -50,12 +50,12 @@ class Machines:
 
     def lock(self) -> Lock:
         """Held while its power or its launches change."""
-        return Lock(self._context.home.file("locks", self.id))
+        return Lock(self._fleet.home.file("locks", self.id))
 
     def route(self, host: str) -> "SshRoute":
         from farcast.transport.ssh import SshRoute
 
-        return SshRoute(host, ROOT, access.config(self._context, self.id), None, alone=False)
+        return SshRoute(host, ROOT, access.config(self._fleet, self.id), None, alone=False)
 
     def create(self) -> None:
         """Returns once every node can be logged in to."""
@@ -63,7 +63,7 @@ class Machines:
         if rental.disk_name:
             disk, is_new = self.provider.provide_disk(rental)
             rental = self.note(disk=disk, disk_is_new=is_new)
-        boot = access.prepare(self._context, rental, self.provider.login, can_stop=self.can_stop)
+        boot = access.prepare(self._fleet, rental, self.provider.login, can_stop=self.can_stop)
         began = time.time()
         self.provider.create(rental, boot)
         self.note(periods=((began, None),))
@@ -89,7 +89,7 @@ class Machines:
                     self.provider.stop(rental)  # Switched off is not yet free of charge everywhere.
                 return self._rest("stopped", by_itself=True)
             if all(node.state == "running" for node in nodes):
-                access.write_config(self._context, rental, self.provider.login, nodes)
+                access.write_config(self._fleet, rental, self.provider.login, nodes)
                 self._resume()
             return self.record
 
@@ -118,7 +118,7 @@ class Machines:
                 raise GoneError(f"the machines of {rental.cluster} are gone")
             stopped = any(node.state == "stopped" for node in nodes)
             if stopped and isinstance(self.provider, Stopping):
-                self._context.listener(Notice(f"Starting the machines of {rental.cluster}"))
+                self._fleet.listener(Notice(f"Starting the machines of {rental.cluster}"))
                 self._hang_up()
                 self.provider.start(rental)
             self._resume()
@@ -130,10 +130,10 @@ class Machines:
             return self._delete()
 
     def _delete(self, *, by_itself: bool = False) -> Rental:
-        """The wish is stored first, so a later command finishes it."""
+        """The intent is stored first, so a later command finishes it."""
         if (rental := self.record).state == "ended":
             return rental
-        if by_itself:  # Then there is no wish to store, unless it is true that they are gone.
+        if by_itself:  # Then there is no intent to store, unless it is true that they are gone.
             self._require_account(rental)
         self.note(state="deleting")
         if not by_itself:
@@ -142,7 +142,7 @@ class Machines:
         done = self.provider.delete(rental)
         rental = self._rest("deleting", by_itself=by_itself)
         self.note(ended=rental.ended or (rental.periods[-1][1] if by_itself and rental.periods else time.time()))
-        access.forget(self._context, self.id)
+        access.forget(self._fleet, self.id)
         if done and rental.disk and rental.disk_is_new and not rental.used:  # It never held anything.
             offer = rental.offer
             self.provider.delete_disk(Stray(cloud=offer.target, id=rental.disk, region=offer.region, zone=offer.zone))
@@ -152,7 +152,7 @@ class Machines:
     def _require_account(self, rental: Rental) -> None:
         """Any other would say that the machines are gone, or that it has deleted them. A new key still sees them."""
         if rental.account and rental.account != self.provider.account() and not self.provider.nodes(rental):
-            record = self._context.home.file("rentals", f"{rental.id}.json")
+            record = self._fleet.home.file("rentals", f"{rental.id}.json")
             raise CloudError(
                 f"{rental.cluster} was rented with {rental.account}, but the credentials are now for "
                 f"{self.provider.account()}. Switch back, or if its machines are gone, delete {record}",
@@ -173,7 +173,7 @@ class Machines:
             self.note(state="running", periods=(*rental.periods, (time.time(), None)))
 
     def _hang_up(self) -> None:
-        if os.path.exists(access.config(self._context, self.id)):
+        if os.path.exists(access.config(self._fleet, self.id)):
             do_each(lambda host: self.route(host).hang_up(), self.record.hosts)
 
     def _await_logins(self) -> None:
@@ -182,6 +182,7 @@ class Machines:
 
         def running() -> list[Node] | None:
             nonlocal most
+            launches.require_wanted(self._fleet, rental.cluster)
             nodes = self.provider.nodes(rental)
             most = max(most, len(nodes))
             if len(nodes) < (expected if time.monotonic() - began > _LISTED_WITHIN else most):
@@ -191,13 +192,14 @@ class Machines:
 
         nodes, complaint = until(running, "the machines to start"), ""
         looking, looked = threading.Lock(), time.monotonic()
-        access.write_config(self._context, rental, self.provider.login, nodes)
+        access.write_config(self._fleet, rental, self.provider.login, nodes)
         self.note(addresses=tuple(node.private_address or node.address for node in nodes))
 
         def answers(host: str) -> bool:
             nonlocal complaint, looked
+            launches.require_wanted(self._fleet, rental.cluster)
             try:
-                self._context.sessions.ask(self.route(host), "ping", may_prompt=False)
+                self._fleet.sessions().ask(self.route(host), "ping", may_prompt=False)
             except UnreachableError as error:
                 complaint = str(error)
                 with looking, contextlib.suppress(UnreachableError):

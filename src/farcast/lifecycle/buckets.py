@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from farcast.data.stores.chain import Variables
 from farcast.data.stores.resolve import access_to, store_of
 from farcast.lifecycle import credentials
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import HomeContext
 from farcast.model.buckets import SECRETS, BucketStatus
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import Input
@@ -18,11 +18,11 @@ from farcast.runner.protocol.rclone import Bucket, BucketError
 from farcast.store.buckets import Buckets
 
 
-def known(context: Context) -> list[BucketStatus]:
+def known(context: HomeContext) -> list[BucketStatus]:
     return Buckets(context.home).all()
 
 
-def grant(context: Context, bucket: BucketStatus, given: Mapping[str, str]) -> BucketStatus:
+def grant(context: HomeContext, bucket: BucketStatus, given: Mapping[str, str]) -> BucketStatus:
     scheme = bucket.url.partition("://")[0]
     if scheme not in SECRETS or "?" in bucket.url:
         raise InputError("a bucket is written `s3://BUCKET`, `gs://BUCKET` or `az://CONTAINER`, maybe with a prefix.")
@@ -42,7 +42,7 @@ def grant(context: Context, bucket: BucketStatus, given: Mapping[str, str]) -> B
     return tested
 
 
-def retest(context: Context, url: str) -> BucketStatus:
+def retest(context: HomeContext, url: str) -> BucketStatus:
     bucket = _require(context, url)
     try:
         bucket = _tested(context, bucket, context.secrets.get)
@@ -52,18 +52,18 @@ def retest(context: Context, url: str) -> BucketStatus:
     return bucket
 
 
-def forget(context: Context, url: str) -> None:
+def forget(context: HomeContext, url: str) -> None:
     Buckets(context.home).put(_require(context, url).url, None)
 
 
-def _require(context: Context, url: str) -> BucketStatus:
+def _require(context: HomeContext, url: str) -> BucketStatus:
     for bucket in known(context):
         if bucket.url == url:
             return bucket
     raise InputError(f"{url} is not among the buckets. Add it first.")
 
 
-def _tested(context: Context, status: BucketStatus, secret: credentials.Lookup) -> BucketStatus:
+def _tested(context: HomeContext, status: BucketStatus, secret: credentials.Lookup) -> BucketStatus:
     transfer = Input(source=status.url, endpoint=status.endpoint)
     store = store_of(transfer, access_to(transfer, Variables(secret), writing=status.writable))
     try:

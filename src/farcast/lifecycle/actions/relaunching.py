@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import reconcile, submit, vetting
-from farcast.lifecycle.assess import Assessment
+from farcast.lifecycle import reconcile, validation
+from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions.releasing import vacate
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.releasing import vacate
+from farcast.lifecycle.state.assess import Assessment
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.launch import Cluster, Launch, Seat
 from farcast.model.submission import Submission
@@ -55,7 +56,7 @@ def _relaunch(context: Context, launch: Launch, ended: Assessment) -> None:
         if context.scheduler(launch.target).is_transient:
             vacate(context, replace(launch, silent=ended.silent), has_outputs=bool(ended.files))
         try:
-            secrets = vetting.secrets_again(context, launch.job)
+            secrets = validation.secrets_again(context, launch.job)
         except InputError as error:  # A command from another shell may have them.
             _stay_queued(context, launch, ended, error)
             return
@@ -68,9 +69,9 @@ def _relaunch(context: Context, launch: Launch, ended: Assessment) -> None:
             reconcile.record(context, launch, replace(ended, reason=f"{ended.reason}. No retry, because {error}"))
         return
     if submission.lane:
-        from farcast.lifecycle.sweeps import results
+        from farcast.lifecycle.journals import trials
 
-        submission = results.carried_on(context, launch.job, submission, outputs_survive=bool(ended.files))
+        submission = trials.carried_on(context, launch.job, submission, outputs_survive=bool(ended.files))
     following = submit.new_launch(launch.job, ended.attempt + 1, placement, launch.priority, launch.attempt)
     with context.database.transaction():
         if is_wanted := _is_wanted(context, launch):  # Finding nodes may have taken minutes.

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from farcast.lifecycle import timeline
+from farcast.fleet import rental_of
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.journals import timeline
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import History, Sample, Stage
 from farcast.model.launch import Launch
@@ -34,7 +35,7 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
         records = [_kept(context, launch, rank) for rank in range(len(launch.seats))]
         for rank, record in enumerate(records):
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
-        rental = context.rentals.get(launch.target.settings.get("rental", ""))
+        rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
         told = timeline.Telling(status, launch, is_last=launch is launches[-1])
         stages += told.stages(records[0], rental, after=stages[-1].end if stages else None)
         attempts += told.attempts(records[0]["events"])

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.assess import state_of
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.state.assess import state_of
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.groups import Trial
 from farcast.model.launch import Launch

@@ -1,0 +1,55 @@
+"""The user's clouds, and the mark by which what Farcast makes there is told from everything else."""
+
+import contextlib
+import os
+
+from farcast import plugins
+from farcast.fleet import PROVIDERS
+from farcast.fleet.context import Fleet
+from farcast.model.errors import FarcastError, InputError
+from farcast.model.status import Finding
+
+
+def names() -> list[str]:
+    return plugins.names(PROVIDERS)
+
+
+def is_set_up(fleet: Fleet, cloud: str) -> bool:
+    return _is_allowed(cloud) and fleet.provider(cloud).is_set_up()
+
+
+def remedy(fleet: Fleet, cloud: str) -> str:
+    return fleet.provider(cloud).remedy if _is_allowed(cloud) else "Add it to FARCAST_CLOUDS, or unset that."
+
+
+def set_up(fleet: Fleet) -> list[str]:
+    return [cloud for cloud in names() if is_set_up(fleet, cloud)]
+
+
+def owner(fleet: Fleet) -> str:
+    """Made of the computer, the user and the path of FARCAST_HOME, so that it outlives everything in that folder."""
+    import hashlib
+
+    computer = os.uname().nodename
+    with contextlib.suppress(OSError), open("/etc/machine-id") as file:
+        computer = file.read().strip() or computer
+    who = os.environ.get("FARCAST_OWNER") or f"{computer} {os.getuid()} {fleet.home.path}"
+    return hashlib.sha256(os.fsencode(who)).hexdigest()[:10]
+
+
+def diagnose(fleet: Fleet, cloud: str, *, asked_for: bool) -> Finding:
+    """A cloud that the user did not ask about need not be set up."""
+    account = fleet.provider(cloud)
+    if not is_set_up(fleet, cloud):
+        return Finding(cloud, "error" if asked_for else "ok", f"not set up. {remedy(fleet, cloud)}")
+    try:
+        return Finding(cloud, "ok", account.check())
+    except InputError as error:
+        return Finding(cloud, "error" if asked_for else "warning", str(error))
+    except FarcastError as error:
+        return Finding(cloud, "error" if asked_for else "warning", f"{str(error).rstrip('.')}. {account.remedy}")
+
+
+def _is_allowed(cloud: str) -> bool:
+    """Credentials may be there only for buckets."""
+    return cloud in os.environ.get("FARCAST_CLOUDS", cloud).replace(",", " ").split()

@@ -1,0 +1,53 @@
+"""What the modules of the fleet share."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from farcast import plugins
+from farcast.fleet import PROVIDERS
+from farcast.model.errors import InputError
+from farcast.model.events import Listener, Notice
+from farcast.runner.protocol.files import Lock
+from farcast.store.clusters import Clusters
+from farcast.store.home import Home
+from farcast.store.rentals import Rentals
+
+if TYPE_CHECKING:
+    from farcast.providers.base import Provider
+    from farcast.transport.session import Sessions
+
+
+class Fleet:
+    def __init__(
+        self,
+        home: Home,
+        clusters: Clusters,
+        listener: Listener,
+        sessions: "Callable[[], Sessions]",
+        is_awaited: Callable[[str], bool],
+    ) -> None:
+        """`is_awaited` says whether something is about to use a rental that nothing has used yet."""
+        self.home = home
+        self.rentals = Rentals(home)
+        self.clusters = clusters
+        self.listener = listener
+        self.sessions = sessions
+        self.is_awaited = is_awaited
+        self.unclaimed: dict[str, Lock] = {}
+        """The locks of the rentals that this client has made and has yet to put to use."""
+        self._providers: dict[str, Provider] = {}
+        self._lock = threading.Lock()
+
+    def provider(self, cloud: str) -> "Provider":
+        with self._lock:
+            if cloud not in self._providers:
+                try:
+                    self._providers[cloud] = plugins.load(PROVIDERS, cloud)()
+                except KeyError:
+                    clouds = ", ".join(plugins.names(PROVIDERS))
+                    raise InputError(f"there is no cloud `{cloud}`. The clouds are {clouds}.") from None
+            return self._providers[cloud]
+
+    def warn(self, message: str) -> None:
+        self.listener(Notice(message, warning=True))

@@ -1,0 +1,153 @@
+"""Gets machines for a job that goes to a cloud. Nothing starts before the user has agreed to its price."""
+
+import os
+import time
+import zlib
+
+from msgspec.structs import replace
+
+from farcast.fleet import CLOUD, accounts, rental_of
+from farcast.fleet.context import Fleet
+from farcast.model.clouds import Consent, Plan, Rental
+from farcast.model.errors import FarcastError, InputError, UnreachableError
+from farcast.model.events import Notice
+from farcast.model.job import Job, Retry
+from farcast.model.launch import Cluster
+
+_IDLE_TIMEOUT = 600
+_SPOT_RETRY = Retry(attempts=5, when=("preemption",))
+_ASK_EVERY = 60
+
+
+def adapted(job: Job) -> Job:
+    """A spot job that does not say how to retry is retried after a preemption."""
+    roles = (job.ray.head, *job.ray.workers) if job.ray else ()
+    spot = any(machine.spot for machine in (job.resources, *job.resources.any_of, *(one.resources for one in roles)))
+    if spot and job.retry == Retry(wait_for_capacity=job.retry.wait_for_capacity):
+        return replace(job, retry=replace(_SPOT_RETRY, wait_for_capacity=job.retry.wait_for_capacity))
+    return job
+
+
+def arrange(
+    fleet: Fleet,
+    job: Job,
+    project: str,
+    cluster: Cluster,
+    yes: Consent,
+    refusal: FarcastError | None,
+    *,
+    joinable: bool = False,
+) -> Cluster:
+    """Returns the cluster with running machines. `refusal` is why the user's own targets will not do."""
+    clouds = usable(fleet, job, cluster, refusal)
+    from farcast.fleet import failover, launches, offers, reaping
+
+    reaping.reap(fleet)
+    name = f"{cluster.name[:100]}-{os.urandom(3).hex()[:5]}" if cluster.implicit else cluster.name
+    with launches.renting_for(fleet, name):
+        if (known := fleet.clusters.get(name)) and rental_of(known.target):  # Another launch may have come first.
+            cluster = replace(cluster, target=known.target)
+        if (rental := rental_of(cluster.target)) and _reuse(fleet, job, rental, yes):
+            return cluster
+        disk = _disk_name(fleet, job, project, cluster)
+        try:
+            plan, found = offers.rentable(fleet, _beside_disk(fleet, job, disk), cluster.target.name, clouds)
+        except InputError as error:
+            raise InputError(f"{refusal}\n{error}") if refusal else error from None
+        agree(plan, yes)
+        request = Rental(
+            id="",
+            owner=accounts.owner(fleet),
+            offer=found[0],
+            cluster=name,
+            project=project,
+            named=not cluster.implicit or job.on_idle != "down",
+            labels=job.labels,
+            idle_timeout=_IDLE_TIMEOUT if job.idle_timeout is None else job.idle_timeout,
+            on_idle=job.on_idle,
+            confirmed=tuple(found),
+            disk_name=disk,
+            joinable=joinable,
+        )
+        deadline = time.monotonic() + (job.retry.wait_for_capacity or 0)
+        while True:
+            try:
+                return failover.rent(fleet, job, request)
+            except UnreachableError as error:
+                if (left := min(deadline - time.monotonic(), _ASK_EVERY)) <= 0:
+                    raise UnreachableError(f"{error}\nAllow more places, or set `retry.wait_for_capacity`.") from None
+                fleet.listener(Notice(f"{error}\nAsking again in {left:.0f}s"))
+                launches.pause(fleet, name, left)
+
+
+def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
+    """Rents one of the offers in `request.confirmed`, to which the user has agreed before."""
+    from farcast.fleet import failover, launches
+
+    with launches.renting_for(fleet, request.cluster):
+        return failover.rent(fleet, job, request)
+
+
+def replacement(rental: Rental) -> Rental:
+    """Returns the request for machines in place of a rental's own, after a preemption."""
+    # Where a spot machine has just been taken away, the next will be too, so that offer comes last.
+    offers = sorted(rental.confirmed, key=lambda offer: offer.spot and offer == rental.offer)
+    if rental.disk:
+        offers = [offer for offer in offers if offer.place == rental.offer.place]
+    kept = ("owner", "offer", "cluster", "project", "named", "labels", "idle_timeout", "on_idle", "disk_name")
+    return Rental(id="", confirmed=tuple(offers), joinable=rental.joinable, **{k: getattr(rental, k) for k in kept})
+
+
+def usable(fleet: Fleet, job: Job, cluster: Cluster, refusal: FarcastError | None) -> list[str]:
+    named = [cluster.target.name] if cluster.target.name != CLOUD else list(job.resources.clouds)
+    wanted = [cloud for cloud in accounts.names() if cloud in (named or [cloud])]
+    if ready := [cloud for cloud in accounts.set_up(fleet) if cloud in wanted]:
+        return ready
+    if refusal:
+        raise refusal
+    lines = [f"{cloud} is not set up. {accounts.remedy(fleet, cloud)}" for cloud in wanted]
+    raise InputError("\n".join([*lines, "Or choose a target of your own with `--on`."]))
+
+
+def _reuse(fleet: Fleet, job: Job, name: str, yes: Consent) -> bool:
+    """Gets an existing rental ready for the job. Returns False if its machines are gone."""
+    from farcast.fleet.fitting import demands
+    from farcast.fleet.machines import Machines
+
+    machines = Machines(fleet, name)
+    rental = machines.record
+    if not rental.exists:
+        return False
+    demands(job, rental)
+    if job.idle_timeout not in (None, rental.idle_timeout) or job.on_idle not in ("down", rental.on_idle):
+        fleet.warn(f"`idle_timeout` and `on_idle` have no effect: {rental.cluster} keeps those that it was made with.")
+    if rental.state == "stopped":
+        agree(Plan(offers=(rental.offer,), restarts=rental.cluster), yes)
+        machines.start()
+    return True
+
+
+def agree(plan: Plan, yes: Consent) -> None:
+    if not (yes(plan) if callable(yes) else yes):
+        from farcast.planning.advice import describe
+
+        raise InputError(f"this would rent {describe(plan.offers[0])}. Pass `yes=True` to agree to that.")
+
+
+def _disk_name(fleet: Fleet, job: Job, project: str, cluster: Cluster) -> str | None:
+    if not any(machine.persistent_disk for machine in (job.resources, *job.resources.any_of)):
+        return None
+    whose = project if cluster.implicit else cluster.name
+    return f"fc-{accounts.owner(fleet)}-disk-{zlib.crc32(whose.encode()):08x}"
+
+
+def _beside_disk(fleet: Fleet, job: Job, disk: str | None) -> Job:
+    """A disk that exists decides where the machine is."""
+    earlier = [one for one in fleet.rentals.all() if one.disk and one.disk_name == disk] if disk else []
+    if not earlier:
+        return job
+    offer = earlier[-1].offer
+    fleet.listener(Notice(f"The persistent disk is at {offer.place}, so the machine has to be there."))
+    place = {"clouds": (offer.target,), "regions": (offer.region,), "zones": (offer.zone,) if offer.zone else ()}
+    others = tuple(replace(machine, **place) for machine in job.resources.any_of)
+    return replace(job, resources=replace(job.resources, any_of=others, **place))
