@@ -104,12 +104,12 @@ class Client(Records, Suites):
         """
         from farcast.api.sweeps import read_sweep, start
 
-        axes, sheets, origin, secrets = read_sweep(job, overrides, command, format, self._context.warn)
+        axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context.warn)
         return self._group_handle(
             start(
                 self._context,
                 axes,
-                sheets,
+                batches,
                 origin,
                 secrets,
                 parallel=parallel,

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from farcast.api.handle import JobHandle
+from farcast.lifecycle import summaries
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.events import Delivery, Event
 from farcast.model.groups import Group, Trial, best_of
 from farcast.model.status import JobStatus
-from farcast.store import summaries
 
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent

@@ -9,7 +9,7 @@ from farcast.api.sources import read
 from farcast.api.sweeps import start
 from farcast.lifecycle.actions.submit import submit
 from farcast.model.clouds import Consent
-from farcast.model.groups import Axis, Sheet
+from farcast.model.groups import Axis, TrialBatch
 from farcast.model.job import Job
 
 
@@ -40,11 +40,11 @@ class LauncherClient(Client):
         """A sweep whose script tells its trials apart by their numbers, and goes from one to the next by itself."""
         keys = tuple(dict.fromkeys(key for own in parameters for key in own))
         axis = Axis(keys, tuple(tuple(own.get(key, "") for key in keys) for own in parameters))
-        sheet = Sheet(job=job, trials=[(number, {}, None) for number in range(len(parameters))], resident=True)
+        batch = TrialBatch(job=job, trials=[(number, {}, None) for number in range(len(parameters))], resident=True)
         group = start(
             self._context,
             [axis],
-            [sheet],
+            [batch],
             origin,
             self._secrets,
             parallel=parallel,

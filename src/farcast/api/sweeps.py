@@ -14,7 +14,7 @@ from farcast.formats.sweeps import split_sweep
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.sweeps import launching
 from farcast.model.errors import InputError
-from farcast.model.groups import Axis, Group, Sheet
+from farcast.model.groups import Axis, Group, TrialBatch
 from farcast.model.job import Job
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _MARK = "farcast-swept-value"
 _MOST_READINGS = 10_000
-_MOST_SHEETS = 100
+_MOST_BATCHES = 100
 
 
 def read_sweep(
@@ -32,7 +32,7 @@ def read_sweep(
     command: Sequence[str] | None,
     format: str | None,
     warn: Callable[[str], None],
-) -> tuple[list[Axis], list[Sheet], str, dict[str, str]]:
+) -> tuple[list[Axis], list[TrialBatch], str, dict[str, str]]:
     """Also the folder that the job came from, and the secrets that its file spelled out."""
     warnings: list[str] = []
     firsts: list[tuple[str, dict[str, str]]] = []
@@ -44,16 +44,16 @@ def read_sweep(
         firsts[:] = firsts or [(origin, secrets)]
         return job
 
-    axes, sheets = _sheets(job_with, [overrides] if isinstance(overrides, str) else overrides)
-    for warning in dict.fromkeys([*warnings, *(warning for sheet in sheets for warning in _of_setup(sheet))]):
+    axes, batches = _batches(job_with, [overrides] if isinstance(overrides, str) else overrides)
+    for warning in dict.fromkeys([*warnings, *(warning for batch in batches for warning in _of_setup(batch))]):
         warn(warning)
-    return axes, sheets, *firsts[0]
+    return axes, batches, *firsts[0]
 
 
 def start(
     context: Context,
     axes: Sequence[Axis],
-    sheets: Sequence[Sheet],
+    batches: Sequence[TrialBatch],
     origin: str,
     secrets: Mapping[str, str],
     *,
@@ -70,11 +70,11 @@ def start(
     wish = Group(
         id="",
         kind="sweep",
-        name=sheets[0].job.name or "sweep",
+        name=batches[0].job.name or "sweep",
         project="",
         target="",
         created=0,
-        size=sum(len(sheet.trials) for sheet in sheets),
+        size=sum(len(batch.trials) for batch in batches),
         origin=origin,
         axes=tuple(axes),
         metric=metric,
@@ -82,11 +82,11 @@ def start(
         parallel=parallel,
     )
     return launching.launch(
-        context, wish, sheets, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
+        context, wish, batches, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
     )
 
 
-def _sheets(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> tuple[list[Axis], list[Sheet]]:
+def _batches(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> tuple[list[Axis], list[TrialBatch]]:
     shared, axes = split_sweep(overrides)
     if not axes:
         raise InputError("nothing is swept. Give a key several values, as in `env.LR=1e-3,1e-4 env.SEED=1,2,3`.")
@@ -100,24 +100,24 @@ def _sheets(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> t
     others = [axis for axis in axes if axis.keys[0] not in variables]
     if math.prod(len(axis.steps) for axis in others) > _MOST_READINGS:
         raise InputError(f"over {_MOST_READINGS:,} trials differ in more than `env`. Pass the values as variables.")
-    sheets: dict[bytes, Sheet] = {}
+    batches: dict[bytes, TrialBatch] = {}
     variants = {}
     for steps in itertools.product(*(axis.steps for axis in others)):
         job = job_with({axis.keys[0]: step[0] for axis, step in zip(others, steps, strict=True)})
         shape = msgspec.json.encode(replace(job, name=None, run="", env=dict.fromkeys(job.env, "")))
-        sheet = sheets.setdefault(shape, Sheet(job=job, trials=[]))
-        own = {name: value for name, value in job.env.items() if sheet.job.env[name] != value}
-        variants[steps] = sheet, own, None if job.run == sheet.job.run else job.run
-    if len(sheets) > _MOST_SHEETS:
+        batch = batches.setdefault(shape, TrialBatch(job=job, trials=[]))
+        own = {name: value for name, value in job.env.items() if batch.job.env[name] != value}
+        variants[steps] = batch, own, None if job.run == batch.job.run else job.run
+    if len(batches) > _MOST_BATCHES:
         raise InputError(
-            f"these trials need {len(sheets)} kinds of job, and the most is {_MOST_SHEETS}. Sweep `env` or `run`."
+            f"these trials need {len(batches)} kinds of job, and the most is {_MOST_BATCHES}. Sweep `env` or `run`."
         )
     by_axis = [variables.get(axis.keys[0]) for axis in axes]
     for number, steps in enumerate(itertools.product(*(axis.steps for axis in axes))):
-        sheet, own, run = variants[tuple(step for step, swept in zip(steps, by_axis, strict=True) if not swept)]
+        batch, own, run = variants[tuple(step for step, swept in zip(steps, by_axis, strict=True) if not swept)]
         env = {name: step[0] for step, swept in zip(steps, by_axis, strict=True) for name in swept or ()}
-        sheet.trials.append((number, own | env, run))
-    return axes, list(sheets.values())
+        batch.trials.append((number, own | env, run))
+    return axes, list(batches.values())
 
 
 def _variables(job_with: Callable[[dict[str, str]], Job], key: str, axis: Axis) -> list[str]:
@@ -134,9 +134,9 @@ def _variables(job_with: Callable[[dict[str, str]], Job], key: str, axis: Axis) 
     return names if msgspec.json.encode(job).count(_MARK.encode()) == len(names) else []
 
 
-def _of_setup(sheet: Sheet) -> Iterator[str]:
-    job = sheet.job
-    swept = {name for _, env, _ in sheet.trials for name in env} if job.setup and job.setup_mode != "inline" else ()
+def _of_setup(batch: TrialBatch) -> Iterator[str]:
+    job = batch.job
+    swept = {name for _, env, _ in batch.trials for name in env} if job.setup and job.setup_mode != "inline" else ()
     for name in sorted(swept):
         if re.search(rf"\$\{{?{re.escape(name)}\b", job.setup or ""):
             yield f"`setup` is not repeated for each trial, so it sees only {name}={job.env[name]}. Use `prepare`."

@@ -10,7 +10,7 @@ from farcast.model.clouds import Rental
 from farcast.model.errors import InputError
 from farcast.providers.base import Node
 from farcast.providers.boot import Boot
-from farcast.runner.protocol.files import Lock, read_file, remove_file, replace_file
+from farcast.runner.shared.files import Lock, read_file, remove_file, replace_file
 
 
 def prepare(fleet: Fleet, rental: Rental, user: str, *, can_stop: bool) -> Boot:

@@ -8,7 +8,7 @@ from farcast import plugins
 from farcast.fleet import PROVIDERS
 from farcast.model.errors import InputError
 from farcast.model.events import Listener, Notice
-from farcast.runner.protocol.files import Lock
+from farcast.runner.shared.files import Lock
 from farcast.store.clusters import Clusters
 from farcast.store.home import Home
 from farcast.store.rentals import Rentals

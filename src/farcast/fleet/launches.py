@@ -9,7 +9,7 @@ from farcast.fleet.context import Fleet
 from farcast.model.clouds import Rental
 from farcast.model.errors import InfrastructureError, InputError
 from farcast.providers.base import until
-from farcast.runner.protocol.files import Lock, is_held
+from farcast.runner.shared.files import Lock, is_held
 
 
 class AbortedError(InfrastructureError):

@@ -13,7 +13,7 @@ from farcast.model.errors import FarcastError, GoneError, InputError, Unreachabl
 from farcast.model.events import Notice
 from farcast.providers.base import CloudError, Node, Stopping, until
 from farcast.providers.boot import ROOT
-from farcast.runner.protocol.files import Lock
+from farcast.runner.shared.files import Lock
 from farcast.transport.parallel import do_each
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from farcast.model.clouds import Offer, Rental, Stray
 from farcast.model.errors import FarcastError
 from farcast.transport.parallel import try_each
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def reap(fleet: Fleet) -> None:
@@ -28,7 +28,7 @@ def reap(fleet: Fleet) -> None:
                 machines.refresh()
 
     active = [rental.id for rental in fleet.rentals.active()]
-    for name, problem in try_each(check, active, _PATIENCE).items():
+    for name, problem in try_each(check, active, _TIMEOUT).items():
         if problem:
             fleet.warn(f"the machines {name} could not be checked on: {problem}")
 

@@ -21,7 +21,7 @@ from farcast.runner.protocol.wire import CHUNK
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
-_PATIENCE = 10
+_TIMEOUT = 10
 
 Entry = tuple[Artifact, Callable[[], Iterator[bytes]]]
 
@@ -45,7 +45,7 @@ def _entries(context: Context, job: str) -> list[Entry]:
 
 def _delivered(context: Context, job: str) -> Iterator[Entry]:
     submission = context.jobs.submission(job)
-    sweep = submission.group if submission.lane else None
+    sweep = submission.group if submission.trial_worker else None
     own = os.path.join(os.path.realpath(os.path.join(submission.origin, OUTPUTS_FOLDER)), sweep or job)
     trials = {str(trial.number) for trial in context.groups.trials(sweep) if trial.job == job} if sweep else None
     for folder, folders, files in () if os.path.islink(own) else os.walk(own):
@@ -94,7 +94,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
     def ask(route: Route) -> list[Entry]:
         entries: list[Entry] = []
         for rank in routes[route]:
-            folder, prefix = launch.folder(rank), f"node-{rank}/" * (len(launch.seats) > 1)
+            folder, prefix = launch.folder(rank), f"node-{rank}/" * (len(launch.placements) > 1)
             answer = context.sessions.ask(route, "outputs", may_prompt=False, folder=folder)
             for file in checked(rank, answer["files"] or (), len(names), route.name):
                 if filters[file.number].keep(file.name):
@@ -104,7 +104,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
         return entries
 
     found: list[Entry] = []
-    for answer in try_each(ask, routes, _PATIENCE, lambda route: route.name).values():
+    for answer in try_each(ask, routes, _TIMEOUT, lambda route: route.name).values():
         if not isinstance(answer, FarcastError):
             found += answer
         elif not isinstance(answer, NotYetError | GoneError):

@@ -13,8 +13,8 @@ from farcast.lifecycle.context import HomeContext
 from farcast.model.buckets import SECRETS, BucketStatus
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import Input
-from farcast.runner.protocol import releases
-from farcast.runner.protocol.rclone import Bucket, BucketError
+from farcast.runner.shared import releases
+from farcast.runner.shared.rclone import Bucket, BucketError
 from farcast.store.buckets import Buckets
 
 

@@ -18,6 +18,7 @@ from farcast.model.job import Job, Retry
 from farcast.model.launch import Cluster
 from farcast.model.resources import Resources
 from farcast.model.status import JobStatus
+from farcast.schedulers.capabilities import WithSharedWorkspace
 
 
 def setup_only(job: Job) -> Job:
@@ -59,7 +60,7 @@ def down(context: Context, name: str, *, force: bool) -> None:
     except FarcastError as error:
         _pass_over(context, name, error, force=force)
     try:
-        context.scheduler(cluster.target).release(cluster)
+        context.scheduler(cluster.target).delete_cluster(cluster)
     except FarcastError as error:
         _pass_over(context, name, error, force=force)
     context.clusters.remove(name)
@@ -107,16 +108,16 @@ def _pass_over(context: Context, name: str, error: FarcastError, *, force: bool)
 def _teardowns(context: Context, cluster: Cluster) -> Iterator[tuple[str, list[str]]]:
     """On the nodes of each project's latest job together, and on each other host that the project has used."""
     for status in teardown_holders(context, cluster.name):
-        latest = [seat.host for seat in context.jobs.launches(status.id)[-1].seats]
-        yield status.id, latest[:1] if context.scheduler(cluster.target).shares_workspace else latest
+        latest = [placement.host for placement in context.jobs.launches(status.id)[-1].placements]
+        yield status.id, latest[:1] if isinstance(context.scheduler(cluster.target), WithSharedWorkspace) else latest
         if others := set(cluster.hosts) - set(latest):
             jobs = (job for job in context.jobs.of_cluster(cluster.name) if job.project == status.project)
             used = {
-                seat.host
+                placement.host
                 for job in jobs
                 for launch in context.jobs.launches(job.id)
                 if not launch.released
-                for seat in launch.seats
+                for placement in launch.placements
             }
             yield from ((status.id, [host]) for host in sorted(others & used))
 

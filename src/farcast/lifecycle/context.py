@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from farcast.data.snapshots import Snapshots
     from farcast.fleet.context import Fleet
     from farcast.model.launch import Launch, Target
-    from farcast.schedulers.base import Scheduler, Surroundings
+    from farcast.schedulers.base import Scheduler, SchedulerContext
     from farcast.store.secrets import Secrets
     from farcast.transport.session import Sessions
 
@@ -57,7 +57,7 @@ class Context(Store):
         self.given_secrets: dict[str, Mapping[str, str]] = {}
         """The secrets that each job's file or overrides spelled out. Only this client has them."""
         self._lock = threading.RLock()
-        self._surroundings: Surroundings | None = None
+        self._scheduler_context: SchedulerContext | None = None
         self._fleet: Fleet | None = None
         self._schedulers: dict[bytes, Scheduler] = {}
 
@@ -72,11 +72,11 @@ class Context(Store):
 
     @property
     def sessions(self) -> "Sessions":
-        return self._around().sessions
+        return self._for_schedulers().sessions
 
     @property
     def snapshots(self) -> "Snapshots":
-        return self._around().snapshots
+        return self._for_schedulers().snapshots
 
     def scheduler(self, target: "Target") -> "Scheduler":
         key = msgspec.json.encode(target)
@@ -84,9 +84,9 @@ class Context(Store):
             if key not in self._schedulers and is_for_rent(target):
                 from farcast.lifecycle.rented import CloudScheduler
 
-                self._schedulers[key] = CloudScheduler(target, self._around(), self.fleet, self)
+                self._schedulers[key] = CloudScheduler(target, self._for_schedulers(), self.fleet, self)
             elif key not in self._schedulers:
-                self._schedulers[key] = scheduler_class(target)(target, self._around())
+                self._schedulers[key] = scheduler_class(target)(target, self._for_schedulers())
             return self._schedulers[key]
 
     def has_files(self, launch: "Launch") -> bool:
@@ -97,8 +97,8 @@ class Context(Store):
         self.listener(Notice(message, warning=True))
 
     def close(self) -> None:
-        if self._surroundings is not None:
-            self._surroundings.sessions.close()
+        if self._scheduler_context is not None:
+            self._scheduler_context.sessions.close()
         self.database.close()
 
     def _awaits(self, rental: str) -> bool:
@@ -106,16 +106,16 @@ class Context(Store):
         launches = (self.jobs.launches(job.id)[-1] for job in self.jobs.open() if job.active)
         return any(not launch.submitted and rental_of(launch.target) == rental for launch in launches)
 
-    def _around(self) -> "Surroundings":
+    def _for_schedulers(self) -> "SchedulerContext":
         with self._lock:
-            if self._surroundings is None:
+            if self._scheduler_context is None:
                 from farcast.data.snapshots import Snapshots
-                from farcast.schedulers.base import Surroundings
+                from farcast.schedulers.base import SchedulerContext
                 from farcast.transport.session import Sessions
 
                 snapshots = Snapshots(os.path.join(self.home.folder(), "snapshots"), self.listener)
-                self._surroundings = Surroundings(self.home.path, Sessions(), snapshots, self.listener)
-            return self._surroundings
+                self._scheduler_context = SchedulerContext(self.home.path, Sessions(), snapshots, self.listener)
+            return self._scheduler_context
 
 
 def scheduler_class(target: "Target") -> "type[Scheduler]":

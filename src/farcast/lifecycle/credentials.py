@@ -13,7 +13,7 @@ from farcast.lifecycle.context import HomeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Image, Job, Output
 from farcast.model.transfers import is_web, remote_transfers, shown, store_key, url_of
-from farcast.runner.protocol.files import read_file
+from farcast.runner.shared.files import read_file
 
 if TYPE_CHECKING:
     from farcast.model.notify import Email
@@ -72,7 +72,7 @@ def required(name: str, secret: Lookup, purpose: str) -> str:
 
 def release() -> "Release":
     """The environment can name a mirror of the pinned release, or another build with its checksum."""
-    from farcast.runner.protocol.releases import OFFICIAL
+    from farcast.runner.shared.releases import OFFICIAL
 
     checksum = os.environ.get("FARCAST_RCLONE_SHA256")
     return {

@@ -17,6 +17,7 @@ from farcast.model.errors import UnreachableError
 from farcast.model.events import Delivery, Event, LogChunk, Notice, Step
 from farcast.model.launch import Launch, NodeReport
 from farcast.runner.protocol import journal
+from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 from farcast.transport.parallel import Task
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def follow(
         status, launches = context.jobs.get(job), context.jobs.launches(job)
         if shown < len(launches) and (launches[shown].submitted or not status.active):
             launch, shown = launches[shown], shown + 1
-            ranks = [rank for rank in range(len(launch.seats)) if logs and node in (None, rank)]
+            ranks = [rank for rank in range(len(launch.placements)) if logs and node in (None, rank)]
             if live and status.active and shown == len(launches):
                 yield from _Watcher(context, launch, deadline, drives=drives).watch(ranks, tail)
             elif ranks and launch.submitted:
@@ -120,11 +121,11 @@ class _Watcher:
         self._context = context
         self._launch = launch
         self._deadline = deadline
-        self._reports: list[NodeReport | None] = [None] * len(launch.seats)
+        self._reports: list[NodeReport | None] = [None] * len(launch.placements)
         self._recorded: object = None
         self._cancelling: Task[None] | None = None
         scheduler = context.scheduler(launch.target)
-        self._poller = Poller(scheduler, launch) if scheduler.has_queue else None
+        self._poller = Poller(scheduler, launch) if isinstance(scheduler, WithQueue) else None
         self._drives = drives
         self._ray: Attendance | None = None
 
@@ -147,7 +148,11 @@ class _Watcher:
                     if self._look(feeds):
                         break
         reports, scheduler = self._known(), self._context.scheduler(launch.target)
-        if scheduler.is_transient and (seen := assess(launch, reports)) and seen.cause in ("lost", "node_failure"):
+        if (
+            isinstance(scheduler, WithTransientNodes)
+            and (seen := assess(launch, reports))
+            and seen.cause in ("lost", "node_failure")
+        ):
             told = scheduler.observe([launch], seconds=None, may_prompt=False)[0]
             reports = [new if new.ending else old for new, old in zip(told, reports, strict=True)]
         if self._ray:
@@ -165,8 +170,8 @@ class _Watcher:
 
     def _known(self) -> list[NodeReport]:
         return [
-            report or NodeReport(unreachable=f"{seat.host} has not answered")
-            for report, seat in zip(self._reports, self._launch.seats, strict=True)
+            report or NodeReport(unreachable=f"{placement.host} has not answered")
+            for report, placement in zip(self._reports, self._launch.placements, strict=True)
         ]
 
     def _poll(self) -> Iterator[Event]:
@@ -187,7 +192,7 @@ class _Watcher:
         if item.report.unreachable and not was_away:
             yield Notice(f"{item.report.unreachable}. The job does not need this connection; trying again.", True)
         elif was_away and not item.report.unreachable:
-            yield Notice(f"{self._launch.seats[item.rank].host} answers again.")
+            yield Notice(f"{self._launch.placements[item.rank].host} answers again.")
 
     def _look(self, feeds: Feeds) -> bool:
         """Keeps the store current and a cancellation on its way. True if there is nothing left to wait for."""
@@ -198,7 +203,9 @@ class _Watcher:
                 not (own and (own.ending or own.unreachable))
                 and time.monotonic() - feeds.heard[blamed] > _BLAMED_SILENCE
             ):
-                self._reports[blamed] = NodeReport(unreachable=f"{launch.seats[blamed].host} is unreachable (silent)")
+                self._reports[blamed] = NodeReport(
+                    unreachable=f"{launch.placements[blamed].host} is unreachable (silent)"
+                )
         if self._is_abandoned():
             return True
         if None in self._reports:
@@ -222,7 +229,7 @@ class _Watcher:
     def _is_abandoned(self) -> bool:
         """Whether a node has ended before the rest have started, and the scheduler says that they never will."""
         scheduler, known = self._context.scheduler(self._launch.target), self._known()
-        if not scheduler.is_transient or not any(report.ending for report in known):
+        if not isinstance(scheduler, WithTransientNodes) or not any(report.ending for report in known):
             return False
         if any(not report.ending and report.has_started for report in known):
             return False

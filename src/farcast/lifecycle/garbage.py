@@ -10,11 +10,12 @@ from farcast.lifecycle.context import Context
 from farcast.lifecycle.reconcile import catch_up
 from farcast.model.errors import FarcastError, InfrastructureError
 from farcast.model.status import Cleanup, JobStatus
-from farcast.runner.protocol.files import remove_tree, tree_size
+from farcast.runner.shared.files import remove_tree, tree_size
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
-_PATIENCE = 5
+_TIMEOUT = 5
 """Seconds. A command that submits holds the snapshots, for hours if it runs a suite. The next `gc` deletes them."""
 
 
@@ -69,13 +70,16 @@ def _folders(context: Context, job: str, *, force: bool, dry_run: bool) -> Itera
     """Those that outlast its nodes. Nodes that it still holds are given back, since nothing would know of them."""
     for launch in context.jobs.launches(job):
         scheduler = context.scheduler(launch.target) if context.has_files(launch) else None
-        if scheduler and scheduler.is_transient and not launch.released:
+        if scheduler and isinstance(scheduler, WithTransientNodes) and not launch.released:
             if not force:
                 raise InfrastructureError("its nodes are still there, and may have results. `--force` deletes them")
             if not dry_run:
-                scheduler.let_go(launch)
+                scheduler.release_launch(launch)
         if scheduler and scheduler.keeps_files:
-            yield from ((scheduler.route(seat.host), launch.folder(rank)) for rank, seat in enumerate(launch.seats))
+            yield from (
+                (scheduler.route(placement.host), launch.folder(rank))
+                for rank, placement in enumerate(launch.placements)
+            )
 
 
 def _reason_to_keep(job: JobStatus, needed: dict[str, str], *, force: bool, replaced: bool) -> str | None:
@@ -100,7 +104,7 @@ def _forget(context: Context, jobs: list[str], *, dry_run: bool) -> int:
         folders += [os.path.join(context.home.path, "jobs", group) for group in groups if not context.groups.get(group)]
         for folder in folders:
             remove_tree(folder)
-    if not (lock := context.snapshots.lock(shared=False)).acquire_within(_PATIENCE):
+    if not (lock := context.snapshots.lock(shared=False)).acquire_within(_TIMEOUT):
         return freed
     with lock:
         kept = context.jobs.snapshots(without=set(jobs))

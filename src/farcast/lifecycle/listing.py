@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from farcast.lifecycle import summaries
 from farcast.model.listing import Choices, JobFilter, JobPage
-from farcast.store import summaries
 from farcast.store.store import Store
 
 _GROUPS_OFFERED = 50

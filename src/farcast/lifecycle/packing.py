@@ -98,7 +98,7 @@ def _input(context: Context, given: Input) -> Snapshot:
     source = _real(given.source)
     listing = list_input(os.fsencode(source), context.warn)
     if given.filters and ITSELF not in listing.files:
-        from farcast.runner.protocol.filters import Filters
+        from farcast.runner.shared.filters import Filters
 
         filters = Filters(given.filters)
         listing = Listing({path: found for path, found in listing.files.items() if filters.keep(os.fsdecode(path))})

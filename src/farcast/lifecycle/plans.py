@@ -49,9 +49,9 @@ def _fitting_targets(context: Context, job: Job, targets: Sequence[Target]) -> t
     def offer(name: str) -> Offer:
         cluster = Cluster(name="plan", target=context.scheduler(by_name[name]).pin(job), implicit=True)
         scheduler = context.scheduler(cluster.target)
-        seats = scheduler.place(scheduler.fitted(job), cluster, (), ())
+        placements = scheduler.place(scheduler.fitted(job), cluster, (), ())
         names = job.resources.gpus.names if job.resources.gpus else ()
-        return Offer(target=name, nodes=len(seats), gpu="/".join(names) or None, gpus_per_node=seats[0].gpus)
+        return Offer(target=name, nodes=len(placements), gpu="/".join(names) or None, gpus_per_node=placements[0].gpus)
 
     answers = try_each(offer, by_name, _TIMEOUT).values()
     problems = [answer for answer in answers if isinstance(answer, FarcastError)]

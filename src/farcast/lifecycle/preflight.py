@@ -10,8 +10,9 @@ from farcast.model.errors import InfrastructureError, InputError
 from farcast.model.job import Input, Job, Output
 from farcast.model.transfers import is_web, remote_transfers, shown, store_key, url_of
 from farcast.model.units import format_duration
-from farcast.runner.protocol import PRIVATE, releases
-from farcast.runner.protocol.rclone import Bucket, BucketError
+from farcast.runner.protocol import PRIVATE
+from farcast.runner.shared import releases
+from farcast.runner.shared.rclone import Bucket, BucketError
 from farcast.transport.parallel import try_each
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def _rclone(context: HomeContext, private: "Private") -> str | None:
 
 
 def _test_web(transfer: Input | Output) -> None:
-    from farcast.runner.protocol import web
+    from farcast.runner.shared import web
 
     if isinstance(transfer, Output) or transfer.writable:
         raise InputError(f"{shown(url_of(transfer))} is no bucket, so nothing can be written to it. Name a bucket.")

@@ -14,6 +14,7 @@ from farcast.model.errors import FarcastError, InputError
 from farcast.model.launch import Launch, NodeReport
 from farcast.model.status import JobStatus
 from farcast.schedulers.base import Scheduler
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.parallel import try_each
 
 GLANCE = 4.0
@@ -109,7 +110,7 @@ def record(context: Context, launch: Launch, assessment: Assessment) -> None:
                 "started": status.started or assessment.started,
                 "ended": assessment.cause and (assessment.ended or time.time()),
             }
-        if assessment.cause and not silent and not context.scheduler(launch.target).is_transient:
+        if assessment.cause and not silent and not isinstance(context.scheduler(launch.target), WithTransientNodes):
             changes["open"] = False
         if assessment.cause and (not known.ended or silent != known.silent):
             context.jobs.save_launch(replace(known, ended=True, silent=silent))
@@ -128,7 +129,7 @@ def record(context: Context, launch: Launch, assessment: Assessment) -> None:
 
 def _hear_trials(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
     grouped = context.jobs.open_in_groups() if launches else ()
-    lanes = [one for one in launches if one.job in grouped and context.jobs.submission(one.job).lane]
+    lanes = [one for one in launches if one.job in grouped and context.jobs.submission(one.job).trial_worker]
     if not lanes:
         return None
     from farcast.lifecycle.journals import trials
@@ -137,7 +138,7 @@ def _hear_trials(context: Context, launches: Sequence[Launch]) -> FarcastError |
 
 
 def _release(context: Context, launch: Launch, *, all_answer: bool) -> None:
-    if context.scheduler(launch.target).is_transient:
+    if isinstance(context.scheduler(launch.target), WithTransientNodes):
         from farcast.lifecycle.actions.releasing import release
 
         release(context, launch.job, all_answer=all_answer)
@@ -146,7 +147,7 @@ def _release(context: Context, launch: Launch, *, all_answer: bool) -> None:
 def _is_due(context: Context, job: JobStatus) -> bool:
     launch = context.jobs.launches(job.id)[-1]
     with contextlib.suppress(FarcastError):
-        costs_money = not launch.released and context.scheduler(launch.target).is_transient
+        costs_money = not launch.released and isinstance(context.scheduler(launch.target), WithTransientNodes)
         if costs_money and abs(time.time() - (job.ended or 0)) < _ASK_ALWAYS:
             return True
     marker = context.job_file(job.id, "asked")
@@ -170,7 +171,7 @@ def _finish_submitting(context: Context, launch: Launch, reports: Sequence[NodeR
     from farcast.lifecycle.actions import submit
 
     submission = context.jobs.submission(launch.job)
-    sweep = submission.group if submission.lane and launch.earlier is None else None
+    sweep = submission.group if submission.trial_worker and launch.earlier is None else None
     lock = context.job_lock(sweep or launch.job)
     if not lock.acquire(wait=False):
         return
@@ -211,13 +212,15 @@ def _deserves_relaunch(context: Context, launch: Launch, assessment: Assessment)
     # A runner retries a script that ran out of memory, unless the kernel took the runner too.
     reason = "out_of_memory" if assessment.cause == "out_of_memory" else _RELAUNCHED.get(assessment.cause or "")
     # Nor can runners retry a script's own failure if they lose one of their number while they stop.
-    is_own = assessment.cause in ("failure", "timeout") and len(launch.seats) > 1
+    is_own = assessment.cause in ("failure", "timeout") and len(launch.placements) > 1
     if not (reason or is_own) or not context.jobs.get(launch.job).active:
         return False
     submission = context.jobs.submission(launch.job)
     retry = submission.job.retry
     if is_own:
-        wanted = not submission.lane and (assessment.cause in retry.when or assessment.exit_code in retry.exit_codes)
+        wanted = not submission.trial_worker and (
+            assessment.cause in retry.when or assessment.exit_code in retry.exit_codes
+        )
     else:
         wanted = reason in retry.when
     return wanted and assessment.attempt < retry.attempts

@@ -15,11 +15,12 @@ from farcast.model import layout
 from farcast.model.clouds import Rental
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job, is_url
-from farcast.model.launch import Cluster, Launch, NodeReport, Seat, Target
+from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
 from farcast.model.resources import Machine
 from farcast.model.submission import Submission
 from farcast.providers.base import Guarding
-from farcast.schedulers.base import LaneWish, Surroundings
+from farcast.schedulers.base import SchedulerContext, TrialWorkerRequest
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.schedulers.hosts import SshScheduler
 from farcast.store.store import Store
 from farcast.transport.channel import Route
@@ -33,11 +34,10 @@ _HONOURED = frozenset(
 )
 
 
-class CloudScheduler(SshScheduler):
-    is_transient = True
-    keeps_files = False
+class CloudScheduler(WithTransientNodes, SshScheduler):
+    keeps_files = cluster_is_free = has_host_pool = False
 
-    def __init__(self, target: Target, surroundings: Surroundings, fleet: Fleet, store: Store) -> None:
+    def __init__(self, target: Target, context: SchedulerContext, fleet: Fleet, store: Store) -> None:
         if (name := rental_of(target)) is None:
             raise InputError(f"Farcast starts jobs at {target.name} itself. `farcast plan` shows where.")
         self.machines = Machines(fleet, name)
@@ -45,7 +45,7 @@ class CloudScheduler(SshScheduler):
         rental = self.machines.record
         private = rental.addresses if len(rental.addresses) == len(rental.hosts) else [None] * len(rental.hosts)
         hosts = [{"host": host, "address": address} for host, address in zip(rental.hosts, private, strict=True)]
-        super().__init__(replace(target, settings={"hosts": hosts}), surroundings)
+        super().__init__(replace(target, settings={"hosts": hosts}), context)
         self.target = target
         self._fleet = fleet
         self._store = store
@@ -64,15 +64,19 @@ class CloudScheduler(SshScheduler):
             spending.seconds_left(self._fleet, job, list(rental.uses)[-1], rental)
         return renting.rent(self._fleet, job, renting.replacement(rental)).target
 
-    def place(self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]) -> tuple[Seat, ...]:
+    def place(
+        self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
+    ) -> tuple[RankPlacement, ...]:
         try:
             return super().place(demands(job, self.machines.record), replace(cluster, hosts=()), snapshots, avoid)
         except BaseException:
-            self.forgo()
+            self.abort_placement()
             raise
 
-    def place_lanes(self, job: Job, cluster: Cluster, wish: LaneWish) -> list[tuple[Seat, ...]]:
-        return super().place_lanes(demands(job, self.machines.record), replace(cluster, hosts=()), wish)
+    def place_trial_workers(
+        self, job: Job, cluster: Cluster, request: TrialWorkerRequest
+    ) -> list[tuple[RankPlacement, ...]]:
+        return super().place_trial_workers(demands(job, self.machines.record), replace(cluster, hosts=()), request)
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
         try:
@@ -89,12 +93,12 @@ class CloudScheduler(SshScheduler):
             launch = super().start(launch, replace(submission, job=job), secrets)
         except BaseException as error:
             if not isinstance(error, UnreachableError | OSError):  # After those, a later command goes on.
-                self.forgo()
+                self.abort_placement()
             raise
         launches.claim(self._fleet, self.machines.id)
         if not self.machines.can_stop:  # Its node then says so if nobody comes for the outputs.
-            route = self.route(launch.seats[0].host)
-            self.surroundings.sessions.ask(route, "attend", folder=launch.folder(0), present=True)
+            route = self.route(launch.placements[0].host)
+            self.scheduler_context.sessions.ask(route, "attend", folder=launch.folder(0), present=True)
         return launch
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
@@ -112,9 +116,9 @@ class CloudScheduler(SshScheduler):
         ]
 
     def is_stopped(self, launch: Launch, rank: int) -> bool:
-        return self._routes[launch.seats[rank].host].is_stopped()
+        return self._routes[launch.placements[rank].host].is_stopped()
 
-    def forgo(self) -> None:
+    def abort_placement(self) -> None:
         """Machines that this command has just rented go again if their first job does not reach them."""
         if self.machines.id in self._fleet.unclaimed:
             try:
@@ -131,13 +135,15 @@ class CloudScheduler(SshScheduler):
             is_due = rental.state == "running" and not (rental.named or rental.torn_down or rental.lost)
             return is_due and self.machines.note(torn_down=True).torn_down
 
-    def let_go(self, launch: Launch) -> None:
+    def release_launch(self, launch: Launch) -> None:
         rental = self.machines.record
         status = self._store.jobs.get(launch.job)
         for route, ranks in self.ranks_by_route(launch).items() if rental.named else ():
             if not self._routes[route.name].is_gone(rental) and rental.state == "running":
                 for rank in ranks:
-                    self.surroundings.sessions.ask(route, "delivered", may_prompt=False, folder=launch.folder(rank))
+                    self.scheduler_context.sessions.ask(
+                        route, "delivered", may_prompt=False, folder=launch.folder(rank)
+                    )
         with self.machines.lock():
             rental = self.machines.record
             rental = self.machines.note(
@@ -153,11 +159,11 @@ class CloudScheduler(SshScheduler):
                 self._store.clusters.remove(launch.cluster)
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
-        if self._routes[launch.seats[rank].host].is_gone(self.machines.record):
+        if self._routes[launch.placements[rank].host].is_gone(self.machines.record):
             raise InputError(f"the machines of {launch.job} are gone. With `-c NAME`, a job's machines stay after it.")
         return super().shell(launch, rank, script, terminal=terminal)
 
-    def release(self, cluster: Cluster) -> None:
+    def delete_cluster(self, cluster: Cluster) -> None:
         self.machines.delete()
 
     def _with_the_gone(
@@ -165,8 +171,8 @@ class CloudScheduler(SshScheduler):
     ) -> list[NodeReport]:
         """A machine also goes when its part is done, so one that is slow to answer may know of a better end."""
         gone = [
-            bool(one.unreachable) and self._routes[seat.host].is_gone(rental)
-            for one, seat in zip(reports, launch.seats, strict=True)
+            bool(one.unreachable) and self._routes[placement.host].is_gone(rental)
+            for one, placement in zip(reports, launch.placements, strict=True)
         ]
         if is_quick and not all(gone) and all(report.unreachable for report in reports):
             return [reports[gone.index(False)]] * len(reports)

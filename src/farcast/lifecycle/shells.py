@@ -26,7 +26,7 @@ def shell_command(
     line = command[0] if len(command) == 1 else shlex.join(command)
     is_running = workspace and not any(event["event"] == "decided" for event in report.events or ())
     if is_running and not host and context.jobs.submission(job).job.image:
-        route = scheduler.route(launch.seats[node].host)
+        route = scheduler.route(launch.placements[node].host)
         if container := context.sessions.ask(route, "container", folder=launch.folder(node))["container"]:
             inside = f"{enter}cd {shlex.quote(container['folder'])}; {line or 'exec $(command -v bash || echo sh)'}"
             words = [container["program"], "exec", "--interactive", *["--tty"] * terminal, container["name"]]

@@ -6,7 +6,7 @@ import re
 from farcast import plugins
 from farcast.fleet import CLOUD, PROVIDERS, is_for_rent
 from farcast.formats.config import Config
-from farcast.lifecycle.context import SCHEDULERS
+from farcast.lifecycle.context import SCHEDULERS, scheduler_class
 from farcast.model.errors import InputError, suggest
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Target
@@ -14,7 +14,6 @@ from farcast.store.store import Store
 from farcast.transport.channel import SSH_ADDRESS
 
 LOCAL = "local"
-BATCH = ("slurm", "pbs")
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,119}")
 
 
@@ -49,7 +48,7 @@ class Targets:
 
         if site := sites.preset(name):
             return site
-        if name in BATCH and len(alike := [t for t in map(self._named, self.names) if t.type == name]) == 1:
+        if len(alike := [target for target in map(self._named, self.names) if target.type == name]) == 1:
             return alike[0]
         if name in plugins.names(PROVIDERS):
             return Target(name, CLOUD)
@@ -59,23 +58,24 @@ class Targets:
         raise InputError(f"there is no target `{name}`.{advice}")
 
     def current(self, stored: Target) -> Target:
-        """As the configuration has it now, if it still does, and if no job has completed it."""
+        """Returns the target that a cluster goes on with, now that the configuration may have changed."""
         if is_for_rent(stored) or stored.name not in self._config.names:
             return stored
-        now = self._named(stored.name)
-        if now.type == stored.type == "kubernetes":  # Its pods are where its first job put them.
-            return stored
-        user, _, host = str(stored.settings.get("host")).rpartition("@")
-        return stored if now.settings.get("site") or (user and host == now.settings.get("host")) else now
+        configured = self._named(stored.name)
+        return scheduler_class(configured).updated(stored, configured)
 
     def candidates(self, job: Job) -> list[Target]:
-        """For a job that names no target, in the order to try them. This machine is first, and the clouds last."""
+        """Lists the targets for a job that names none, in the order to try them.
+
+        This machine is first, and the clouds are last.
+        """
         found = [self._named(name) for name in self.names]
         # A supercomputer's hours are spent only by a job that names it.
         found = [_bound(t, job) for t in found if not t.settings.get("site") or t.name in job.resources.clouds]
         rented = [Target(CLOUD, CLOUD)]
         if clouds := job.resources.clouds:
-            rented *= any(cloud in plugins.names(PROVIDERS) for cloud in clouds)
+            if not any(cloud in plugins.names(PROVIDERS) for cloud in clouds):
+                rented = []
             found = [target for target in found if target.type in clouds or target.name in clouds]
             if not (found or rented):
                 raise InputError(
@@ -83,7 +83,7 @@ class Targets:
                     f"Choose one with `--on`: {', '.join(self.names)} or ssh://HOST."
                 )
         # Several nodes on this machine are for debugging, which nobody means unless there is nothing else.
-        return sorted(found, key=lambda target: job.nodes > 1 and target.type == LOCAL) + rented
+        return sorted(found, key=lambda target: job.nodes > 1 and scheduler_class(target).is_one_machine) + rented
 
 
 def destinations(store: Store, job: Job, project: str, on: str | None, name: str | None) -> list[Cluster]:
@@ -107,11 +107,7 @@ def destinations(store: Store, job: Job, project: str, on: str | None, name: str
 
 
 def _bound(target: Target, job: Job | None) -> Target:
-    if target.type not in BATCH:
-        return target
-    from farcast.schedulers.batch import sites
-
-    return sites.bind(target, job)
+    return target if is_for_rent(target) else scheduler_class(target).bind(target, job)
 
 
 def slug(text: str, longest: int) -> str:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 
-from farcast.lifecycle import reconcile, targets
+from farcast.lifecycle import reconcile
 from farcast.lifecycle.actions import pausing
 from farcast.lifecycle.actions.collect import collect
 from farcast.lifecycle.context import Context
@@ -14,6 +14,7 @@ from farcast.lifecycle.sweeps.fetching import fetch_finished
 from farcast.model.errors import FarcastError
 from farcast.model.job import is_url
 from farcast.model.status import JobStatus
+from farcast.schedulers.capabilities import WithQueue
 from farcast.transport.parallel import Task
 
 _HOSTS, _QUEUES, _AWAY, _SLOWLY, _SETTLED = 2, 30, 30, 60, 600
@@ -67,7 +68,7 @@ class Tender:
         """For one cluster's, newest first. A batch system is shared, so it is asked ever more rarely."""
         if all(job.unreachable for job in jobs):
             return _AWAY
-        if self._context.jobs.launches(jobs[0].id)[-1].target.type in targets.BATCH:
+        if isinstance(self._context.scheduler(self._context.jobs.launches(jobs[0].id)[-1].target), WithQueue):
             return min(_QUEUES, max(_HOSTS, (time.time() - jobs[0].created) / 4))
         return _HOSTS
 

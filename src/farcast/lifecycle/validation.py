@@ -12,6 +12,7 @@ from farcast.model.job import Job, is_url
 from farcast.model.resources import Resources
 from farcast.model.transfers import is_web, remote_transfers
 from farcast.runner.protocol import PRIVATE
+from farcast.schedulers.capabilities import WithMixedMachines
 
 if TYPE_CHECKING:
     from farcast.schedulers.base import Scheduler
@@ -52,7 +53,7 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
 
         roles = (job.ray.head, *job.ray.workers)
         changed += sorted({f"resources.{name}" for role in roles for name in differences(role.resources)} - {*changed})
-        of_ray = checks.warnings(job, target, mixes_machines=scheduler.mixes_machines)
+        of_ray = checks.warnings(job, target, mixes_machines=isinstance(scheduler, WithMixedMachines))
     honours |= {"setup_as_root"} if job.image else set()
     unused = [f"`{key}`" for key in changed if key not in _EVERYWHERE and key not in honours]
     warnings = [

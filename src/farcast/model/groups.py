@@ -21,7 +21,7 @@ class Axis(Struct, frozen=True):
     steps: tuple[tuple[str, ...], ...]
 
 
-class Sheet(Struct, frozen=True, kw_only=True):
+class TrialBatch(Struct, frozen=True, kw_only=True):
     """Trials that can follow each other in one workspace."""
 
     job: "Job"
@@ -29,6 +29,10 @@ class Sheet(Struct, frozen=True, kw_only=True):
     """Each one's number, its own variables, and its `run` if that differs."""
     resident: bool = False
     """The script goes on to the next trial by itself."""
+
+
+Sheet = TrialBatch
+"""The released name."""
 
 
 class Group(Struct, frozen=True, kw_only=True):

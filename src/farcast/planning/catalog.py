@@ -15,7 +15,7 @@ PUBLIC = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master
 _FORMAT = 1
 _FRESH_FOR = 7 * 3600
 _ASK_AGAIN = 600
-_PATIENCE = 20
+_TIMEOUT = 20
 
 
 class Prices(msgspec.Struct, frozen=True):
@@ -102,7 +102,7 @@ def _fetch(url: str) -> bytes:
 
     try:
         request = urllib.request.Request(url, headers={"Accept-Encoding": "gzip"})
-        with urllib.request.urlopen(request, timeout=_PATIENCE) as answer:
+        with urllib.request.urlopen(request, timeout=_TIMEOUT) as answer:
             data: bytes = answer.read()
             return gzip.decompress(data) if answer.headers["Content-Encoding"] == "gzip" else data
     except (OSError, EOFError, zlib.error, http.client.HTTPException) as error:

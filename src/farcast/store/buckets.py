@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from farcast.model.buckets import BucketStatus
-from farcast.runner.protocol.files import Lock, replace_file
+from farcast.runner.shared.files import Lock, replace_file
 from farcast.store.documents import read_document
 from farcast.store.home import Home
 

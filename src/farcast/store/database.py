@@ -50,7 +50,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 )
 """Entry N takes the store from version N to N + 1. Released entries are never edited."""
 
-_LOCK_PATIENCE = 120
+_LOCK_TIMEOUT = 120
 
 
 class Database:
@@ -101,7 +101,7 @@ class Database:
         path = self._home.file("state.db")
         if not os.path.exists(path):  # Opening and closing an existing one would drop this process's locks on it.
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-        connection = sqlite3.connect(path, _LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(path, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         # Not WAL: that needs memory shared by all users of the file, which hosts on one NFS home do not have.
         connection.execute("PRAGMA journal_mode = PERSIST")
         connection.execute("PRAGMA journal_size_limit = 1000000")

@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from farcast.model.errors import InputError
-from farcast.runner.protocol.files import read_file
+from farcast.runner.shared.files import read_file
 
 Document = TypeVar("Document")
 

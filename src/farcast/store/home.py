@@ -26,7 +26,7 @@ class Home:
 
     def mentions_notify(self) -> bool:
         """Returns whether the configuration may have a `notify` section, without the cost of parsing it."""
-        from farcast.runner.protocol.files import read_file
+        from farcast.runner.shared.files import read_file
 
         return b"notify" in (read_file(self.config) or b"").replace(b"\0", b"")  # The file may be UTF-16.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from farcast.model.clouds import Rental
-from farcast.runner.protocol.files import Lock, list_folder, replace_file
+from farcast.runner.shared.files import Lock, list_folder, replace_file
 from farcast.store.documents import read_document
 from farcast.store.home import Home
 

@@ -4,7 +4,7 @@ import os
 import re
 
 from farcast.model.errors import InputError, suggest
-from farcast.runner.protocol.files import list_folder, read_file, replace_file
+from farcast.runner.shared.files import list_folder, read_file, replace_file
 from farcast.store.home import Home
 
 _HEADER = b"farcast-secret 1\n"

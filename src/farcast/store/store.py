@@ -8,7 +8,7 @@ from farcast.store.home import Home
 from farcast.store.jobs import Jobs
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.files import Lock
+    from farcast.runner.shared.files import Lock
     from farcast.store.clusters import Clusters
     from farcast.store.deliveries import Deliveries
     from farcast.store.groups import Groups
@@ -50,6 +50,6 @@ class Store:
 
     def job_lock(self, job: str, name: str = "lock") -> "Lock":
         """The default lock is held by the one command that submits, relaunches or collects the job."""
-        from farcast.runner.protocol.files import Lock
+        from farcast.runner.shared.files import Lock
 
         return Lock(self.job_file(job, name))

@@ -22,12 +22,13 @@ from farcast.model.launch import Launch
 from farcast.model.submission import Submission
 from farcast.model.transfers import deliverables
 from farcast.model.units import counted
-from farcast.runner.protocol.filters import Filters
+from farcast.runner.shared.filters import Filters
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each, try_each
 
 _TRIES = 3
-_DOUBTFUL_PATIENCE = 5
+_DOUBTFUL_TIMEOUT = 5
 
 
 class _Source(Struct, frozen=True):
@@ -100,7 +101,7 @@ def _run(context: Context, job: str, directory: str | None, *, insist: bool, qui
             return _Collector(context, job, directory, _sources(context, job, insist=insist)).run(quiet=quiet)
         except UnreachableError as error:
             first_failure = first_failure or time.monotonic()
-            patience = context.scheduler(context.jobs.launches(job)[-1].target).patience_for(error)
+            patience = context.scheduler(context.jobs.launches(job)[-1].target).retry_timeout_for(error)
             if time.monotonic() - first_failure >= patience:
                 raise
         time.sleep(0.5)
@@ -108,7 +109,7 @@ def _run(context: Context, job: str, directory: str | None, *, insist: bool, qui
 
 def output_filters(submission: Submission) -> list[Filters]:
     """By the outputs' numbers. A lane's files are in a folder for each trial, which no pattern mentions."""
-    skipped = int(bool(submission.lane))
+    skipped = int(bool(submission.trial_worker))
     return [Filters(()), *(Filters(output.filters, skipped=skipped) for _, output in deliverables(submission.job))]
 
 
@@ -119,7 +120,7 @@ class _Collector:
         self._submission = context.jobs.submission(job)
         self._directory = directory
         self._own_folder = os.path.join(
-            self._submission.origin, OUTPUTS_FOLDER, (self._submission.lane and self._submission.group) or job
+            self._submission.origin, OUTPUTS_FOLDER, (self._submission.trial_worker and self._submission.group) or job
         )
         self._sources = sources
         self._outputs = [output for _, output in deliverables(self._submission.job)]
@@ -159,7 +160,9 @@ class _Collector:
         self._install(due, names)
         launch = self._context.jobs.launches(self._job)[-1]
         for folder, destination in places.items():
-            if self._context.scheduler(launch.target).is_transient:  # This is about to be the only copy.
+            if isinstance(
+                self._context.scheduler(launch.target), WithTransientNodes
+            ):  # This is about to be the only copy.
                 destination.flush([names[f] for f in names if folders[f.number] == folder and f.link is None])
             destination.finish()
         self._report(names, list(places.values()))
@@ -180,7 +183,7 @@ class _Collector:
 
         answers = try_each(ask, [source for source in self._sources if not source.doubtful])
         doubtful = [source for source in self._sources if source.doubtful]
-        answers |= try_each(ask, doubtful, _DOUBTFUL_PATIENCE, name=lambda source: source.route.name)
+        answers |= try_each(ask, doubtful, _DOUBTFUL_TIMEOUT, name=lambda source: source.route.name)
         filters = output_filters(self._submission)
         files, holders, failures = [], [], {}
         for index, source in enumerate(self._sources):
@@ -338,8 +341,8 @@ def _sources(context: Context, job: str, *, insist: bool) -> list[_Source]:
             doubtful=not insist and may_be_gone(launch, rank),
         )
         for launch in filter(context.has_files, reversed(launches))
-        for rank, seat in enumerate(launch.seats)
-        for route in [context.scheduler(launch.target).route(seat.host)]
+        for rank, placement in enumerate(launch.placements)
+        for route in [context.scheduler(launch.target).route(placement.host)]
     ]
 
 

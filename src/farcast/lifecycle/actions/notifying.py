@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError
 
-_NODE_PATIENCE = 60
+_NODE_TIMEOUT = 60
 
 
 def tell(context: Context, job: str, *, node_will: bool = False) -> None:
@@ -16,14 +16,14 @@ def tell(context: Context, job: str, *, node_will: bool = False) -> None:
     if not context.home.mentions_notify():
         return
     from farcast.lifecycle.credentials import notify_of
-    from farcast.runner.protocol import messages
+    from farcast.runner.shared import messages
 
     status, submission = context.jobs.get(job), context.jobs.submission(job)
     settings = submission.job
-    if submission.lane and (sweep := context.groups.get(submission.group or "")):
-        from farcast.store.summaries import status_of
+    if submission.trial_worker and (sweep := context.groups.get(submission.group or "")):
+        from farcast.lifecycle.summaries import status_of
 
-        status, settings = status_of(context, sweep), replace(settings, notify=submission.lane.notify)
+        status, settings = status_of(context, sweep), replace(settings, notify=submission.trial_worker.notify)
     event = messages.event_of(status.state)
     told = context.job_file(status.id, f"told-{event}")
     try:
@@ -38,7 +38,7 @@ def tell(context: Context, job: str, *, node_will: bool = False) -> None:
         return
     channels = messages.channels(notify)
     answer: dict[str, Any] | None = {"channels": channels}
-    if not submission.lane:
+    if not submission.trial_worker:
         answer = ask_first_node(context, job, "claim_message", event=event, channels=channels)
     for channel in answer["channels"] if answer else () if node_will else channels:
         try:
@@ -54,9 +54,9 @@ def tell(context: Context, job: str, *, node_will: bool = False) -> None:
 def ask_first_node(context: Context, job: str, do: str, **arguments: object) -> dict[str, Any] | None:
     launch = context.jobs.launches(job)[-1]
     try:
-        route = context.scheduler(launch.target).route(launch.seats[0].host)
+        route = context.scheduler(launch.target).route(launch.placements[0].host)
         return context.sessions.ask(
-            route, do, may_prompt=False, patience=_NODE_PATIENCE, folder=launch.folder(0), **arguments
+            route, do, may_prompt=False, patience=_NODE_TIMEOUT, folder=launch.folder(0), **arguments
         )
     except FarcastError:
         return None

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from farcast.lifecycle.actions import notifying
 from farcast.lifecycle.context import Context
 from farcast.model.status import JobStatus
-from farcast.runner.protocol.files import Lock, is_held, remove_file
+from farcast.runner.shared.files import Lock, is_held, remove_file
 
 _ATTENDED, _FETCHING = "attended", "fetching"
 _GONE = {

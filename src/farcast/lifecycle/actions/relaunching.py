@@ -12,9 +12,10 @@ from farcast.lifecycle.actions.releasing import vacate
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.state.assess import Assessment
 from farcast.model.errors import FarcastError, InputError, UnreachableError
-from farcast.model.launch import Cluster, Launch, Seat
+from farcast.model.launch import Cluster, Launch, RankPlacement
 from farcast.model.submission import Submission
-from farcast.runner.protocol.files import read_file, replace_file
+from farcast.runner.shared.files import read_file, replace_file
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.schedulers.pool import is_mixed
 
 _WAIT_FOR_NODES = 600
@@ -53,7 +54,7 @@ def _relaunch(context: Context, launch: Launch, ended: Assessment) -> None:
         _stay_queued(context, launch, ended)
         return
     try:
-        if context.scheduler(launch.target).is_transient:
+        if isinstance(context.scheduler(launch.target), WithTransientNodes):
             vacate(context, replace(launch, silent=ended.silent), has_outputs=bool(ended.files))
         try:
             secrets = validation.secrets_again(context, launch.job)
@@ -68,7 +69,7 @@ def _relaunch(context: Context, launch: Launch, ended: Assessment) -> None:
         else:
             reconcile.record(context, launch, replace(ended, reason=f"{ended.reason}. No retry, because {error}"))
         return
-    if submission.lane:
+    if submission.trial_worker:
         from farcast.lifecycle.journals import trials
 
         submission = trials.carried_on(context, launch.job, submission, outputs_survive=bool(ended.files))
@@ -80,10 +81,10 @@ def _relaunch(context: Context, launch: Launch, ended: Assessment) -> None:
                 context.jobs.update(launch.job, outputs="waiting")
             context.jobs.save_launch(following)
             context.jobs.save_submission(launch.job, submission)
-            context.clusters.use(placement[0], [seat.host for seat in following.seats], time.time())
+            context.clusters.use(placement[0], [placement.host for placement in following.placements], time.time())
             context.jobs.update(launch.job, attempts=following.attempt, unreachable=None)
     if not is_wanted:
-        context.scheduler(following.target).forgo()
+        context.scheduler(following.target).abort_placement()
         return
     with contextlib.suppress(FarcastError):  # It is recorded with the job.
         submit.hand_over(context, following, submission, secrets, waits=False)
@@ -104,24 +105,30 @@ def _stay_queued(context: Context, launch: Launch, ended: Assessment, why: objec
 
 def _place(context: Context, launch: Launch, ended: Assessment, submission: Submission) -> submit.Placement:
     known = context.clusters.get(launch.cluster) or Cluster(name=launch.cluster, target=launch.target, implicit=True)
-    if submission.lane and not (ended.silent or context.scheduler(launch.target).is_transient):
+    if submission.trial_worker and not (
+        ended.silent or isinstance(context.scheduler(launch.target), WithTransientNodes)
+    ):
         # Elsewhere, it would run the trials that other lanes go on taking from its share here.
-        return replace(known, target=launch.target), launch.seats
-    avoid = [] if ended.blamed is None else [launch.seats[ended.blamed].host]
+        return replace(known, target=launch.target), launch.placements
+    avoid = [] if ended.blamed is None else [launch.placements[ended.blamed].host]
     if known.implicit:  # Later jobs may have moved it to other hosts.
-        known = replace(known, hosts=tuple(seat.host for seat in launch.seats))
-    cluster, seats = submit.place(context, submission.job, [known], submit.known_snapshots(context, submission), avoid)
-    return cluster, seats if is_mixed(submission.job) else _in_earlier_ranks(seats, launch.seats)
+        known = replace(known, hosts=tuple(placement.host for placement in launch.placements))
+    cluster, placements = submit.place(
+        context, submission.job, [known], submit.known_snapshots(context, submission), avoid
+    )
+    return cluster, placements if is_mixed(submission.job) else _in_earlier_ranks(placements, launch.placements)
 
 
-def _in_earlier_ranks(seats: Sequence[Seat], earlier: Sequence[Seat]) -> tuple[Seat, ...]:
+def _in_earlier_ranks(
+    placements: Sequence[RankPlacement], earlier: Sequence[RankPlacement]
+) -> tuple[RankPlacement, ...]:
     """A host that stays keeps its rank, because that is the one whose checkpoints it has."""
-    by_host = {seat.host: seat for seat in seats}
-    if not len(by_host) == len(seats) == len(earlier):
-        return tuple(seats)
-    kept = [by_host.pop(seat.host, None) for seat in earlier]
+    by_host = {placement.host: placement for placement in placements}
+    if not len(by_host) == len(placements) == len(earlier):
+        return tuple(placements)
+    kept = [by_host.pop(placement.host, None) for placement in earlier]
     newcomers = iter(by_host.values())
-    return tuple(seat or next(newcomers) for seat in kept)
+    return tuple(placement or next(newcomers) for placement in kept)
 
 
 def _since_noticed(context: Context, launch: Launch) -> float:

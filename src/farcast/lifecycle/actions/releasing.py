@@ -25,7 +25,7 @@ def release(context: Context, job: str, *, all_answer: bool) -> None:
                     raise InfrastructureError("its log could not be fetched, or not be written here")
                 history.keep(context, launch)
             _tear_down(context, launch)
-            scheduler.let_go(launch)
+            scheduler.release_launch(launch)
         except FarcastError as error:
             context.warn(f"the nodes of {job} could not be given back, and the next command tries again: {error}")
             return
@@ -49,7 +49,7 @@ def vacate(context: Context, launch: Launch, *, has_outputs: bool) -> None:
         if not save_logs(context, launch.job):
             raise UnreachableError("the log of its last attempt could not be fetched")
         history.keep(context, launch)
-    scheduler.let_go(launch)
+    scheduler.release_launch(launch)
     context.jobs.save_launch(replace(launch, released=True))
 
 
@@ -61,6 +61,6 @@ def _tear_down(context: Context, launch: Launch) -> None:
     wanted = cluster and context.jobs.submission(launch.job).job.teardown
     if cluster and wanted and isinstance(scheduler, CloudScheduler) and scheduler.claim_teardown():
         try:
-            tear_down(context, cluster, launch.job, [seat.host for seat in launch.seats])
+            tear_down(context, cluster, launch.job, [placement.host for placement in launch.placements])
         except FarcastError as error:
             context.warn(str(error))

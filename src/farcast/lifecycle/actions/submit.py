@@ -14,7 +14,7 @@ from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, Seat
+from farcast.model.launch import Cluster, Launch, RankPlacement
 from farcast.model.status import JobStatus
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _TRIES = 3
-_WITHDRAW_PATIENCE = 5
+_WITHDRAW_TIMEOUT = 5
 
-Placement = tuple[Cluster, tuple[Seat, ...]]
+Placement = tuple[Cluster, tuple[RankPlacement, ...]]
 
 
 def submit(
@@ -90,7 +90,7 @@ def rerun(
     context: Context, job: str, *, on: str | None, cluster: str | None, force_setup: bool, yes: "Consent" = False
 ) -> str:
     submission, launch = context.jobs.submission(job), context.jobs.launches(job)[-1]
-    if submission.lane:
+    if submission.trial_worker:
         raise InputError(f"job {job} runs trials of a sweep. Use `farcast rerun {submission.group}`.")
     if submission.joins:
         raise InputError(f"job {job} is one Ray worker of another. Run `farcast rerun {submission.joins.job}`.")
@@ -145,18 +145,18 @@ def withdraw(context: Context, launch: Launch, *, state: str, reason: str | None
     """Ends a job that may have reached some of its nodes. Those that do not hear of it now will at a later command."""
     context.jobs.update(launch.job, state=state, reason=reason, ended=time.time(), cancel=True)
     cancelling = Task(lambda: context.scheduler(launch.target).cancel(launch, may_prompt=False))
-    cancelling.outcome(time.monotonic() + _WITHDRAW_PATIENCE)
+    cancelling.outcome(time.monotonic() + _WITHDRAW_TIMEOUT)
 
 
 def new_launch(job: str, attempt: int, placement: Placement, priority: int, earlier: int | None = None) -> Launch:
-    cluster, seats = placement
+    cluster, placements = placement
     return Launch(
         job=job,
         attempt=attempt,
         target=cluster.target,
         cluster=cluster.name,
         named=not cluster.implicit,
-        seats=seats,
+        seats=placements,
         priority=priority,
         token=os.urandom(16).hex(),
         earlier=earlier,
@@ -266,7 +266,7 @@ def record(context: Context, launch: Launch, cluster: Cluster, submission: Submi
         cluster=launch.cluster,
         attempts=1,
         project=submission.project,
-        nodes=len(launch.seats),
+        nodes=len(launch.placements),
         created=time.time(),
         last_contact=time.time(),
         commit=submission.commit,
@@ -276,7 +276,7 @@ def record(context: Context, launch: Launch, cluster: Cluster, submission: Submi
     with context.database.transaction():
         context.jobs.add(status, submission)
         context.jobs.save_launch(launch)
-        context.clusters.use(cluster, [seat.host for seat in launch.seats], status.created)
+        context.clusters.use(cluster, [placement.host for placement in launch.placements], status.created)
 
 
 def new_id() -> str:

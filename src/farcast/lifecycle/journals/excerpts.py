@@ -8,9 +8,10 @@ from typing import Any
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
 from farcast.model.history import Excerpt, Match, Matches
-from farcast.runner.protocol import excerpts, journal
+from farcast.runner.protocol import journal
+from farcast.runner.shared import excerpts
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _SCREENFULS = 2**14
 _LARGEST = 2**20
 
@@ -29,7 +30,7 @@ class Log:
         self._copy = os.path.join(context.home.path, "jobs", job, f"{self._launch.folder(node)}.journal")
         self.attempt = self._launch.attempt
         """The first of those that ran on these nodes, which share one log."""
-        self.host = self._launch.seats[node].host
+        self.host = self._launch.placements[node].host
 
     def before(self, cursor: str | None = None, size: int = _SCREENFULS) -> Excerpt:
         """Whole lines, of about `size` bytes, up to the cursor or the end."""
@@ -103,7 +104,7 @@ class Log:
         route = self._context.scheduler(self._launch.target).route(self.host)
         folder = self._launch.folder(self._node)
         answer = self._context.sessions.ask(
-            route, "excerpt", may_prompt=False, patience=_PATIENCE, folder=folder, **request
+            route, "excerpt", may_prompt=False, patience=_TIMEOUT, folder=folder, **request
         )
         return answer, answer.pop("bytes").encode("latin-1")
 

@@ -16,8 +16,7 @@ from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.launch import Launch, NodeReport
 from farcast.runner.protocol import journal
-from farcast.transport.channel import Route
-from farcast.transport.local import LocalRoute
+from farcast.transport.channel import Route, is_local
 from farcast.transport.session import Session
 
 _SILENCE = 12
@@ -82,7 +81,7 @@ class Feeds:
         self, context: Context, launch: Launch, ranks: Collection[int], *, live: bool, tail: int | None, replay: bool
     ) -> None:
         """Journals of `ranks`, and events of all. Without `replay`, only what the client's copy lacks."""
-        self.heard = dict.fromkeys(range(len(launch.seats)), time.monotonic())
+        self.heard = dict.fromkeys(range(len(launch.placements)), time.monotonic())
         """When each rank's agent last gave a sign of life."""
         self._context = context
         self._launch = launch
@@ -130,7 +129,7 @@ class Feeds:
             self._context.sessions.interrupt(session)
 
     def _copy(self, route: Route, rank: int) -> str | None:
-        return None if isinstance(route, LocalRoute) else _copy_of(self._context, self._launch, rank)
+        return None if is_local(route) else _copy_of(self._context, self._launch, rank)
 
     def _put(self, item: Frames | Report | _Finished) -> None:
         while not self._closed.is_set():
@@ -193,7 +192,7 @@ class Feeds:
                 self._say_gone(cursors)
                 return
             except FarcastError as error:
-                patience = 0 if self._live else self._context.scheduler(self._launch.target).patience_for(error)
+                patience = 0 if self._live else self._context.scheduler(self._launch.target).retry_timeout_for(error)
                 if time.monotonic() - self._began < patience and not self._closed.wait(0.5):
                     continue
                 # A kept session may simply have gone stale, so only a second failure in a row is worth a word.
@@ -221,7 +220,7 @@ class Feeds:
                 cursor.offset, cursor.skip, _ = session.ask("tail", folder=folder, lines=cursor.tail)["start"]
                 cursor.tail = None
         offsets = {folder: cursor.offset for folder, cursor in cursors.items()}
-        session.tell("journal", offsets=offsets, follow=self._live, nodes=len(self._launch.seats))
+        session.tell("journal", offsets=offsets, follow=self._live, nodes=len(self._launch.placements))
         while "more" in (message := (received := session.receive(_SILENCE))[0]):
             for cursor in cursors.values():
                 self.heard[cursor.rank] = time.monotonic()
@@ -264,7 +263,7 @@ def _copied_ranks(context: Context, launch: Launch) -> set[int]:
     if not launch.submitted or launch.released:
         return set()
     routes = context.scheduler(launch.target).ranks_by_route(launch)
-    remote = {rank for route, ranks in routes.items() if not isinstance(route, LocalRoute) for rank in ranks}
+    remote = {rank for route, ranks in routes.items() if not is_local(route) for rank in ranks}
     return remote - set(launch.silent)
 
 

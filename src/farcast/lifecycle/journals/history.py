@@ -14,11 +14,11 @@ from farcast.lifecycle.journals import timeline
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import History, Sample, Stage
 from farcast.model.launch import Launch
-from farcast.runner.protocol.files import read_file, replace_file
+from farcast.runner.shared.files import read_file, replace_file
 from farcast.transport.parallel import try_each
 
 FORMAT = 1
-_PATIENCE = 5
+_TIMEOUT = 5
 
 Record = dict[str, Any]
 """Of one rank: when the job `arrived`, its `events` and its `samples`."""
@@ -32,7 +32,7 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
     for launch in launches:
         if refresh and not _is_fresh(context, launch):
             problems += keep(context, launch)
-        records = [_kept(context, launch, rank) for rank in range(len(launch.seats))]
+        records = [_kept(context, launch, rank) for rank in range(len(launch.placements))]
         for rank, record in enumerate(records):
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
         rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
@@ -51,7 +51,7 @@ def keep(context: Context, launch: Launch) -> list[str]:
         return []
 
     def fetch(rank: int) -> None:
-        route = context.scheduler(launch.target).route(launch.seats[rank].host)
+        route = context.scheduler(launch.target).route(launch.placements[rank].host)
         record = context.sessions.ask(route, "history", may_prompt=False, patience=30, folder=launch.folder(rank))
         if record["arrived"]:
             with contextlib.suppress(OSError):
@@ -59,7 +59,7 @@ def keep(context: Context, launch: Launch) -> list[str]:
 
     due = [
         rank
-        for rank in range(len(launch.seats))
+        for rank in range(len(launch.placements))
         if rank not in launch.silent
         and not any(event["event"] == "ended" for event in _kept(context, launch, rank)["events"])
     ]
@@ -71,7 +71,7 @@ def keep(context: Context, launch: Launch) -> list[str]:
         for ranks in context.scheduler(launch.target).ranks_by_route(launch).values()
     ]
     answers = try_each(
-        lambda ranks: list(map(fetch, ranks)), filter(None, groups), _PATIENCE, lambda ranks: launch.node_name(ranks[0])
+        lambda ranks: list(map(fetch, ranks)), filter(None, groups), _TIMEOUT, lambda ranks: launch.node_name(ranks[0])
     )
     return [str(one) for one in answers.values() if isinstance(one, FarcastError) and not isinstance(one, NotYetError)]
 
@@ -80,7 +80,7 @@ def _is_fresh(context: Context, launch: Launch) -> bool:
     """The more nodes a running job has, the more rarely they are all asked."""
     with contextlib.suppress(OSError):
         age = time.time() - os.stat(_path(context, launch, 0)).st_mtime
-        return 0 <= age < (len(launch.seats) - 1) / 4 and context.jobs.get(launch.job).active
+        return 0 <= age < (len(launch.placements) - 1) / 4 and context.jobs.get(launch.job).active
     return False
 
 

@@ -49,7 +49,7 @@ class Telling:
 
     def attempts(self, events: list[dict[str, Any]]) -> list[Attempt]:
         launch, status = self._launch, self._status
-        hosts = tuple(dict.fromkeys(seat.host for seat in launch.seats))
+        hosts = tuple(dict.fromkeys(placement.host for placement in launch.placements))
         facts: dict[int, dict[str, Any]] = {launch.attempt: {}}
         for event in events:
             if event["event"] == "started":

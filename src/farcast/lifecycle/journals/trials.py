@@ -11,7 +11,7 @@ from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.groups import Trial
 from farcast.model.launch import Launch
 from farcast.model.submission import Submission
-from farcast.schedulers.base import ANSWER_PATIENCE
+from farcast.schedulers.base import ANSWER_TIMEOUT
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
@@ -20,13 +20,13 @@ def hear(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
     """One request to each route. Returns why one that may still have news did not answer."""
     by_route: dict[Route, dict[str, Launch]] = {}
     for launch in filter(context.has_files, launches):
-        route = context.scheduler(launch.target).route(launch.seats[0].host)
+        route = context.scheduler(launch.target).route(launch.placements[0].host)
         by_route.setdefault(route, {})[launch.folder(0)] = launch
 
     def ask(route: Route) -> None:
         offsets = {folder: context.groups.offset(one.job, one.attempt) for folder, one in by_route[route].items()}
         while offsets:
-            answer = context.sessions.ask(route, "trials", may_prompt=False, patience=ANSWER_PATIENCE, offsets=offsets)
+            answer = context.sessions.ask(route, "trials", may_prompt=False, patience=ANSWER_TIMEOUT, offsets=offsets)
             for folder, page in answer["pages"].items():
                 if page["offset"] != offsets[folder]:
                     _keep(context, by_route[route][folder], offsets[folder], page)
@@ -38,12 +38,12 @@ def hear(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
 
 def carried_on(context: Context, job: str, submission: Submission, *, outputs_survive: bool) -> Submission:
     """For a lane that starts anew on other nodes: it goes on with its own trial, and repeats nobody's."""
-    assert submission.lane is not None
+    assert submission.trial_worker is not None
     assert submission.group is not None
     trials = context.groups.trials(submission.group)
     done = tuple(one.number for one in trials if one.job != job or outputs_survive or one.outputs != "waiting")
     begun = next(((one.number, one.attempts) for one in trials if one.job == job and one.active), None)
-    return replace(submission, lane=replace(submission.lane, done=done, begun=begun))
+    return replace(submission, lane=replace(submission.trial_worker, done=done, begun=begun))
 
 
 def _keep(context: Context, launch: Launch, offset: int, page: dict[str, Any]) -> None:

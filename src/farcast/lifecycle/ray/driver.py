@@ -19,8 +19,8 @@ from farcast.model.launch import Launch
 from farcast.model.submission import Submission
 from farcast.runner.protocol import PRIVATE
 from farcast.runner.protocol import ray as protocol
-from farcast.runner.protocol.files import replace_file
 from farcast.runner.protocol.wire import Wire
+from farcast.runner.shared.files import replace_file
 from farcast.transport.tunnel import forwarded
 
 _NOT_STARTED = 127
@@ -30,7 +30,7 @@ def drive(context: Context, launch: Launch, call: dict[str, Any]) -> None:
     """`call` is the head's event that asks for it. Returns at once if another command has come first."""
     submission, route = (
         context.jobs.submission(launch.job),
-        context.scheduler(launch.target).route(launch.seats[0].host),
+        context.scheduler(launch.target).route(launch.placements[0].host),
     )
     env = _variables(context, launch, submission, call["attempt"])
     script = context.job_file(launch.job, "run.sh")

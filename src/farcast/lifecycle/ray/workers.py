@@ -20,14 +20,14 @@ from farcast.model.launch import Cluster, Launch, NodeReport
 from farcast.model.ray import Joining, Ray, RayHead
 from farcast.model.status import JobStatus
 from farcast.runner.protocol import ray as protocol
-from farcast.runner.protocol.files import Lock, list_folder, read_file, replace_file
+from farcast.runner.shared.files import Lock, list_folder, read_file, replace_file
 from farcast.transport.parallel import try_each
 
 Event = dict[str, Any]
 
 _FOLDER = "workers"
 """In the head's folder on the client. A file `ATTEMPT-NUMBER` holds the id of that worker's job."""
-_ENDING_PATIENCE = 30
+_ENDING_TIMEOUT = 30
 
 
 def has_any(context: Context, job: str) -> bool:
@@ -59,7 +59,7 @@ def tend(context: Context, launch: Launch, head: NodeReport) -> None:
 
 def bring_first(context: Context, job: str) -> None:
     """The workers of the minimum, so that a job needs no client once it is submitted."""
-    launch, deadline = context.jobs.launches(job)[-1], time.monotonic() + _ENDING_PATIENCE
+    launch, deadline = context.jobs.launches(job)[-1], time.monotonic() + _ENDING_TIMEOUT
     count = len(layout.apart(context.jobs.submission(job).job))
     while count and time.monotonic() < deadline:
         head = context.scheduler(launch.target).observe([launch], seconds=None, may_prompt=False)[0][0]
@@ -107,7 +107,7 @@ def _known(context: Context, job: str) -> dict[str, JobStatus]:
 
 def _give_back(context: Context, jobs: list[str], *, wait: bool) -> None:
     """A worker that has met its head ends by itself. One that is still in a queue has to be told."""
-    deadline = time.monotonic() + _ENDING_PATIENCE * wait
+    deadline = time.monotonic() + _ENDING_TIMEOUT * wait
     while jobs := list(filter(context.jobs.is_open, jobs)):
         reconcile.reconcile(context, jobs, glance=True)
         for status in map(context.jobs.get, jobs):
@@ -134,7 +134,7 @@ def _bring(context: Context, launch: Launch, head: NodeReport, wish: Event) -> N
         cluster = rent_worker(context.fleet, launch, job, submission.worker_offers[wish["group"]], wish["worker"])
     else:
         cluster = targets.destinations(context, job, submission.project, launch.target.name, None)[0]
-    if launch.target.type == "ssh":
+    if context.scheduler(launch.target).has_host_pool:
         if (host := _free_host(context, launch, head, job, cluster)) is None:
             return
         cluster = replace(cluster, hosts=(host,), implicit=False)
@@ -151,9 +151,9 @@ def _bring(context: Context, launch: Launch, head: NodeReport, wish: Event) -> N
 def _free_host(context: Context, launch: Launch, head: NodeReport, job: Job, cluster: Cluster) -> str | None:
     """None until one answers that has no part in the cluster yet. That may be the lost one, once it is back."""
     lost = {event["worker"] for event in head.events or () if event.get("what") == "lost"}
-    taken = {seat.host for rank, seat in enumerate(launch.seats) if rank not in lost}
+    taken = {placement.host for rank, placement in enumerate(launch.placements) if rank not in lost}
     others = (job for job in _known(context, launch.job).values() if job.active and not job.unreachable)
-    taken |= {context.jobs.launches(other.id)[-1].seats[0].host for other in others}
+    taken |= {context.jobs.launches(other.id)[-1].placements[0].host for other in others}
     try:
         host = submit.place(context, job, [replace(cluster, hosts=())], (), taken)[1][0].host
     except UnreachableError:
@@ -162,6 +162,6 @@ def _free_host(context: Context, launch: Launch, head: NodeReport, job: Job, clu
 
 
 def _refuse(context: Context, launch: Launch, wish: Event, why: str) -> None:
-    route = context.scheduler(launch.target).route(launch.seats[0].host)
+    route = context.scheduler(launch.target).route(launch.placements[0].host)
     name = protocol.refusal(wish["attempt"], wish["worker"])
     context.sessions.ask(route, "leave_word", may_prompt=False, folder=launch.folder(0), name=name, text=why)

@@ -82,7 +82,7 @@ def state_of(cause: str) -> State:
 
 def describe(launch: Launch, outcome: Ending, host: str | None = None) -> str | None:
     message: str = outcome["message"]
-    on_a_node = outcome["node"] is not None and (len(launch.seats) > 1 or outcome["exit_code"] is None)
+    on_a_node = outcome["node"] is not None and (len(launch.placements) > 1 or outcome["exit_code"] is None)
     return (f"{launch.node_name(outcome['node'], host)}: {message}" if on_a_node else message) or None
 
 
@@ -118,5 +118,7 @@ def _progress(launch: Launch, events: dict[int, list[dict[str, Any]]]) -> tuple[
         return "starting", next(
             (_DOINGS.get(phase, f"running {phase}") for step in steps.values() if (phase := step.get("phase"))), None
         )
-    waiting = (f"{step['message']} on {launch.seats[rank].host}" for rank, step in steps.items() if "message" in step)
+    waiting = (
+        f"{step['message']} on {launch.placements[rank].host}" for rank, step in steps.items() if "message" in step
+    )
     return "queued", next(waiting, None)

@@ -10,7 +10,7 @@ from farcast.lifecycle.suites.cases import RESULTS, Case, artifact_path
 from farcast.model.groups import is_number
 from farcast.model.reports import TestResult, Verdict
 from farcast.model.status import JobStatus
-from farcast.runner.protocol.files import read_file
+from farcast.runner.shared.files import read_file
 
 
 def judge(case: Case, result: TestResult, status: JobStatus, folder: str, *, ran: bool) -> TestResult:

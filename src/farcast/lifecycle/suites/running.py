@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from farcast.data.destination import ignored_folder
-from farcast.lifecycle import clusters, packing, targets, validation
+from farcast.lifecycle import clusters, packing, summaries, targets, validation
 from farcast.lifecycle.actions import submit
 from farcast.lifecycle.actions.collect import collect
 from farcast.lifecycle.cancel import cancel
@@ -26,8 +26,7 @@ from farcast.model.events import LogChunk, Notice, Step
 from farcast.model.groups import Axis, Group, Trial
 from farcast.model.reports import SuiteReport, TestResult
 from farcast.model.status import State
-from farcast.runner.protocol.files import Lock
-from farcast.store import summaries
+from farcast.runner.shared.files import Lock
 from farcast.transport.parallel import Task
 
 Watcher = Callable[[SuiteReport], None]
@@ -166,7 +165,7 @@ class Run:
         cluster = self._context.clusters.get(name)
         stays = not is_broken and (job.idle_timeout or job.on_idle != "down")
         try:
-            if cluster and not stays and (cluster.target.type not in _HOLD_NOTHING or job.teardown):
+            if cluster and not stays and (not self._context.scheduler(cluster.target).cluster_is_free or job.teardown):
                 clusters.down(self._context, name, force=False)
         except FarcastError as error:
             self._context.warn(str(error))

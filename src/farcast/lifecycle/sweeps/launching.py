@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import packing, targets, validation
+from farcast.lifecycle import packing, summaries, targets, validation
 from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.sweeps.placing import place_lanes
+from farcast.lifecycle.sweeps.placing import place_trial_workers
 from farcast.model.errors import FarcastError, InputError, UnreachableError
-from farcast.model.groups import Group, Sheet
+from farcast.model.groups import Group, TrialBatch
 from farcast.model.job import Input, Job
 from farcast.model.launch import Launch
-from farcast.model.submission import Lane, Submission
+from farcast.model.submission import Submission, TrialWorker
 from farcast.model.transfers import remote_transfers
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.trials import TABLE
-from farcast.store import summaries
 from farcast.transport.parallel import try_each
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ Work = tuple[Submission, int]
 def launch(
     context: Context,
     wish: Group,
-    sheets: Sequence[Sheet],
+    batches: Sequence[TrialBatch],
     *,
     on: str | None,
     cluster: str | None,
@@ -45,23 +44,23 @@ def launch(
 ) -> Group:
     """`wish` lacks what only the launch decides. Raises InputError only if nothing was launched."""
     origin = os.path.realpath(wish.origin)
-    group = replace(wish, id=submit.new_id(), origin=origin, project=targets.project_of(sheets[0].job, origin))
-    jobs = [validation.completed(sheet.job, on, of_sweep=context) for sheet in sheets]
+    group = replace(wish, id=submit.new_id(), origin=origin, project=targets.project_of(batches[0].job, origin))
+    jobs = [validation.completed(batch.job, on, of_sweep=context) for batch in batches]
 
     def freeze() -> list[Work]:
         works = []
-        for job, sheet in zip(jobs, sheets, strict=True):
+        for job, batch in zip(jobs, batches, strict=True):
             with tempfile.TemporaryDirectory(dir=context.home.folder()) as folder:
                 with open(path := os.path.join(folder, "trials.json"), "w") as table:
-                    table.write(json.dumps({"format": FORMAT, "trials": sheet.trials}))
+                    table.write(json.dumps({"format": FORMAT, "trials": batch.trials}))
                 own = replace(_lane_job(context, job), inputs={**job.inputs, TABLE: Input(source=path)})
                 again = force_setup or job.setup_mode == "always"
                 packed = packing.pack(
                     context, own, group.project, origin, force_setup=again, given_secrets=given_secrets
                 )
-            numbers = tuple(trial[0] for trial in sheet.trials) if sheets[1:] else None
-            lane = Lane(numbers=numbers, resident=sheet.resident, notify=job.notify)
-            works.append((replace(packed, lane=lane), len(sheet.trials)))
+            numbers = tuple(trial[0] for trial in batch.trials) if batches[1:] else None
+            lane = TrialWorker(numbers=numbers, resident=batch.resident, notify=job.notify)
+            works.append((replace(packed, lane=lane), len(batch.trials)))
         return works
 
     return _launch(context, group, freeze, on, cluster, given_secrets, yes)
@@ -85,16 +84,16 @@ def rerun(
     if not numbers:
         raise InputError(f"every trial of {group.id} has succeeded. Without `--failed`, all run again.")
     jobs = [job.id for job in context.jobs.of_group(group.id)]
-    firsts = {one.lane.pool: one for one in map(context.jobs.submission, jobs) if one.lane}
+    firsts = {one.trial_worker.queue: one for one in map(context.jobs.submission, jobs) if one.trial_worker}
     if on is None and cluster is None:
         last = context.jobs.launches(jobs[0])[-1]
         on, cluster = last.target.name, last.cluster if last.named else None
     works = []
     for _, first in sorted(firsts.items()):
-        assert first.lane is not None
-        own = numbers if first.lane.numbers is None else sorted({*numbers} & {*first.lane.numbers})
+        assert first.trial_worker is not None
+        own = numbers if first.trial_worker.numbers is None else sorted({*numbers} & {*first.trial_worker.numbers})
         if own:
-            lane = replace(first.lane, numbers=tuple(own))
+            lane = replace(first.trial_worker, numbers=tuple(own))
             works.append((replace(first, force_setup=force_setup or first.force_setup, lane=lane), len(own)))
     if sum(size for _, size in works) < len(numbers):
         raise InputError(f"`gc` has deleted some jobs of {group.id}. Start the sweep anew.")
@@ -108,8 +107,8 @@ def hand_over(context: Context, group: str, *, waits: bool = True) -> None:
     pools: dict[str, list[tuple[Launch, Submission]]] = {}
     for job in reversed(context.jobs.of_group(group)):
         first, submission = context.jobs.launches(job.id)[0], context.jobs.submission(job.id)
-        if submission.lane and job.active and not first.submitted:
-            pools.setdefault(submission.lane.pool, []).append((first, submission))
+        if submission.trial_worker and job.active and not first.submitted:
+            pools.setdefault(submission.trial_worker.queue, []).append((first, submission))
     problems = []
     for lanes in pools.values():
         problems += _start_pool(context, lanes, validation.secrets_again(context, lanes[0][0].job), waits=waits)
@@ -142,7 +141,7 @@ def _start_pool(
     by_host: dict[str, list[tuple[Launch, Submission]]] = {}
     for lane in lanes:
         if not context.jobs.cancel_requested(lane[0].job):
-            by_host.setdefault(lane[0].seats[0].host, []).append(lane)
+            by_host.setdefault(lane[0].placements[0].host, []).append(lane)
 
     def start(host: str) -> None:
         for launch, submission in by_host[host]:
@@ -167,11 +166,11 @@ def _launch(
             submit.test_buckets(context, job, validation.secret_values(context, job, given_secrets))
         lanes = []
         for pool, ((first, size), share) in enumerate(zip(works, _shares(context, group, works), strict=True)):
-            assert first.lane is not None
+            assert first.trial_worker is not None
             clusters = targets.destinations(context, first.job, first.project, on, cluster or first.job.cluster)
-            job, placements = place_lanes(context, first, clusters, share, size, size / group.size, yes)
+            job, placements = place_trial_workers(context, first, clusters, share, size, size / group.size, yes)
             for index, placement in enumerate(placements):
-                lane = replace(first.lane, pool=f"{group.id}-{pool}", index=index, count=len(placements))
+                lane = replace(first.trial_worker, pool=f"{group.id}-{pool}", index=index, count=len(placements))
                 launch = submit.new_launch(submit.new_id(), 1, placement, time.time_ns())
                 lanes.append((launch, placement[0], replace(first, job=job, group=group.id, lane=lane)))
         group = replace(group, target=lanes[0][0].target.name, created=time.time())

@@ -1,4 +1,4 @@
-"""Finds seats for the lanes of a sweep: on the user's own targets if they can run a trial, else on rented machines."""
+"""Places the trial workers of a sweep: on the user's own targets if they can run a trial, else on rented machines."""
 
 import threading
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from farcast.model.errors import FarcastError, InputError
 from farcast.model.job import Job
 from farcast.model.launch import Cluster
 from farcast.model.submission import Submission
-from farcast.schedulers.base import LaneWish
+from farcast.schedulers.base import TrialWorkerRequest
 from farcast.transport.parallel import try_each
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ MOST_LANES = 1000
 """Slurm's default limit on an array."""
 
 
-def place_lanes(
+def place_trial_workers(
     context: Context,
     first: Submission,
     clusters: Sequence[Cluster],
@@ -49,13 +49,13 @@ def place_lanes(
         first = replace(first, job=(job := layout.alike(job)))
         count = min(wanted or 1, most) if clusters[-1].implicit else 1
         placed, job = _rent(context, first, clusters[-1], count, yes, refusal), renting.adapted(job)
-    cluster, seats = placed[0]
+    cluster, placements = placed[0]
     scheduler = context.scheduler(cluster.target)
     for warning in validation.unhonoured(job, scheduler):
         context.warn(warning)
     if not is_for_rent(cluster.target) or not clusters[-1].implicit:
-        wish = LaneWish(seats=seats, snapshots=known, wanted=wanted, most=most)
-        placed = [(cluster, one) for one in scheduler.place_lanes(scheduler.fitted(job), cluster, wish)]
+        wish = TrialWorkerRequest(seats=placements, snapshots=known, wanted=wanted, most=most)
+        placed = [(cluster, one) for one in scheduler.place_trial_workers(scheduler.fitted(job), cluster, wish)]
     return replace(job, max_cost=job.max_cost and job.max_cost * part / len(placed)), placed
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from farcast.lifecycle import summaries
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.follow import follow
 from farcast.lifecycle.reconcile import reconcile
@@ -14,7 +15,7 @@ from farcast.lifecycle.sweeps.fetching import Harvest
 from farcast.model.errors import InputError
 from farcast.model.events import Event, LogChunk, Notice, Step
 from farcast.model.groups import Group, Trial
-from farcast.store import summaries
+from farcast.schedulers.capabilities import WithQueue
 
 _LONGEST_PAUSE = {False: 1.0, True: 15.0}
 """By whether each look troubles a scheduler."""
@@ -42,7 +43,9 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None)
             context.listener(Notice(said := news, warning=bool(status.unreachable)))
         if deadline is not None and time.monotonic() >= deadline:
             raise TimeoutError(f"{group.kind} {group.id} has not ended yet")
-        is_gentle = any(context.scheduler(context.jobs.launches(job.id)[-1].target).has_queue for job in jobs[:1])
+        is_gentle = any(
+            isinstance(context.scheduler(context.jobs.launches(job.id)[-1].target), WithQueue) for job in jobs[:1]
+        )
         pause = min(_LONGEST_PAUSE[is_gentle], 0.02 + 0.5 * is_gentle + (time.monotonic() - began) / 20)
         time.sleep(pause if deadline is None else max(0, min(pause, deadline - time.monotonic())))
 

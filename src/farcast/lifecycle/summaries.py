@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from farcast.model.groups import Group, Trial
 from farcast.model.status import ACTIVE, JobStatus, Outputs, State
-from farcast.runner.protocol.files import is_held
+from farcast.runner.shared.files import is_held
 from farcast.store.store import Store
 
 _MOST_URGENT: tuple[Outputs, ...] = ("waiting", "replaced", "delivered", "none")
