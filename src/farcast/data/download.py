@@ -9,6 +9,7 @@ from farcast.data.meter import Meter
 from farcast.model.errors import InfrastructureError
 from farcast.runner.protocol.wire import CHUNK, write_all
 from farcast.runner.shared.files import remove_file
+from farcast.transport.agent import AgentSession, Download
 from farcast.transport.session import Session
 
 
@@ -20,8 +21,8 @@ def download(session: Session, folder: str, staged: dict[OutputFile, str], meter
     """Afterwards each path holds its whole file, checked against the node's CRC-32, with its mode and time."""
     starts = {file: _resume_at(path, file.size) if resuming else 0 for file, path in staged.items()}
     meter.expect(sum(file.size - start for file, start in starts.items()))
-    session.tell("fetch", folder=folder, wanted=[(file.number, file.name, start) for file, start in starts.items()])
-    incoming = _Incoming(session, meter)
+    wanted = [(file.number, file.name, start) for file, start in starts.items()]
+    incoming = _Incoming(AgentSession(session).fetch(folder=folder, wanted=wanted), session.route.name, meter)
     checksums = [_receive(incoming, file, path, starts[file]) for file, path in staged.items()]
     expected = incoming.finish()
     damaged = [file for file, ours, theirs in zip(staged, checksums, expected, strict=True) if ours != theirs]
@@ -32,17 +33,19 @@ def download(session: Session, folder: str, staged: dict[OutputFile, str], meter
 
 
 class _Incoming:
-    def __init__(self, session: Session, meter: Meter) -> None:
-        self._session = session
+    """Cuts the stream into files."""
+
+    def __init__(self, stream: Download, node: str, meter: Meter) -> None:
+        self._stream = stream
+        self._node = node
         self._meter = meter
         self._rest = memoryview(b"")
 
     def take(self, size: int) -> Iterator[memoryview]:
         while size:
             if not self._rest:
-                message, payload = self._session.receive()
-                if "more" not in message:
-                    raise DamagedError(f"the outputs on {self._session.route.name} changed while being fetched.")
+                if (payload := next(self._stream, None)) is None:
+                    raise DamagedError(f"the outputs on {self._node} changed while being fetched.")
                 self._rest = memoryview(payload)
                 self._meter.advance(len(payload))
             part, self._rest = self._rest[:size], self._rest[size:]
@@ -50,9 +53,11 @@ class _Incoming:
             yield part
 
     def finish(self) -> list[int]:
-        while "more" in (message := self._session.receive()[0]):
+        """Reads the stream to its end, and returns the node's checksums."""
+        for _ in self._stream:
             continue
-        return list(message["checksums"])
+        assert self._stream.checksums is not None
+        return self._stream.checksums
 
 
 def _resume_at(path: str, size: int) -> int:

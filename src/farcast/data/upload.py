@@ -10,6 +10,7 @@ from farcast.model.launch import Snapshot
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import CHUNK
 from farcast.runner.shared.objects import in_packs
+from farcast.transport.agent import AgentSession
 from farcast.transport.session import Session
 
 _WORTH_ASKING = 2**18
@@ -29,22 +30,19 @@ def upload(
     """
     if snapshot.id in held:
         return 0
+    agent = AgentSession(session)
     base, changes = _changes(snapshots, snapshot, held)
     contents = [(digest, path, size) for digest, (path, size) in manifests.contents(changes).items()]
     if not empty and sum(size for _, _, size in contents) > _WORTH_ASKING:
-        missing = set(session.ask("missing", digests=[digest for digest, _, _ in contents])["digests"])
+        missing = set(agent.missing(digests=[digest for digest, _, _ in contents]))
         contents = [content for content in contents if content[0] in missing]
     total = sum(size for _, _, size in contents)
     snapshots.announce(snapshot.source, ((size, path) for _, path, size in contents))
     meter.expect(total)
     for pack in in_packs(contents):
-        session.tell("pack", contents=[(digest, size) for digest, _, size in pack])
-        for chunk in _chunks(snapshots, snapshot, pack):
-            session.send({}, chunk)
-            meter.advance(len(chunk))
-        session.send({"intact": True})
-    session.tell("snapshot", snapshot=snapshot.id, base=base)
-    session.send({}, manifests.encode(changes))
+        chunks = _metered(_chunks(snapshots, snapshot, pack), meter)
+        agent.pack(chunks, contents=[(digest, size) for digest, _, size in pack])
+    agent.snapshot(manifests.encode(changes), snapshot=snapshot.id, base=base)
     return total
 
 
@@ -80,6 +78,12 @@ def _changes(snapshots: Snapshots, snapshot: Snapshot, held: Collection[str]) ->
         if base in held and snapshots.manifest(base) is not None:
             return base, snapshots.difference(base, snapshot.id)
     return None, manifest
+
+
+def _metered(chunks: Iterator[bytes | bytearray], meter: Meter) -> Iterator[bytes | bytearray]:
+    for chunk in chunks:
+        yield chunk
+        meter.advance(len(chunk))
 
 
 def _chunks(snapshots: Snapshots, snapshot: Snapshot, pack: list[Content]) -> Iterator[bytes | bytearray]:

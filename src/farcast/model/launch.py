@@ -1,10 +1,14 @@
 """A job on its way to its nodes. These types are stored, so a new field needs a default."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from farcast.model.errors import InputError
+
+if TYPE_CHECKING:
+    Ended = Any
+    Event = Any  # To become the types of `farcast.runner.protocol.events`, once the lifecycle narrows them.
 
 
 class Target(Struct, frozen=True):
@@ -89,7 +93,7 @@ class Launch(Struct, frozen=True, kw_only=True):
 class NodeReport(Struct, frozen=True):
     """What one rank's folder says. Without `events` or `unreachable`, the node answered and has no such folder."""
 
-    events: list[dict[str, Any]] | None = None
+    events: "list[Event] | None" = None
     unreachable: str | None = None
     waiting: str | None = None
     """Why it is in its scheduler's queue, if it is."""
@@ -101,10 +105,10 @@ class NodeReport(Struct, frozen=True):
     @property
     def wants_workers(self) -> bool:
         """It is a Ray head that has asked for one."""
-        return any(event.get("what") == "wanted" for event in self.events or ())
+        return any(event["event"] == "ray" and event["what"] == "wanted" for event in self.events or ())
 
     @property
-    def ending(self) -> dict[str, Any] | None:
+    def ending(self) -> "Ended | None":
         return next((event for event in self.events or () if event["event"] == "ended"), None)
 
 

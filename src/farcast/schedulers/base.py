@@ -5,6 +5,7 @@ which a scheduler only names the route.
 """
 
 import abc
+import functools
 import os
 from collections.abc import Collection, Sequence
 from typing import ClassVar
@@ -20,6 +21,7 @@ from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.runner.shared.files import Lock, read_file, replace_file
 from farcast.schedulers.capabilities import WithMixedMachines
+from farcast.transport.agent import AgentClient
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each, try_each
 from farcast.transport.session import Sessions
@@ -43,6 +45,9 @@ class SchedulerContext(Struct, frozen=True):
     sessions: Sessions
     snapshots: Snapshots
     listener: Listener
+
+    def agent(self, route: Route, *, may_prompt: bool = True, timeout: float | None = None) -> AgentClient:
+        return AgentClient(self.sessions, route, may_prompt=may_prompt, timeout=timeout)
 
     def configured_path(self, path: str) -> str:
         """One in `config.yaml` is relative to that file."""
@@ -207,9 +212,9 @@ class Scheduler(abc.ABC):
         for launch in launches:
             for route, ranks in self.ranks_by_route(launch).items():
                 folders.setdefault(route, []).extend(map(launch.folder, ranks))
-        ask = self.scheduler_context.sessions.ask
+        agent = functools.partial(self.scheduler_context.agent, may_prompt=may_prompt, timeout=ANSWER_TIMEOUT)
         answers = try_each(
-            lambda route: ask(route, "status", may_prompt=may_prompt, patience=ANSWER_TIMEOUT, folders=folders[route]),
+            lambda route: agent(route).status(folders=folders[route]),
             folders,
             seconds,
             name=lambda route: route.name,
@@ -218,7 +223,7 @@ class Scheduler(abc.ABC):
             [
                 NodeReport(unreachable=str(answer))
                 if isinstance(answer := answers[self.route(placement.host)], FarcastError)
-                else NodeReport(answer["events"][launch.folder(rank)])
+                else NodeReport(answer[launch.folder(rank)])
                 for rank, placement in enumerate(launch.placements)
             ]
             for launch in launches
@@ -226,21 +231,19 @@ class Scheduler(abc.ABC):
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
         """Asks every node to stop, also one that the job has not reached yet. Does not wait for the end."""
-        routes, ask = self.ranks_by_route(launch), self.scheduler_context.sessions.ask
-        do_each(
-            lambda route: [
-                ask(route, "cancel", may_prompt=may_prompt, patience=ANSWER_TIMEOUT, folder=launch.folder(rank))
-                for rank in routes[route]
-            ],
-            routes,
-            _CANCEL_TIMEOUT,
-            name=lambda route: route.name,
-        )
+        routes = self.ranks_by_route(launch)
+
+        def cancel_on(route: Route) -> None:
+            agent = self.scheduler_context.agent(route, may_prompt=may_prompt, timeout=ANSWER_TIMEOUT)
+            for rank in routes[route]:
+                agent.cancel(folder=launch.folder(rank))
+
+        do_each(cancel_on, routes, _CANCEL_TIMEOUT, name=lambda route: route.name)
 
     def delete_cluster(self, cluster: Cluster) -> None:
         """Deletes what the cluster holds. None of its jobs is active."""
-        ask = self.scheduler_context.sessions.ask
-        do_each(lambda route: ask(route, "remove_workspaces", cluster=cluster.name), {*map(self.route, cluster.hosts)})
+        agent = self.scheduler_context.agent
+        do_each(lambda route: agent(route).remove_workspaces(cluster=cluster.name), {*map(self.route, cluster.hosts)})
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
         """The command that runs a POSIX script where this rank runs or ran."""

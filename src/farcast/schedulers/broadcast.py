@@ -15,6 +15,7 @@ from farcast.model.events import Notice
 from farcast.model.launch import Snapshot
 from farcast.schedulers.base import ANSWER_TIMEOUT, SchedulerContext
 from farcast.schedulers.handover import Probe, send_snapshots
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
@@ -48,14 +49,9 @@ def broadcast(
     def obtain(node: Node) -> bool:
         source = tree.take()
         if source is not None:
-            problem = sessions.ask(
-                node.route,
-                "fetch_snapshots",
-                addresses=source.node.addresses,
-                port=source.port,
-                token=token,
-                snapshots=ids,
-            )["problem"]
+            problem = context.agent(node.route).fetch_snapshots(
+                addresses=source.node.addresses, port=source.port, token=token, snapshots=ids
+            )
             if problem is None:
                 tree.succeeded(source)
                 return True
@@ -77,13 +73,12 @@ def broadcast(
                 tree.report(needy=bool(node.lacks))
             if tree.is_wanted():
                 with sessions.borrow(node.route) as session:
-                    answer = session.ask(
-                        "serve_snapshots", patience=ANSWER_TIMEOUT, token=token, ports=ports, snapshots=ids
-                    )
+                    agent = AgentSession(session, timeout=ANSWER_TIMEOUT)
+                    port = agent.serve_snapshots(token=token, ports=ports, snapshots=ids)
                     is_coming = False
-                    tree.offer(answer["port"] and _Source(node, answer["port"]))
+                    tree.offer(_Source(node, port) if port else None)
                     tree.await_end()
-                    session.send({})
+                    agent.stop_serving()
             return node.probe | {"snapshots": [*node.probe["snapshots"], *ids], "empty": False}
         finally:
             if is_coming:

@@ -1,18 +1,17 @@
 """Turns what a node says about itself into the lines of `farcast doctor`."""
 
 import time
-from typing import Any
 
 from farcast.model.errors import FarcastError
 from farcast.model.status import Finding
+from farcast.runner.protocol.answers import Equipment, Examination
 from farcast.schedulers.fitting import describe_machine
 
 _LITTLE_DISK = 2
 _LARGE_SKEW = 120
 
 
-def findings(subject: str, answer: dict[str, Any] | FarcastError) -> list[Finding]:
-    """`answer` is the agent's to `examine`."""
+def findings(subject: str, answer: Examination | FarcastError) -> list[Finding]:
     if isinstance(answer, FarcastError):
         return [Finding(subject, "error", str(answer))]
     facts, equipment = answer["facts"], answer["equipment"]
@@ -34,7 +33,7 @@ def findings(subject: str, answer: dict[str, Any] | FarcastError) -> list[Findin
     return found + [Finding(subject, "warning", warning) for warning in warnings if warning]
 
 
-def _described(equipment: dict[str, Any]) -> str:
+def _described(equipment: Equipment) -> str:
     engines = ", ".join(equipment["engines"]) or "no container engine, so no `image`"
     fuse = f"no `mode: stream`, as {equipment['fuse_lack']}" if equipment["fuse_lack"] else "FUSE"
     rclone = equipment["rclone"] or "no recent rclone, which the first job with a bucket installs"

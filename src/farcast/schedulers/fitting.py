@@ -2,8 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,8 +10,7 @@ from farcast.model.job import Job
 from farcast.model.launch import RankPlacement
 from farcast.model.resources import Gpus, Machine, combined
 from farcast.model.units import counted
-
-Facts = dict[str, Any]
+from farcast.runner.protocol.machine import Demand, Facts, Gpu
 
 _SLACK = 0.92
 """A machine or GPU sold with 80 GB reports a little less."""
@@ -63,13 +61,14 @@ def placement_on(host: str, facts: Facts, machine: Machine, runners: int = 1) ->
     )
 
 
-def would_wait(placement: RankPlacement, facts: Facts, tickets: list[dict[str, Any]]) -> bool:
+def would_wait(placement: RankPlacement, facts: Facts, tickets: Sequence[Demand]) -> bool:
     """A guess, for choosing among hosts. The host's own queue decides."""
-    room = {"gpus": len(facts["gpus"]), "cpus": facts["cpus"], "memory": facts["memory"]}
-    return any(
-        getattr(placement, name) and getattr(placement, name) + sum(ticket[name] for ticket in tickets) > room[name]
-        for name in room
+    resources = (
+        (placement.gpus, sum(ticket["gpus"] for ticket in tickets), len(facts["gpus"])),
+        (placement.cpus, sum(ticket["cpus"] for ticket in tickets), facts["cpus"]),
+        (placement.memory, sum(ticket["memory"] for ticket in tickets), facts["memory"]),
     )
+    return any(wanted and wanted + taken > room for wanted, taken, room in resources)
 
 
 def unaskable(scheduler: str, gpus: Gpus | None) -> list[str]:
@@ -123,7 +122,7 @@ def _arch(facts: Facts) -> str:
     return "arm" if facts["system"].endswith(_ARM) else "x86"
 
 
-def _count(wanted: Gpus | None, eligible: list[dict[str, Any]]) -> int:
+def _count(wanted: Gpus | None, eligible: list[Gpu]) -> int:
     if wanted is None:
         return 0
     each = min((gpu["vram"] or 0 for gpu in eligible), default=0)
@@ -131,7 +130,7 @@ def _count(wanted: Gpus | None, eligible: list[dict[str, Any]]) -> int:
     return max(wanted.count or 1, enough)
 
 
-def _suits(gpu: dict[str, Any], wanted: Gpus) -> bool:
+def _suits(gpu: Gpu, wanted: Gpus) -> bool:
     return (
         (not wanted.names or any(_is_named(gpu, name) for name in wanted.names))
         and _has_memory(gpu, wanted.vram)
@@ -140,12 +139,12 @@ def _suits(gpu: dict[str, Any], wanted: Gpus) -> bool:
     )
 
 
-def _has_memory(gpu: dict[str, Any], gigabytes: float | None) -> bool:
+def _has_memory(gpu: Gpu, gigabytes: float | None) -> bool:
     # One that shares the machine's memory reports none.
     return not gigabytes or gpu["vram"] is None or bool(gpu["vram"] >= gigabytes * _SLACK)
 
 
-def _is_named(gpu: dict[str, Any], name: str) -> bool:
+def _is_named(gpu: Gpu, name: str) -> bool:
     """Whole words only: an A10 is no A100, and an L4 no L40."""
     runs = word_runs(gpu["name"])
     if any(run.startswith(("sxm", "hbm3")) for run in runs):

@@ -1,22 +1,22 @@
 """Sends a job and its files to its nodes. Every scheduler that can reach an agent does it this way."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from farcast.data.meter import Meter
 from farcast.data.upload import size_of_upload, upload
 from farcast.model.launch import Launch, RankPlacement, Snapshot
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
+from farcast.runner.protocol.machine import Probe as Probe
 from farcast.schedulers.base import ANSWER_TIMEOUT, Scheduler, SchedulerContext
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each
 
 if TYPE_CHECKING:
+    from farcast.runner.protocol.requests import Submit
     from farcast.runner.protocol.spec import Spec
-
-Probe = dict[str, Any]
-"""The agent's answer to `probe`."""
 
 _WORTH_AWAITING = 2**20
 _WORTH_FETCHING, _WORTH_SHARING = 2**18, 2**22
@@ -25,7 +25,13 @@ _WORTH_FETCHING, _WORTH_SHARING = 2**18, 2**22
 
 def probe(context: SchedulerContext, route: Route, snapshots: Sequence[str]) -> Probe:
     # Long enough for nvidia-smi to wake a driver up.
-    return context.sessions.ask(route, "probe", patience=3 * ANSWER_TIMEOUT, snapshots=list(snapshots))
+    return context.agent(route, timeout=3 * ANSWER_TIMEOUT).probe(snapshots=list(snapshots))
+
+
+def warm_up(context: SchedulerContext, route: Route) -> None:
+    """Lets the agent import what a job needs while the client is still reading its files."""
+    with context.sessions.borrow(route) as session:
+        AgentSession(session).warm_up()
 
 
 def send_snapshots(
@@ -40,7 +46,7 @@ def send_snapshots(
             sent += upload(session, context.snapshots, snapshot, held, meter, empty=probed["empty"] and not sent)
             held.add(snapshot.id)
         if sent > _WORTH_AWAITING:
-            session.ask("ping")
+            AgentSession(session).flush()
 
 
 def share_snapshots(
@@ -107,10 +113,12 @@ def submit_to_agents(
             provide_rclone(context, route, submission.job, secrets)
 
     def submit(route: Route) -> dict[int, list[str]]:
+        requests: list[Submit] = [
+            {"folder": launch.folder(rank), "spec": specs[rank], "secrets": secrets, "start": start}
+            for rank in routes[route]
+        ]
         with context.sessions.borrow(route) as session:
-            for rank in routes[route]:
-                session.tell("submit", folder=launch.folder(rank), spec=specs[rank], secrets=secrets, start=start)
-            return {rank: session.receive()[0]["command"] for rank in routes[route]}
+            return dict(zip(routes[route], AgentSession(session).submit(requests), strict=True))
 
     # No node gets the job before all have its files, so that a failed upload leaves nothing started.
     with Meter("Uploading", context.listener) as meter:

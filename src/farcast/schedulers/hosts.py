@@ -22,9 +22,10 @@ from farcast.model.transfers import remote_transfers
 from farcast.schedulers import fitting, pool
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
 from farcast.schedulers.capabilities import WithMixedMachines
-from farcast.schedulers.handover import Probe, probe, share_snapshots, submit_to_agents
+from farcast.schedulers.handover import Probe, probe, share_snapshots, submit_to_agents, warm_up
 from farcast.schedulers.settings import HostSettings, SshAddress
 from farcast.schedulers.specs import spec_of
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route, allow_channels
 from farcast.transport.local import LocalRoute
 from farcast.transport.parallel import Task, try_each
@@ -88,7 +89,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
         for route, ranks in routes.items() if len(launch.placements) > 1 else ():
             with sessions.borrow(route) as session:
                 for rank in ranks:
-                    session.tell("confirm", folder=launch.folder(rank))
+                    AgentSession(session).confirm(folder=launch.folder(rank))
         return replace(launch, submitted=True)
 
     def place_trial_workers(
@@ -107,7 +108,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
     def diagnose(self) -> list[Finding]:
         from farcast.schedulers.checkup import findings
 
-        answers = try_each(lambda host: self.scheduler_context.sessions.ask(self.route(host), "examine"), self.hosts)
+        answers = try_each(lambda host: self.scheduler_context.agent(self.route(host)).examine(), self.hosts)
         subject = "{target}" if self.hosts == [self.target.name] else "{target}: {host}"
         return [
             finding
@@ -136,8 +137,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
         hosts = list(dict.fromkeys(placement.host for placement in placements))
         for host in hosts:
             self._fresh[host] = probes[host]
-            with self.scheduler_context.sessions.borrow(self.route(host)) as session:
-                session.tell("warm_up")
+            warm_up(self.scheduler_context, self.route(host))
             if (free := probes[host]["facts"]["disk_free"]) < (job.resources.disk or 0):
                 tell(
                     Notice(f"the job asks for {job.resources.disk:g} GB of disk, and {host} has {free:.0f} free.", True)

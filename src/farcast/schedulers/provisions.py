@@ -12,6 +12,7 @@ from farcast.runner.protocol.wire import CHUNK
 from farcast.runner.shared.files import private_folder, remove_file
 from farcast.schedulers.base import SchedulerContext
 from farcast.schedulers.specs import image_spec
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 
 if TYPE_CHECKING:
@@ -24,10 +25,8 @@ def require_abilities(context: SchedulerContext, route: Route, job: Job, engine:
     """Raises InputError if this node cannot run the job's image or mount its buckets. Only for a node that runs it."""
     image = image_spec(job, engine)
     streams = any(given.mode == "stream" and not is_web(given.source) for given in job.inputs.values())
-    if image or streams:
-        answer = context.sessions.ask(route, "abilities", image=image, streams=streams)
-        if answer["problem"]:
-            raise InputError(f"{route.name}: {answer['problem']}.")
+    if (image or streams) and (problem := context.agent(route).abilities(image=image, streams=streams)):
+        raise InputError(f"{route.name}: {problem}.")
 
 
 def provide_rclone(context: SchedulerContext, route: Route, job: Job, secrets: dict[str, str]) -> None:
@@ -39,7 +38,7 @@ def provide_rclone(context: SchedulerContext, route: Route, job: Job, secrets: d
     from farcast.runner.shared import releases
 
     release = json.loads(secrets[PRIVATE])["release"]
-    answer = context.sessions.ask(route, "find_rclone", release=release)
+    answer = context.agent(route).find_rclone(release=release)
     if not answer["problem"]:
         return
     try:
@@ -51,10 +50,8 @@ def provide_rclone(context: SchedulerContext, route: Route, job: Job, secrets: d
             f"Install rclone {oldest} or newer there, or set FARCAST_RCLONE_URL to a mirror."
         ) from None
     with context.sessions.borrow(route) as session, open(archive, "rb") as file:
-        session.tell("install_rclone", release=release, size=os.path.getsize(archive))
-        while data := file.read(CHUNK):
-            session.send({}, data)
-        session.receive()
+        chunks = iter(lambda: file.read(CHUNK), b"")
+        AgentSession(session).install_rclone(chunks, release=release, size=os.path.getsize(archive))
 
 
 def _archive(home: str, release: "Release", platform: str) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from farcast.model.errors import InputError
 from farcast.model.job import Input, Job, is_url
-from farcast.model.launch import Launch
+from farcast.model.launch import Launch, RankPlacement
 from farcast.model.submission import Submission
 from farcast.model.transfers import deliverables, is_web, shown, store_key
 from farcast.runner.protocol import FORMAT
@@ -54,12 +54,6 @@ def spec_of(
     the image. `offline` nodes use what `runner.job.prefetch` has fetched, and leave uploading to `collect`.
     """
     job, placement = submission.job, launch.placements[rank]
-    demand: Demand = {
-        "gpus": placement.gpus,
-        "eligible": list(placement.eligible),
-        "cpus": placement.cpus,
-        "memory": placement.memory,
-    }
     setup, scripts = _scripts(job)
     image, is_test = image_spec(job, engine), submission.group and not submission.trial_worker
     on_node = {path: _on_node(path, job) if image else path for path in (*job.inputs, *job.outputs)}
@@ -74,7 +68,7 @@ def spec_of(
         "cluster": launch.cluster,
         "project": submission.project,
         "priority": launch.priority - (job.priority or 0) * _PRIORITY_STEP,
-        "demand": demand if leasing else None,
+        "demand": demand_of(placement) if leasing else None,
         "peers": peers,
         "snapshot": submission.code.id if submission.code else None,
         "inputs": [
@@ -108,6 +102,15 @@ def spec_of(
 
         add_ray(spec, launch, submission)
     return spec
+
+
+def demand_of(placement: RankPlacement) -> "Demand":
+    return {
+        "gpus": placement.gpus,
+        "eligible": list(placement.eligible),
+        "cpus": placement.cpus,
+        "memory": placement.memory,
+    }
 
 
 def image_spec(job: Job, engine: str) -> "ImageSpec | None":

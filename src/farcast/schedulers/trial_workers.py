@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from farcast.model.job import Job
 from farcast.model.launch import RankPlacement
+from farcast.runner.protocol.machine import Ticket
 from farcast.schedulers import fitting, pool
 from farcast.schedulers.handover import Probe
+from farcast.schedulers.specs import demand_of
 
 
 def spread(
@@ -37,10 +39,13 @@ def _fill(
             continue
         workers.append(placements)
         for placement in placements:
-            open_[placement.host]["tickets"].append(
-                {"gpus": placement.gpus, "cpus": placement.cpus, "memory": placement.memory}
-            )
+            open_[placement.host]["tickets"].append(_ticket(placement))
     return workers
+
+
+def _ticket(placement: RankPlacement) -> Ticket:
+    """What a worker that has been placed will add to its host's queue."""
+    return {**demand_of(placement), "folder": "", "priority": 0, "claims": {}, "held": None, "ports": []}
 
 
 def _is_full(placement: RankPlacement, probe: Probe, *, by_cpu: bool) -> bool:

@@ -1,4 +1,8 @@
-"""A conversation with the runner's agent on one node. The requests are the methods of `runner.agent.Agent`."""
+"""A conversation with the runner's agent on one node.
+
+Farcast itself sends requests through `farcast.transport.agent`. The untyped `ask` and `tell` below it are part of the
+released interface for scheduler plugins, including the name `patience` for their timeout.
+"""
 
 import contextlib
 import json

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from farcast.model.errors import FarcastError
 from farcast.runner.protocol.wire import CHUNK
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.session import Session
 
@@ -43,7 +44,7 @@ def _carry(link: socket.socket, route: Route, addresses: Sequence[str], port: in
         link.settimeout(None)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with contextlib.closing(session := Session(route, may_prompt=False)):
-            session.ask("relay", addresses=list(addresses), port=port)
+            AgentSession(session).relay(addresses=addresses, port=port)
             sender = threading.Thread(target=outwards, daemon=True)
             sender.start()
             try:

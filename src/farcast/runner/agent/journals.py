@@ -11,6 +11,8 @@ from farcast.runner.protocol.wire import CHUNK, widen_pipe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from farcast.runner.protocol.answers import JournalPiece
+    from farcast.runner.protocol.events import Event
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.storage.root import JobFolder
 
@@ -50,9 +52,9 @@ class _Feed:
     def advance(self) -> bool:
         """Sends the next piece, and says if there was one. The end is reported only after the whole journal."""
         size = _size(self.folder.file("events.jsonl"))
-        if size is None and not os.path.isdir(self.folder.path):
+        if size is None and not self.folder.exists():
             self.done = True
-            self._wire.send({"more": True, "folder": self.folder.name, "events": None})
+            self._send_events(None)
             return False
         events = self.folder.events() if size != self._events_size else None
         sent = self._send_frames()
@@ -60,10 +62,14 @@ class _Feed:
             ended = any(event["event"] == "ended" for event in events)
             if not (ended and sent):
                 self._events_size, self.done = size, ended
-                self._wire.send({"more": True, "folder": self.folder.name, "events": events})
+                self._send_events(events)
         if self._goal is not None and not sent:
             self.done = True
         return sent or events is not None
+
+    def _send_events(self, events: list[Event] | None) -> None:
+        piece: JournalPiece = {"more": True, "folder": self.folder.name, "events": events}
+        self._wire.send(piece)
 
     def _send_frames(self) -> bool:
         if self._offset is None or (self._goal is not None and self._offset >= self._goal):

@@ -1,7 +1,7 @@
 """Answers one client's requests on standard input and output, and ends with the connection.
 
-Each public method of `Agent` is a request, and its arguments are the request's keys. One that returns None gets no
-answer, so the client can send several without waiting. After an error, which is always sent, the agent exits.
+Each public method of `Agent` handles the request of its name. One that returns None sends no answer, so the client can
+send several without waiting. An error is always sent, and the agent exits after it.
 """
 
 from __future__ import annotations
@@ -24,13 +24,14 @@ from farcast.runner.storage.root import CONTAINER, NodeError, Root, read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, Dict
+    from collections.abc import Callable, Mapping
+    from typing import Any
 
+    from farcast.runner.protocol import answers, requests
+    from farcast.runner.protocol.machine import Probe
     from farcast.runner.protocol.pods import PodRequest
-    from farcast.runner.protocol.spec import ImageSpec, Outcome, Release, Spec
-
-    Answer = Dict[str, Any]
+    from farcast.runner.protocol.trial_records import TrialPages
+    from farcast.runner.storage.root import JobFolder
 
 
 def serve(root: str, first: bytes) -> None:
@@ -40,7 +41,7 @@ def serve(root: str, first: bytes) -> None:
         try:
             request = json.loads(first)
             while True:
-                answer = getattr(agent, request.pop("do"))(**request)
+                answer = getattr(agent, request.pop("do"))(request)
                 if answer is not None:
                     wire.send(answer)
                 request, _ = wire.receive()
@@ -55,25 +56,25 @@ class Agent:
         self._wire = wire
         self._uploading = root.objects.lock(shared=True)
 
-    def probe(self, snapshots: list[str]) -> Answer:
-        """The machine, its queue, and which of these snapshots it has. They stay until a job is submitted."""
+    def probe(self, request: requests.Probe) -> Probe:
+        """Describes the machine and its queue. The snapshots that it has are kept until a job is submitted."""
         self._hold_snapshots()
         finalize_dead(self._root)
         return {
             "facts": machine.facts(self._root),
             "tickets": Queue(self._root).tickets(),
-            "snapshots": list(filter(self._root.objects.has_manifest, snapshots)),
+            "snapshots": list(filter(self._root.objects.has_manifest, request["snapshots"])),
             "empty": self._root.objects.is_empty(),
         }
 
-    def warm_up(self) -> None:
+    def warm_up(self, request: requests.Empty) -> None:
         """Imports what a job needs while the client is still reading its files."""
         import farcast.runner.job.starting  # noqa: F401
 
         with contextlib.suppress(ImportError):
             import ctypes  # noqa: F401
 
-    def examine(self) -> Answer:
+    def examine(self, request: requests.Empty) -> answers.Examination:
         from farcast.runner.agent import tool_requests
 
         return {
@@ -82,238 +83,240 @@ class Agent:
             "equipment": tool_requests.equipment(self._root),
         }
 
-    def missing(self, digests: list[str]) -> Answer:
+    def missing(self, request: requests.Missing) -> answers.Digests:
         self._hold_snapshots()
         self._root.objects.refresh()
-        return {"digests": [digest for digest in digests if self._root.objects.find(digest) is None]}
+        return {"digests": [digest for digest in request["digests"] if self._root.objects.find(digest) is None]}
 
-    def pack(self, contents: list[tuple[str, int]]) -> None:
+    def pack(self, request: requests.Pack) -> None:
         self._hold_snapshots()
-        transfers.receive_pack(self._wire, self._root.objects, contents)
+        transfers.receive_pack(self._wire, self._root.objects, request["contents"])
 
-    def snapshot(self, snapshot: str, base: str | None) -> None:
-        """The next message's payload is the manifest, or its difference from `base`."""
+    def snapshot(self, request: requests.Snapshot) -> None:
         self._hold_snapshots()
         data = bytes(self._wire.receive()[1])
-        if base is not None:
+        if (base := request["base"]) is not None:
             old = self._root.objects.manifest(base)
             if old is None:
                 raise NodeError(f"snapshot {base} has disappeared from {self._root.path}. Run the job again.")
             data = manifests.encode(manifests.patched(old, manifests.decode(data)))
-        self._root.objects.add_manifest(snapshot, data)
+        self._root.objects.add_manifest(request["snapshot"], data)
 
-    def serve_snapshots(self, token: str, ports: list[int], snapshots: list[str]) -> None:
-        """To other nodes, from its answer until the next message."""
+    def serve_snapshots(self, request: requests.ServeSnapshots) -> None:
+        """Answers with a port, and serves the snapshots to other nodes there until the client's next message."""
         self._hold_snapshots()
         try:
             from farcast.runner.agent import peer_copy
-        except ImportError:  # A Python built without `ssl`.
+        except ImportError:  # This Python was built without `ssl`.
             self._wire.send({"port": None})
             self._wire.receive()
         else:
-            peer_copy.serve(self._wire, lambda: Root(self._root.path).objects, token, ports, snapshots)
+            ports, snapshots = list(request["ports"]), list(request["snapshots"])
+            peer_copy.serve(self._wire, lambda: Root(self._root.path).objects, request["token"], ports, snapshots)
 
-    def fetch_snapshots(self, addresses: list[str], port: int, token: str, snapshots: list[str]) -> Answer:
+    def fetch_snapshots(self, request: requests.FetchSnapshots) -> answers.Problem:
         self._hold_snapshots()
+        addresses, snapshots = list(request["addresses"]), list(request["snapshots"])
         try:
             from farcast.runner.agent import peer_copy
 
-            peer_copy.fetch(self._root.objects, addresses, port, token, snapshots)
+            peer_copy.fetch(self._root.objects, addresses, request["port"], request["token"], snapshots)
         except (ImportError, OSError) as error:
             return {"problem": str(error)}
         return {"problem": None}
 
-    def ping(self) -> Answer:
+    def ping(self, request: requests.Empty) -> answers.Empty:
         return {}
 
-    def submit(self, folder: str, spec: Spec, secrets: dict[str, str], start: bool) -> Answer:
-        """Without `start`, the answer is the command with which another scheduler starts the runner."""
+    def submit(self, request: requests.Submit) -> answers.Command:
         import sys
 
         from farcast.runner.job import starting
 
-        (starting.start if start else starting.stage)(self._root.job(folder), spec, secrets)
+        accept = starting.start if request["start"] else starting.stage
+        accept(self._job(request), request["spec"], request["secrets"])
         self._uploading.release()
         entry = os.path.join(os.path.dirname(os.path.dirname(__file__)), "staged.py")
-        return {"command": [sys.executable, "-I", "-S", entry, self._root.path, folder]}
+        return {"command": [sys.executable, "-I", "-S", entry, self._root.path, request["folder"]]}
 
-    def confirm(self, folder: str) -> None:
-        """Every node has the job."""
-        self._root.job(folder).mark("confirmed")
-        self._root.job(folder).nudge()
+    def confirm(self, request: requests.Folder) -> None:
+        """Tells the runner that every node has the job."""
+        job = self._job(request)
+        job.mark("confirmed")
+        job.nudge()
 
-    def cancel(self, folder: str) -> Answer:
+    def cancel(self, request: requests.Folder) -> answers.Empty:
         from farcast.runner.job import starting
 
-        starting.cancel(self._root.job(folder))
+        starting.cancel(self._job(request))
         return {}
 
-    def status(self, folders: list[str], gone: dict[str, Outcome] | None = None) -> Answer:
-        """Each folder's events, or None for one that is not here. `gone` holds the ends that a scheduler has seen."""
-        found: Answer = {}
-        for folder in map(self._root.job, folders):
-            finalize(folder, (gone or {}).get(folder.name))
-            found[folder.name] = folder.events() if os.path.isdir(folder.path) else None
-        return {"events": found}
+    def status(self, request: requests.Status) -> answers.Status:
+        folders, gone = list(map(self._root.job, request["folders"])), request.get("gone") or {}
+        for folder in folders:
+            finalize(folder, gone.get(folder.name))
+        return {"events": {folder.name: folder.events() if folder.exists() else None for folder in folders}}
 
-    def trials(self, offsets: dict[str, int]) -> Answer:
-        """Each of these lanes' records from its offset on."""
+    def trials(self, request: requests.Trials) -> TrialPages:
         from farcast.runner.trials import records
 
-        return {"pages": {name: records.page(self._root.job(name), at) for name, at in offsets.items()}}
+        return {"pages": {name: records.page(self._root.job(name), at) for name, at in request["offsets"].items()}}
 
-    def tail(self, folder: str, lines: int) -> Answer:
-        """Where the journal's last lines start."""
+    def tail(self, request: requests.Tail) -> answers.Tail:
+        """Finds where the journal's last lines start."""
         try:
-            with open(self._root.job(folder).file("journal"), "rb") as file:
-                return {"start": journal.tail_start(file.fileno(), lines)}
+            with open(self._job(request).file("journal"), "rb") as file:
+                return {"start": journal.tail_start(file.fileno(), request["lines"])}
         except FileNotFoundError:
             return {"start": (0, 0, 0)}
 
-    def excerpt(self, folder: str, action: str, place: list[int] | None, limit: int, word: str) -> Answer:
+    def excerpt(self, request: requests.Excerpt) -> answers.Excerpt:
         from farcast.runner.shared import excerpts
 
+        place, path = request["place"], self._job(request).file("journal")
         at = None if place is None else (place[0], place[1])
-        answer, data = excerpts.answer(self._root.job(folder).file("journal"), action, at, limit, word)
-        return {**answer, "bytes": data.decode("latin-1")}
+        answer, data = excerpts.answer(path, request["action"], at, request["limit"], request["word"])
+        excerpt: answers.Excerpt = answer
+        return {**excerpt, "bytes": data.decode("latin-1")}
 
-    def history(self, folder: str) -> Answer:
+    def history(self, request: requests.Folder) -> answers.History:
         from farcast.runner.resources import sampling
 
-        job = self._root.job(folder)
+        job = self._job(request)
         arrived = os.stat(job.file("spec.json")).st_mtime if job.has("spec.json") else None
         return {"arrived": arrived, "events": job.events(), "samples": sampling.read(job)}
 
-    def journal(self, offsets: dict[str, int | None], follow: bool, nodes: int) -> Answer:
-        """Streams each folder's events, and its journal from the offset unless that is None."""
-        folders = {self._root.job(name): at for name, at in offsets.items()}
-        journals.send_journals(self._wire, folders, follow=follow, nodes=nodes)
+    def journal(self, request: requests.Journal) -> answers.JournalPiece:
+        folders = {self._root.job(name): at for name, at in request["offsets"].items()}
+        journals.send_journals(self._wire, folders, follow=request["follow"], nodes=request["nodes"])
         return {}
 
-    def outputs(self, folder: str) -> Answer:
-        job = self._root.job(folder)
-        self._presence(folder)()
-        finalize(job)  # Nobody may have asked since its runner died, and then its outputs are still in the workspace.
+    def outputs(self, request: requests.Folder) -> answers.Outputs:
+        job = self._job(request)
+        _presence(job)()
+        finalize(job)  # If its runner has died unnoticed, the outputs are still in the workspace.
         at_work = job.is_at_work()
-        files = [entry for _, entry in outputs.listing(job)] if os.path.isdir(job.path) else None
-        return {"files": files, "at_work": at_work}
+        return {"files": [entry for _, entry in outputs.listing(job)] if job.exists() else None, "at_work": at_work}
 
-    def digests(self, folder: str, wanted: list[Any]) -> Answer:
+    def digests(self, request: requests.OutputFiles) -> answers.Digests:
         found = []
-        for path, _, size in transfers.chosen_outputs(self._root.job(folder), wanted):
+        for path, _, size in transfers.chosen_outputs(self._job(request), request["wanted"]):
             with open(path, "rb", buffering=0) as file:
                 found.append(manifests.digest_of_file(file.fileno(), size))
         return {"digests": found}
 
-    def fetch(self, folder: str, wanted: list[Any]) -> Answer:
-        return {
-            "checksums": transfers.send_outputs(
-                self._wire, transfers.chosen_outputs(self._root.job(folder), wanted), self._presence(folder)
-            )
-        }
+    def fetch(self, request: requests.OutputFiles) -> answers.Checksums:
+        job = self._job(request)
+        files = transfers.chosen_outputs(job, request["wanted"])
+        return {"checksums": transfers.send_outputs(self._wire, files, _presence(job))}
 
-    def delivered(self, folder: str) -> Answer:
-        if os.path.isdir(self._root.job(folder).path):
-            self._root.job(folder).mark("delivered")
+    def delivered(self, request: requests.Folder) -> answers.Empty:
+        if (job := self._job(request)).exists():
+            job.mark("delivered")
         return {}
 
-    def holding(self) -> Answer:
-        """The jobs that no client has said it is done with."""
+    def holding(self, request: requests.Empty) -> answers.Jobs:
+        """Lists the jobs that no client has marked as delivered."""
         specs = (folder.spec() for folder in self._root.jobs() if not folder.has("delivered"))
         return {"jobs": sorted({spec["job"] for spec in specs if spec})}
 
     def keep(self, request: PodRequest) -> None:
-        """Becomes a pod's first process."""
+        """Turns this process into a pod's init."""
         from farcast.runner.pods.init import PodInit
 
         os._exit(PodInit(self._root, request).run())
 
-    def upload_outputs(self, folder: str, private: str, under: str) -> Answer:
-        """Those that go to buckets and are not there yet."""
+    def upload_outputs(self, request: requests.UploadOutputs) -> answers.Uploads:
+        """Uploads the outputs that go to buckets and are not there yet."""
         from farcast.runner.agent import tool_requests
 
-        return tool_requests.deliver(self._root.job(folder), private, under, self._presence(folder))
+        job = self._job(request)
+        return tool_requests.deliver(job, request["private"], request["under"], _presence(job))
 
-    def container(self, folder: str) -> Answer:
-        """The program and the name of the job's container, if it has one that can be entered."""
-        return {"container": read_json(self._root.job(folder).file(CONTAINER))}
+    def container(self, request: requests.Folder) -> answers.Container:
+        """Names the job's container, if it has one that can be entered."""
+        return {"container": read_json(self._job(request).file(CONTAINER))}
 
-    def abilities(self, image: ImageSpec | None, streams: bool) -> Answer:
+    def abilities(self, request: requests.Abilities) -> answers.Problem:
         from farcast.runner.agent import tool_requests
 
-        return {"problem": tool_requests.inability(image, streams=streams)}
+        return {"problem": tool_requests.inability(request["image"], streams=request["streams"])}
 
-    def find_rclone(self, release: Release) -> Answer:
+    def find_rclone(self, request: requests.FindRclone) -> answers.Problem:
         from farcast.runner.agent import tool_requests
 
-        return tool_requests.find_rclone(self._root, release)
+        return tool_requests.find_rclone(self._root, request["release"])
 
-    def install_rclone(self, release: Release, size: int) -> Answer:
-        """The next messages' payloads are the archive."""
+    def install_rclone(self, request: requests.InstallRclone) -> answers.Empty:
         from farcast.runner.agent import tool_requests
 
-        tool_requests.install_rclone(self._root, self._wire, release, size)
+        tool_requests.install_rclone(self._root, self._wire, request["release"], request["size"])
         return {}
 
-    def attend(self, folder: str, present: bool) -> Answer:
-        """Whether a command is following the job, and will come for its outputs."""
-        job = self._root.job(folder)
-        if present and os.path.isdir(job.path):
+    def attend(self, request: requests.Attend) -> answers.Known:
+        """Notes whether a command is following the job, and will come for its outputs."""
+        job = self._job(request)
+        if request["present"] and job.exists():
             job.mark("attended")
         elif job.has("attended"):
             os.unlink(job.file("attended"))
-        return {"known": os.path.isdir(job.path)}
+        return {"known": job.exists()}
 
-    def claim_message(self, folder: str, event: str, channels: list[str]) -> Answer:
+    def claim_message(self, request: requests.ClaimMessage) -> answers.Channels:
         from farcast.runner.job import notifications
 
-        job = self._root.job(folder)
-        return {"channels": notifications.claim(job, event, channels) if os.path.isdir(job.path) else channels}
+        job, channels = self._job(request), list(request["channels"])
+        return {"channels": notifications.claim(job, request["event"], channels) if job.exists() else channels}
 
-    def leave_word(self, folder: str, name: str, text: str) -> Answer:
-        """In a file that the job's runner looks for."""
-        if os.path.isdir(self._root.job(folder).path):
-            replace_file(self._root.job(folder).file(name), text.encode(errors="replace"))
+    def leave_word(self, request: requests.LeaveWord) -> answers.Empty:
+        if (job := self._job(request)).exists():
+            replace_file(job.file(request["name"]), request["text"].encode(errors="replace"))
         return {}
 
-    def relay(self, addresses: list[str], port: int) -> None:
+    def relay(self, request: requests.Relay) -> None:
         from farcast.runner.ray import relay
 
-        relay.carry(self._wire, addresses, port)
+        relay.carry(self._wire, list(request["addresses"]), request["port"])
 
-    def batch(self, action: str, **arguments: Any) -> Answer | None:
-        """On a login node. The actions are the methods of `batch.control.LoginRequests`."""
+    def batch(self, request: dict[str, Any]) -> Mapping[str, object] | None:
+        """Passes a request on to `batch.login_requests`."""
         from farcast.runner.batch import login_requests
 
-        answer = login_requests.answer(self._root, action, arguments)
+        action = request.pop("action")
+        answer = login_requests.answer(self._root, action, request)
         if action == "submit":
             self._uploading.release()
         return answer
 
-    def remove_workspaces(self, cluster: str) -> Answer:
+    def remove_workspaces(self, request: requests.Cluster) -> answers.Freed:
         from farcast.runner.job import cleaning
 
-        return {"freed": cleaning.remove_workspaces(self._root, cluster)}
+        return {"freed": cleaning.remove_workspaces(self._root, request["cluster"])}
 
-    def collect_garbage(self, folders: list[str], force: bool, dry_run: bool) -> Answer:
+    def collect_garbage(self, request: requests.CollectGarbage) -> answers.Garbage:
         from farcast.runner.job import cleaning
 
         self._uploading.release()
-        return cleaning.collect_garbage(self._root, folders, force=force, dry_run=dry_run)
+        folders = list(request["folders"])
+        return cleaning.collect_garbage(self._root, folders, force=request["force"], dry_run=request["dry_run"])
 
-    def _presence(self, folder: str) -> Callable[[], None]:
-        """Calling it shows a supervisor that waits for the client that the client is still at work."""
-        path, last = self._root.job(folder).file("attended"), 0.0
-
-        def beat() -> None:
-            nonlocal last
-            if time.monotonic() - last > 0.2:
-                last = time.monotonic()
-                with contextlib.suppress(OSError):
-                    os.utime(path)
-
-        return beat
+    def _job(self, request: requests.Folder) -> JobFolder:
+        return self._root.job(request["folder"])
 
     def _hold_snapshots(self) -> None:
         if self._uploading.descriptor < 0:
             self._uploading.acquire()
+
+
+def _presence(job: JobFolder) -> Callable[[], None]:
+    """Returns a function that shows a waiting supervisor that the client is still at work."""
+    path, last = job.file("attended"), 0.0
+
+    def beat() -> None:
+        nonlocal last
+        if time.monotonic() - last > 0.2:
+            last = time.monotonic()
+            with contextlib.suppress(OSError):
+                os.utime(path)
+
+    return beat

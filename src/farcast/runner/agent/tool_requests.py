@@ -13,8 +13,8 @@ from farcast.runner.storage.root import NodeError, read_json
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
+    from farcast.runner.protocol import answers
     from farcast.runner.protocol.spec import ImageSpec, Release
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.storage.root import JobFolder, Root
@@ -33,7 +33,7 @@ def inability(image: ImageSpec | None, *, streams: bool) -> str | None:
     return None
 
 
-def equipment(root: Root) -> dict[str, Any]:
+def equipment(root: Root) -> answers.Equipment:
     """What this node has for images and buckets. Nothing is installed."""
     from farcast.runner.buckets.mounts import fuse_lack
     from farcast.runner.containers import engines
@@ -43,7 +43,7 @@ def equipment(root: Root) -> dict[str, Any]:
     return {"engines": working, "broken": broken, "fuse_lack": fuse_lack(for_docker=False), "rclone": rclone}
 
 
-def find_rclone(root: Root, release: Release) -> dict[str, Any]:
+def find_rclone(root: Root, release: Release) -> answers.Problem:
     try:
         releases.obtain(tools_folder(root), release)
     except releases.ReleaseError as error:
@@ -64,7 +64,7 @@ def install_rclone(root: Root, wire: Wire, release: Release, size: int) -> None:
         remove_file(archive)
 
 
-def deliver(folder: JobFolder, private: str, under: str, beat: Callable[[], None]) -> dict[str, Any]:
+def deliver(folder: JobFolder, private: str, under: str, beat: Callable[[], None]) -> answers.Uploads:
     from farcast.runner.storage.outputs import UPLOADED
 
     spec = folder.spec()

@@ -8,15 +8,14 @@ from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+    from collections.abc import Callable, Sequence
 
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.shared.objects import Objects
     from farcast.runner.storage.root import JobFolder
 
 
-def receive_pack(wire: Wire, objects: Objects, contents: list[tuple[str, int]]) -> None:
+def receive_pack(wire: Wire, objects: Objects, contents: Sequence[tuple[str, int]]) -> None:
     """The pack is kept only if the client then vouches that no file changed while it was read."""
     with objects.new_pack() as pack:
         for digest, size in contents:
@@ -57,7 +56,7 @@ def send_outputs(wire: Wire, paths: list[tuple[str, int, int]], beat: Callable[[
     return checksums
 
 
-def chosen_outputs(folder: JobFolder, wanted: list[Any]) -> list[tuple[str, int, int]]:
+def chosen_outputs(folder: JobFolder, wanted: Sequence[tuple[int, str, int]]) -> list[tuple[str, int, int]]:
     """`wanted` holds an output's number, a name in it and an offset. Only listed files can be asked for."""
     listed = {(entry[0], entry[1]): (path, entry[3]) for path, entry in outputs.listing(folder)}
     try:

@@ -8,9 +8,8 @@ from farcast.runner.protocol.outcomes import outcome
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from farcast.runner.batch.system import JobStatus, System
+    from farcast.runner.protocol.events import AttemptOver, Event
     from farcast.runner.protocol.spec import Outcome
 
 BEGINNING = "farcast: the batch script has started"
@@ -28,19 +27,17 @@ _WORDS = {
 _LAST_LINES = 5
 
 
-def interruption(events: list[dict[str, Any]]) -> dict[str, Any] | None:
+def interruption(events: list[Event]) -> AttemptOver | None:
     """What a runner said as it gave its node back, unless it has come back since."""
     last = next((event for event in reversed(events) if event["event"] in ("interrupted", "arrived")), None)
     return last if last and last["event"] == "interrupted" else None
 
 
-def attempts_made(events: list[dict[str, Any]]) -> int:
+def attempts_made(events: list[Event]) -> int:
     return max((event["attempt"] for event in events if event["event"] in ("arrived", "started")), default=0)
 
 
-def explain(
-    system: System, handle: str, job_status: JobStatus | None, log: str, events: list[list[dict[str, Any]]]
-) -> Outcome:
+def explain(system: System, handle: str, job_status: JobStatus | None, log: str, events: list[list[Event]]) -> Outcome:
     """`job_status` is None if the scheduler has forgotten the job. `events` are each rank's."""
     job, log = f"{system.title} job {handle}", log.rpartition(BEGINNING)[2]
     logged = _logged_cause(system, log)

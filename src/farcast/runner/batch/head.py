@@ -134,7 +134,7 @@ class Head:
         spec, said, request = first.spec(), endings.interruption(first.events()), request_of(first)
         if request and any(first.root.job(name).ending() for name in request["folders"]):
             return False  # That rank would not come back, so only a new launch can go on.
-        return bool(spec and said and not first.has("cancel") and is_retried(spec["retry"], said, said["attempt"]))  # type: ignore[arg-type]
+        return bool(spec and said and not first.has("cancel") and is_retried(spec["retry"], said, said["attempt"]))
 
     def _requeue(self) -> int:
         try:

@@ -1,4 +1,4 @@
-"""The agent's requests on a login node. Each public method of `LoginRequests` is one."""
+"""The agent's requests on a login node. Each public method of `LoginRequests` handles one."""
 
 from __future__ import annotations
 
@@ -18,18 +18,16 @@ from farcast.runner.storage.root import read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict
+    from collections.abc import Mapping
 
-    from farcast.runner.protocol.batch import Request
-    from farcast.runner.protocol.spec import Spec
+    from farcast.runner.protocol import answers, batch
+    from farcast.runner.protocol.requests import Cluster, Empty
     from farcast.runner.storage.root import Root
 
-    Answer = Dict[str, Any]
 
-
-def answer(root: Root, action: str, arguments: dict[str, Any]) -> Answer | None:
+def answer(root: Root, action: str, request: Mapping[str, object]) -> Mapping[str, object] | None:
     try:
-        return getattr(LoginRequests(root), action)(**arguments)  # type: ignore[no-any-return]
+        return getattr(LoginRequests(root), action)(request)  # type: ignore[no-any-return]
     except (NoAnswer, Missing, Rejected) as error:
         return {{NoAnswer: "failed", Missing: "missing", Rejected: "rejected"}[type(error)]: str(error)}
 
@@ -38,13 +36,13 @@ class LoginRequests:
     def __init__(self, root: Root) -> None:
         self._root = root
 
-    def warm_up(self) -> None:
-        """Has imported all this while the client is still reading its files."""
+    def warm_up(self, request: Empty) -> None:
+        """Does nothing. Its purpose is that this module is imported while the client is still reading its files."""
 
-    def submit(
-        self, requests: list[Request], specs: dict[str, Spec], secrets: dict[str, str], array: str | None
-    ) -> Answer:
-        """One launch, or with the script `array` several as one job array."""
+    def submit(self, submission: batch.Submit) -> batch.Submitted:
+        """Submits one launch, or several as one job array."""
+        requests, specs = submission["requests"], submission["specs"]
+        secrets, array = submission["secrets"], submission["array"]
         request = requests[0]
         wanted, is_stored = specs[request["folders"][0]], False
         if wanted["offline"] and (wanted["image"] or wanted["remote_inputs"]):
@@ -67,21 +65,21 @@ class LoginRequests:
             "command": f"cd {shlex.quote(allocation.path)} && {system.submitter} job.sh",
         }
 
-    def status(self, launches: list[list[str]], seconds: float | None) -> Answer:
+    def status(self, request: batch.Survey) -> batch.Surveyed:
         """Each folder's events, and what the launches that wait are waiting for."""
-        groups = [list(map(self._root.job, names)) for names in launches]
+        groups = [list(map(self._root.job, names)) for names in request["launches"]]
         unfinished = [
             Open(folders, allocation)
             for folders in groups
             if not all(folder.ending() for folder in folders) and (allocation := Allocation.of(folders[0]))
         ]
-        waiting = survey(self._root, unfinished, seconds)
+        waiting = survey(self._root, unfinished, request["seconds"])
         folders = [folder for folders in groups for folder in folders]
-        return {"events": {f.name: f.events() if os.path.isdir(f.path) else None for f in folders}, "waiting": waiting}
+        return {"events": {f.name: f.events() if f.exists() else None for f in folders}, "waiting": waiting}
 
-    def cancel(self, folders: list[str]) -> Answer:
+    def cancel(self, request: batch.Cancel) -> answers.Empty:
         """A runner stops its job by itself, with its grace. The scheduler is told only of what has no runner."""
-        ranks = list(map(self._root.job, folders))
+        ranks = list(map(self._root.job, request["folders"]))
         allocation, events = Allocation.of(ranks[0]), ranks[0].events()
         for folder in ranks:
             if not folder.has("cancel"):
@@ -96,7 +94,8 @@ class LoginRequests:
         Open(ranks, allocation).close(outcome("cancelled"))
         return {}
 
-    def release(self, cluster: str) -> Answer:
+    def release(self, request: Cluster) -> answers.Empty:
+        cluster = request["cluster"]
         for allocation in Allocation.of_cluster(self._root, cluster):
             if allocation.has("request.json") and not allocation.has("closed"):
                 self._give_up(allocation)
@@ -104,9 +103,9 @@ class LoginRequests:
             remove_tree(os.path.join(self._root.path, "allocations", cluster))
         return {}
 
-    def enter(self, folder: str, rank: int, script: str, terminal: bool) -> Answer:
+    def enter(self, entry: batch.Enter) -> batch.Entrance:
         """The command for a script on a node of the launch, or None if it has no node now."""
-        first = self._root.job(folder)
+        first, rank = self._root.job(entry["folder"]), entry["rank"]
         allocation, request = Allocation.of(first), request_of(first)
         if allocation is None or request is None or not (handle := allocation.handle()) or allocation.has("closed"):
             return {"command": None}
@@ -117,16 +116,16 @@ class LoginRequests:
         # A shell counts as use: it shows signs of life for as long as its parent is there.
         busy = shlex.quote(allocation.file("in-use"))
         alive = f"(while kill -0 $$ && touch {busy}; do sleep 1; done) </dev/null >/dev/null 2>&1 &\n"
-        return {"command": system.enter(handle, hosts[rank], alive + script, terminal=terminal)}
+        return {"command": system.enter(handle, hosts[rank], alive + entry["script"], terminal=entry["terminal"])}
 
-    def node_kinds(self) -> Answer:
+    def node_kinds(self, request: Empty) -> batch.NodeKinds:
         from farcast.runner.batch.slurm import Slurm
 
         return {"kinds": Slurm().node_kinds()}
 
-    def examine(self, system: str) -> Answer:
+    def examine(self, request: batch.Examine) -> batch.Examination:
         local = self._root.path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/"))
-        return {"summary": system_named(system).summary(), "root": self._root.path, "local": local}
+        return {"summary": system_named(request["system"]).summary(), "root": self._root.path, "local": local}
 
     def _give_up(self, allocation: Allocation) -> None:
         if allocation.has("deleted"):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any, Dict
 
     from farcast.runner.batch.allocation import Allocation
+    from farcast.runner.protocol.events import EventName
     from farcast.runner.protocol.spec import Outcome
     from farcast.runner.storage.root import JobFolder, Root
 
@@ -86,6 +87,6 @@ def run(root: Root, step: Step, rank: int) -> None:
     starting.guard(folder, part, supervise, abandoned)
 
 
-def _note(folder: JobFolder, event: str, **details: object) -> None:
+def _note(folder: JobFolder, event: EventName, **details: object) -> None:
     with contextlib.closing(Record(folder)) as record:
         record.event(event, **details)

@@ -10,7 +10,8 @@ from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected, 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
-    from typing import Any
+
+    from farcast.runner.protocol.batch import NodeKind
 
 _OVER = {
     "COMPLETED": None,
@@ -106,8 +107,8 @@ class Slurm(System):
         version = self._answer("sinfo", "--version").split()[-1]
         return f"Slurm {version}; partitions {partitions}" + (f"; GPUs {', '.join(types)}" if types else "")
 
-    def node_kinds(self) -> list[dict[str, Any]]:
-        kinds = []
+    def node_kinds(self) -> list[NodeKind]:
+        kinds: list[NodeKind] = []
         for row in self._answer("sinfo", "--noheader", "--exact", "--format=%P|%G|%f").splitlines():
             partition, resources, features = [*row.split("|", 2), "", ""][:3]
             gpus = [

@@ -18,11 +18,11 @@ from farcast.runner.storage.root import host_name, read_json, write_json
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
     from farcast.runner.batch.allocation import Allocation
     from farcast.runner.batch.system import System
     from farcast.runner.protocol.batch import Request
+    from farcast.runner.protocol.events import AttemptOver, Ended
     from farcast.runner.protocol.spec import Outcome, Spec
     from farcast.runner.storage.root import JobFolder
 
@@ -133,7 +133,7 @@ class Step:
     def _have_all_arrived(self) -> bool:
         return all(map(self._has_arrived, self.folders))
 
-    def _report(self, folder: JobFolder) -> dict[str, Any] | None:
+    def _report(self, folder: JobFolder) -> Ended | AttemptOver | None:
         said = folder.ending() or endings.interruption(folder.events())
         return said if said and (said["event"] == "ended" or said["attempt"] >= self._attempt) else None
 

@@ -17,6 +17,7 @@ from farcast.runner.storage.root import read_json, write_json
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.batch.system import System
+    from farcast.runner.protocol.events import Event
     from farcast.runner.protocol.spec import Outcome
     from farcast.runner.storage.root import JobFolder, Root
 
@@ -133,7 +134,7 @@ def _follow_up(system: System, launch: Open, handle: str, job_status: JobStatus 
     return f"{job} {job_status.detail}" if job_status.phase == "running" and job_status.detail else None
 
 
-def _is_ending(events: list[dict[str, object]]) -> bool:
+def _is_ending(events: list[Event]) -> bool:
     """Keeping outputs may take long, and must not be cut short."""
     return any(event["event"] in ("decided", "stopping") for event in events[-3:])
 
@@ -144,7 +145,7 @@ def _has_left(system: System, handle: str) -> bool:
     return job_status is not None and job_status.phase == "waiting"
 
 
-def _is_owed_a_step(launch: Open, reason: Outcome, events: list[dict[str, object]]) -> bool:
+def _is_owed_a_step(launch: Open, reason: Outcome, events: list[Event]) -> bool:
     """A held allocation that has worked, and then run out, is no reason for the jobs that wait in it to fail."""
     first, spec = launch.folders[0], launch.folders[0].spec()
     if spec is None or first.has("cancel") or first.ending() or not launch.allocation.has("hosts.json"):

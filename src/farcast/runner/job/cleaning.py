@@ -15,8 +15,7 @@ from farcast.runner.trials import queue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from farcast.runner.protocol.answers import Garbage
     from farcast.runner.storage.root import Root
 
 _OLD_RUNNER = 30 * 86400
@@ -53,12 +52,12 @@ def remove_workspaces(root: Root, cluster: str) -> int:
     return freed
 
 
-def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool) -> dict[str, Any]:
+def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool) -> Garbage:
     """Removes these job folders where that is safe, then every snapshot and stored image that no remaining job uses."""
     removed, freed = [], 0
     for folder in map(root.job, names):
         finalize(folder)
-        if not os.path.isdir(folder.path) or (folder.ending() and (force or not undelivered(folder))):
+        if not folder.exists() or (folder.ending() and (force or not undelivered(folder))):
             removed.append(folder.name)
             freed += tree_size(folder.path)
             if not dry_run:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from farcast.runner.protocol.outcomes import outcome
+from farcast.runner.protocol.outcomes import last_attempt, outcome
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family
 from farcast.runner.shared.files import remove_file
@@ -79,7 +79,7 @@ def close_abandoned(folder: JobFolder, reason: Outcome | None, family: Family) -
     """`reason` serves unless the supervisor had already decided the outcome."""
     family.end(_GRACE_WITHOUT_SUPERVISOR)
     events, spec = folder.events(), folder.spec()
-    attempt = max([spec["attempt"] if spec else 1] + [event.get("attempt", 1) for event in events])
+    attempt = max(spec["attempt"] if spec else 1, last_attempt(events))
     if reason is None:
         reason = outcome("lost", "its runner is gone: it was killed, or the machine restarted", spec and spec["rank"])
     for event in events:

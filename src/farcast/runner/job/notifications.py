@@ -28,8 +28,8 @@ def lock(folder: JobFolder) -> Lock:
 
 def notify_ending(folder: JobFolder, spec: Spec, notify: Notify) -> None:
     ending = folder.ending()
-    if ending and ending["cause"] not in ("lost", "node_failure", "preemption") and ending.get("paused"):
-        _notify(folder, spec, notify, "paused", ending["paused"])
+    if ending and ending["cause"] not in ("lost", "node_failure", "preemption") and (why := ending.get("paused")):
+        _notify(folder, spec, notify, "paused", why)
     elif ending and ending["cause"] in _STATES:
         _notify(folder, spec, notify, _STATES[ending["cause"]], ending["message"])
 

@@ -6,8 +6,10 @@ import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
     from typing import Any
 
+    from farcast.runner.protocol.events import Ended
     from farcast.runner.protocol.spec import Outcome, RetrySpec
 
 
@@ -15,7 +17,25 @@ def outcome(cause: str, message: str = "", node: int | None = None, exit_code: i
     return {"cause": cause, "exit_code": exit_code, "message": message, "node": node}
 
 
-def exit_status(ending: dict[str, Any]) -> int:
+def reported_ending(result: Outcome) -> Ended:
+    """The last event of a folder, as a scheduler reports it when no runner is left to write one."""
+    return {
+        "event": "ended",
+        "cause": result["cause"],
+        "exit_code": result["exit_code"],
+        "message": result["message"],
+        "node": result["node"],
+        "files": 0,
+        "bytes": 0,
+    }
+
+
+def last_attempt(events: Iterable[Mapping[str, Any]]) -> int:
+    """The highest attempt that any of these events names."""
+    return max((event.get("attempt", 1) for event in events), default=1)
+
+
+def exit_status(ending: Outcome) -> int:
     """With which a process that stands for the job tells its scheduler how that ended."""
     return 0 if ending["cause"] == "succeeded" else ending["exit_code"] or 1
 

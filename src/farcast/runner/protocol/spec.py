@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
-
-class Demand(TypedDict):
-    """What the job leases on this node."""
-
-    gpus: int
-    eligible: list[int]
-    """Indexes of the GPUs that satisfy the job."""
-    cpus: float
-    memory: float
+from farcast.runner.protocol.events import Outcome as Outcome
+from farcast.runner.protocol.machine import Demand as Demand
 
 
 class Peers(TypedDict):
@@ -240,12 +233,3 @@ class Spec(TypedDict):
     retry: RetrySpec
     ray: RaySpec | None
     lane: TrialWorkerSpec | None
-
-
-class Outcome(TypedDict):
-    cause: str
-    """succeeded, failure, out_of_memory, timeout, cancelled, node_failure, preemption, lost or infrastructure."""
-    exit_code: int | None
-    message: str
-    node: int | None
-    """The rank that it happened on."""

@@ -10,6 +10,7 @@ import struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
 
 CHUNK = 2**20
@@ -30,7 +31,7 @@ class Wire:
         self._poll = select.poll()
         self._poll.register(incoming, select.POLLIN)
 
-    def send(self, message: dict[str, Any], payload: bytes | bytearray | memoryview = b"") -> None:
+    def send(self, message: Mapping[str, object], payload: bytes | bytearray | memoryview = b"") -> None:
         text = json.dumps(message, separators=(",", ":")).encode()
         self.write(_LENGTHS.pack(len(text), len(payload)) + text, payload)
 

@@ -11,8 +11,7 @@ from farcast.runner.storage.root import read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from farcast.runner.protocol.machine import Gpu
     from farcast.runner.storage.root import Root
 
 _CACHE_SECONDS = 600
@@ -24,7 +23,7 @@ class _ToolError(Exception):
     pass
 
 
-def detect(root: Root, *, fresh: bool = False) -> tuple[list[dict[str, Any]], str | None]:
+def detect(root: Root, *, fresh: bool = False) -> tuple[list[Gpu], str | None]:
     """The GPUs that this user may use, and what went wrong if a tool failed."""
     tools = [tool for tool in (_nvidia_smi(), _rocm_smi()) if tool]
     if not tools:
@@ -72,7 +71,7 @@ def use(leased: list[int] | None) -> dict[str, list[float]]:
     except _ToolError:
         return {}
     if leased is None:
-        leased = [gpu["index"] for gpu in _visible([{"index": gpu[0], "uuid": gpu[1]} for gpu in found])]
+        leased = [gpu["index"] for gpu in _visible([_gpu(gpu[0], gpu[1], "", 0, None) for gpu in found])]
     return {str(index): [busy or 0, memory] for index, _, busy, memory in found if index in leased}
 
 
@@ -84,7 +83,7 @@ def _nvidia_smi() -> str | None:
     return which("nvidia-smi") or which("/usr/lib/wsl/lib/nvidia-smi")
 
 
-def _nvidia(tool: str) -> list[dict[str, Any]]:
+def _nvidia(tool: str) -> list[Gpu]:
     try:
         rows = _query(tool, "index,uuid,memory.total,compute_cap,name")
     except _ToolError:  # Older drivers do not know compute_cap.
@@ -102,7 +101,7 @@ def _query(tool: str, fields: str) -> list[list[str]]:
     return [row for row in rows if row[0].isdigit()]
 
 
-def _amd(tool: str) -> list[dict[str, Any]]:
+def _amd(tool: str) -> list[Gpu]:
     gpus = []
     for index, facts in sorted(_cards(tool, "--showproductname").items()):
         memory = (_number(facts.get("vram total memory (b)", "")) or 0) / 2**30
@@ -123,11 +122,11 @@ def _cards(tool: str, option: str) -> dict[int, dict[str, str]]:
     }
 
 
-def _gpu(index: int, uuid: str, name: str, vram: float, capability: float | None) -> dict[str, Any]:
+def _gpu(index: int, uuid: str, name: str, vram: float, capability: float | None) -> Gpu:
     return {"index": index, "uuid": uuid, "name": name, "vram": vram or None, "compute_capability": capability}
 
 
-def _visible(gpus: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _visible(gpus: list[Gpu]) -> list[Gpu]:
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is None:
         return gpus

@@ -16,12 +16,13 @@ from farcast.runner.storage.root import NodeError, read_json, refuse_newer, writ
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, Dict
 
+    from farcast.runner.protocol.machine import Ticket
     from farcast.runner.protocol.spec import Demand
     from farcast.runner.storage.root import Root
 
-    Ticket = Dict[str, Any]
+
+_ROUNDING = 1e-6
 
 
 def plan(tickets: list[Ticket], room: dict[str, float]) -> dict[str, list[int] | str]:
@@ -36,8 +37,8 @@ def plan(tickets: list[Ticket], room: dict[str, float]) -> dict[str, list[int] |
             share = [index for index in ticket["eligible"] if index not in taken][: ticket["gpus"]]
             answers[ticket["folder"]] = _obstacle(ticket, share, room, claims) or share
         taken.update(share)
-        for resource in room:
-            room[resource] -= ticket[resource]
+        room["cpus"] -= ticket["cpus"]
+        room["memory"] -= ticket["memory"]
         for path, snapshot in ticket["claims"].items():
             claims.setdefault(path, set()).add(snapshot)
     return answers
@@ -46,9 +47,10 @@ def plan(tickets: list[Ticket], room: dict[str, float]) -> dict[str, list[int] |
 def _obstacle(ticket: Ticket, share: list[int], room: dict[str, float], claims: dict[str, set[str]]) -> str | None:
     if len(share) < ticket["gpus"]:
         return f"waiting for {ticket['gpus']} GPU{'s' if ticket['gpus'] > 1 else ''}"
-    for resource, wording in (("cpus", "{:g} CPUs"), ("memory", "{:.3g} GB of memory")):
-        if ticket[resource] and ticket[resource] > room[resource] + 1e-6:
-            return "waiting for " + wording.format(ticket[resource])
+    if ticket["cpus"] and ticket["cpus"] > room["cpus"] + _ROUNDING:
+        return f"waiting for {ticket['cpus']:g} CPUs"
+    if ticket["memory"] and ticket["memory"] > room["memory"] + _ROUNDING:
+        return f"waiting for {ticket['memory']:.3g} GB of memory"
     for path, snapshot in ticket["claims"].items():
         if claims.get(path, set()) - {snapshot}:
             return f"waiting for another job that has a different input at {path}"
@@ -68,9 +70,9 @@ class Queue:
 
     def join(self, folder: str, priority: int, demand: Demand, claims: dict[str, str]) -> None:
         room = capacity()
-        ticket = {"folder": folder, "priority": priority, "claims": claims, "held": None, "ports": [], **demand}
+        ticket: Ticket = {"folder": folder, "priority": priority, "claims": claims, "held": None, "ports": [], **demand}
         # However the machine has shrunk since the client looked, a ticket must be able to reach the front.
-        ticket.update(cpus=min(demand["cpus"], room["cpus"]), memory=min(demand["memory"], room["memory"]))
+        ticket["cpus"], ticket["memory"] = min(demand["cpus"], room["cpus"]), min(demand["memory"], room["memory"])
         with self._lock:
             self._save([*(other for other in self.tickets() if other["folder"] != folder), ticket])
 
@@ -90,9 +92,9 @@ class Queue:
             share = answers[folder]
             if isinstance(share, str):
                 return None
-            ticket["held"] = share if len(answers) > 1 else _best_share(ticket, tickets)
+            held = ticket["held"] = share if len(answers) > 1 else _best_share(ticket, tickets)
             self._save(tickets)
-            return list(ticket["held"])
+            return held
 
     def give_back(self, folder: str) -> None:
         self._change(lambda tickets: [{**t, "held": None} if t["folder"] == folder else t for t in tickets])
@@ -113,7 +115,7 @@ class Queue:
 
     def release_ports(self, folder: str, ports: list[int]) -> None:
         with self._lock:
-            kept = [
+            kept: list[Ticket] = [
                 {**t, "ports": [p for p in t["ports"] if t["folder"] != folder or p not in ports]}
                 for t in self.tickets()
             ]

@@ -12,8 +12,7 @@ from farcast.runner.storage.root import host_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from farcast.runner.protocol.machine import Facts
     from farcast.runner.storage.root import Root
 
 
@@ -22,13 +21,14 @@ def capacity() -> dict[str, float]:
     return {"cpus": cpus, "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30}
 
 
-def facts(root: Root, *, fresh: bool = False) -> dict[str, Any]:
+def facts(root: Root, *, fresh: bool = False) -> Facts:
     from farcast.runner.resources import gpus
 
-    disk = os.statvfs(root.path)
+    room, disk = capacity(), os.statvfs(root.path)
     found, problem = gpus.detect(root, fresh=fresh)
     return {
-        **capacity(),
+        "cpus": int(room["cpus"]),
+        "memory": room["memory"],
         "hostname": host_name(),
         "root": root.path,
         "system": f"{os.uname().sysname} {os.uname().machine}",

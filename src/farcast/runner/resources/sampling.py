@@ -15,14 +15,12 @@ from farcast.runner.storage.root import CONTAINER, read_json, whole_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict
-
+    from farcast.runner.protocol.answers import Sample
     from farcast.runner.storage.root import JobFolder
 
-    Sample = Dict[str, Any]
 
 FILE = "usage.jsonl"
-"""A line has the `time` at its end, the `seconds` that it covers, `cpus`, `memory`, and `gpus` by index."""
+"""In a job's folder: one `Sample` on each line."""
 
 _SOONEST, _LATEST = 1.0, 10.0
 _MOST = 600
@@ -79,14 +77,15 @@ class Sampler:
         while not self._stopped.wait(min(_LATEST, max(_SOONEST, (last - began) / 20))):
             with contextlib.suppress(OSError, ValueError):
                 now, (total, memory) = time.monotonic(), self._processes()
-                sample = {
+                sample: Sample = {
                     "time": round(time.time(), 2),
                     "seconds": round(now - last, 3),
                     "cpus": round(max(0, total - spent) / (now - last), 3),
                     "memory": memory,
+                    "gpus": self._gpu_use(),
                 }
                 last, spent = now, total
-                self._append({**sample, "gpus": self._gpu_use()})
+                self._append(sample)
 
     def _append(self, sample: Sample) -> None:
         if self._stopped.is_set():

@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Tuple
 
+    from farcast.runner.protocol.answers import Excerpt
+
     Place = Tuple[int, int]
 
 _SEARCHED_AT_ONCE = 2**26
@@ -21,7 +23,7 @@ _STEP = 2**20
 _AROUND_A_MATCH = 300
 
 
-def answer(path: str, action: str, place: Place | None, limit: int, word: str = "") -> tuple[dict[str, Any], bytes]:
+def answer(path: str, action: str, place: Place | None, limit: int, word: str = "") -> tuple[Any, bytes]:
     """`action` is `before`, `after`, `search` or `trial`. The answer has `invalid` if there is no such place."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
@@ -97,7 +99,7 @@ def _before(descriptor: int, end: Place, limit: int) -> tuple[_Text, bool]:
         offset, length = previous[1], 0 if previous[0] == journal.EVENT else previous[2]
 
 
-def _search(descriptor: int, place: Place, word: bytes, most: int) -> dict[str, Any]:
+def _search(descriptor: int, place: Place, word: bytes, most: int) -> Excerpt:
     """Each match is the place and the text of its line, of which a redrawn bar has many."""
     matches: list[tuple[Place, str]] = []
     more = False
@@ -118,7 +120,7 @@ def _search(descriptor: int, place: Place, word: bytes, most: int) -> dict[str, 
     return {"matches": matches, "end": place, "more": more}
 
 
-def _find_trial(descriptor: int, offset: int, number: int) -> dict[str, Any]:
+def _find_trial(descriptor: int, offset: int, number: int) -> Excerpt:
     """As a search, whose one match is where a lane began that trial."""
     for _ in range(_SEARCHED_AT_ONCE // _STEP):
         block = journal.read_frames(descriptor, offset)

@@ -17,8 +17,8 @@ from farcast.runner.storage.root import MOUNTS, read_json, write_json
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
 
+    from farcast.runner.protocol.answers import OutputEntry
     from farcast.runner.storage.root import JobFolder
 
 
@@ -106,8 +106,8 @@ def bring_back(earlier: JobFolder, folder: JobFolder) -> None:
                 _keep(path, os.lstat(path), target, move=False)
 
 
-def listing(folder: JobFolder) -> list[tuple[str, list[Any]]]:
-    """For each file and link, its path here and what the client is told: number, name, mode, size, time, link."""
+def listing(folder: JobFolder) -> list[tuple[str, OutputEntry]]:
+    """For each file and link, its path here and what the client is told about it."""
     files = [
         (int(number), name, folder.file("outputs", number, name), status)
         for number in sorted(os.listdir(folder.file("outputs")) if folder.has("outputs") else ())
@@ -118,7 +118,7 @@ def listing(folder: JobFolder) -> list[tuple[str, list[Any]]]:
         with contextlib.suppress(OSError):
             files.append((number, name, path, os.lstat(path)))
     return [
-        (path, [number, name, status.st_mode & 0o777, 0 if link else status.st_size, status.st_mtime_ns, link])
+        (path, (number, name, status.st_mode & 0o777, 0 if link else status.st_size, status.st_mtime_ns, link))
         for number, name, path, status in files
         if not stat.S_ISDIR(status.st_mode)
         for link in [os.readlink(path) if stat.S_ISLNK(status.st_mode) else None]

@@ -13,6 +13,7 @@ from farcast.runner.shared.files import remove_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from farcast.runner.protocol.events import EventName
     from farcast.runner.storage.root import JobFolder
 
 _RESERVE = 2**16
@@ -48,7 +49,7 @@ class Record:
                 if not self._append(kind, part):
                     self.dropped += len(part)
 
-    def event(self, event: str, **details: object) -> None:
+    def event(self, event: EventName, **details: object) -> None:
         if self.is_quiet and event in ("started", "phase"):
             return
         if event == "decided":
@@ -65,7 +66,7 @@ class Record:
                 if event == "ended":
                     raise
 
-    def mark(self, event: str, **details: object) -> None:
+    def mark(self, event: EventName, **details: object) -> None:
         """Only in the journal, to say what the output after it belongs to."""
         with self._lock:
             self._append(journal.EVENT, json.dumps({"event": event, "time": time.time(), **details}).encode())

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
     from typing import Any
 
+    from farcast.runner.protocol.events import Ended, Event
     from farcast.runner.protocol.spec import Spec
 
 CONTAINER, REGISTRY_LOGIN, MOUNTS = "container.json", "registry-login", "mounts.json"
@@ -90,6 +91,9 @@ class JobFolder:
     def file(self, *parts: str) -> str:
         return os.path.join(self.path, *parts)
 
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
+
     def has(self, name: str) -> bool:
         return os.path.exists(self.file(name))
 
@@ -107,10 +111,10 @@ class JobFolder:
             refuse_newer(spec, self.path)
         return spec
 
-    def events(self) -> list[dict[str, Any]]:
+    def events(self) -> list[Event]:
         return list(whole_lines((read_file(self.file("events.jsonl")) or b"").splitlines()))
 
-    def ending(self) -> dict[str, Any] | None:
+    def ending(self) -> Ended | None:
         return next((event for event in self.events() if event["event"] == "ended"), None)
 
     def is_here(self) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    from farcast.runner.protocol.trial_records import TrialPage, TrialRecord
     from farcast.runner.storage.root import JobFolder
 
 METRICS = "metrics.json"
@@ -25,16 +26,16 @@ _LONGEST_TEXT = 200
 _PAGE = 2**21
 
 
-def append(folder: JobFolder, record: dict[str, Any]) -> None:
+def append(folder: JobFolder, record: TrialRecord) -> None:
     with open(folder.file(RECORDS), "ab") as file:
         file.write(b"\n" + json.dumps(record).encode() + b"\n")  # The line before may have been cut short.
 
 
-def last(folder: JobFolder) -> dict[str, Any] | None:
+def last(folder: JobFolder) -> TrialRecord | None:
     return next(whole_lines(reversed((read_file(folder.file(RECORDS)) or b"").splitlines())), None)
 
 
-def page(folder: JobFolder, offset: int) -> dict[str, Any]:
+def page(folder: JobFolder, offset: int) -> TrialPage:
     """Whole records from `offset` on, the offset after them, and whether there are more."""
     try:
         with open(folder.file(RECORDS), "rb") as file:

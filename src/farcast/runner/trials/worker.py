@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from farcast.runner.gang.watch import Watch
     from farcast.runner.job.supervisor import Supervisor
     from farcast.runner.protocol.spec import Outcome, Spec, TrialWorkerSpec
+    from farcast.runner.protocol.trial_records import TrialProgress, TrialRecord
     from farcast.runner.storage.capture import Capture
     from farcast.runner.storage.record import Record
     from farcast.runner.storage.root import JobFolder
@@ -55,7 +56,7 @@ class TrialWorker:
         self._rounds = itertools.count(spec["attempt"])
         self._table: dict[int, tuple[dict[str, str], str | None]] = {}
         self._queue: TrialQueue | None = None
-        self._trial: dict[str, Any] | None = None
+        self._trial: TrialRecord | None = None
         """The record of the one that has begun and not ended."""
         self._longest = 0.0
 
@@ -90,7 +91,7 @@ class TrialWorker:
             result = self._attempt()
             is_own = result["cause"] in _ITS_OWN
             if self._trial and is_own and self._deserves_another(result, self._trial["attempts"]):
-                self._note(cause=None, last=result)
+                self._note(None, {"last": result})
                 self._rest(self._worker["retry"]["delay"])
             elif self._trial and (is_own or result["cause"] in ("cancelled", "infrastructure")):
                 self._end(result)
@@ -116,7 +117,7 @@ class TrialWorker:
         if trial is None or trial["cause"]:
             return None
         told = (event for event in reversed(self._folder.events()) if event["event"] == "retrying")
-        why: Any = trial.get("last") or next(told, None) or outcome("node_failure", "its node was lost")
+        why = trial.get("last") or next(told, None) or outcome("node_failure", "its node was lost")
         has_attempts = trial["attempts"] < self._worker["retry"]["attempts"]
         if self._deserves_another(why, trial["attempts"]) or (own is None and has_attempts):
             return [trial["number"], trial["attempts"] + 1]
@@ -150,13 +151,13 @@ class TrialWorker:
 
     def _begin(self, number: int, attempt: int) -> None:
         started = self._trial["started"] if self._trial and self._trial["number"] == number else time.time()
-        self._trial = {"number": number, "attempts": attempt, "started": started}
+        self._trial = {"number": number, "attempts": attempt, "started": started, "cause": None}
         if outputs.noted_for(self._folder) != str(number):
             outputs.set_aside(self._folder)
         outputs.note_state(self._folder, "start", self._supervisor.workspace, self._spec["outputs"], str(number))
         os.makedirs(self._own_folder(number), exist_ok=True)
         self._record.mark("trial", number=number, attempt=attempt)
-        self._note(cause=None)
+        self._note(None, {})
 
     def _attempt(self) -> Outcome:
         assert self._trial is not None
@@ -212,14 +213,22 @@ class TrialWorker:
             for name, status in outputs.walk(place, None)
         )
         message = "; ".join(filter(None, [result["message"], problem]))
-        ending = {"cause": result["cause"], "exit_code": result["exit_code"], "message": message}
-        self._note(**ending, ended=time.time(), metrics=metrics, held=held)
+        self._note(
+            result["cause"],
+            {
+                "exit_code": result["exit_code"],
+                "message": message,
+                "ended": time.time(),
+                "metrics": metrics,
+                "held": held,
+            },
+        )
         self._longest = max(self._longest, time.time() - self._trial["started"])
         self._trial = None
 
-    def _note(self, **facts: object) -> None:
+    def _note(self, cause: str | None, progress: TrialProgress) -> None:
         if self._trial and not self._spec["rank"]:
-            records.append(self._folder, {**self._trial, **facts})
+            records.append(self._folder, {**self._trial, **progress, "cause": cause})
 
     def _deserves_another(self, result: Outcome, attempt: int) -> bool:
         return is_retried(self._worker["retry"], result, attempt)

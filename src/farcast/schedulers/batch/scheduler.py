@@ -6,13 +6,13 @@ import re
 import shlex
 import time
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from farcast.data.meter import Meter
-from farcast.model.errors import FarcastError, InputError, UnreachableError
+from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Notice
 from farcast.model.job import Input, Job, is_url
 from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
@@ -31,13 +31,12 @@ from farcast.schedulers.handover import Probe, probe, send_snapshots
 from farcast.schedulers.specs import spec_of
 from farcast.transport.channel import Route
 from farcast.transport.local import LocalRoute
+from farcast.transport.login_node import LoginClient, NoAnswerError, RejectedError
 from farcast.transport.parallel import Task
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.batch import Request
+    from farcast.runner.protocol.batch import Request, Submitted
 
-_TIMEOUT = 300
-"""A busy controller takes minutes to answer."""
 _USUAL_WORKERS = 32
 """Few enough for the limits that sites put on one user's queued jobs."""
 _USUAL_GPUS = 8
@@ -105,8 +104,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     ) -> tuple[RankPlacement, ...]:
         batch_request = self._choose(job, None if cluster.implicit else cluster.name, connected=True)
         self._probed = probe(self.scheduler_context, self.route(""), snapshots)
-        with self.scheduler_context.sessions.borrow(self.route("")) as session:
-            session.tell("batch", action="warm_up")
+        self._login().warm_up()
         self._warn(batch_request.warnings)
         return (RankPlacement(host=self.target.name, gpus=batch_request.gpus),) * batch_request.nodes
 
@@ -165,23 +163,19 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         if is_fetching:
             self.scheduler_context.listener(Notice("The login node is fetching what the compute nodes cannot reach"))
         array = script.as_array(batch_request.script, self.system, len(launches)) if launches[1:] else None
-        # Not `_ask`, whose second try on a new session would come without the files that were just sent.
-        with self.scheduler_context.sessions.borrow(self.route("")) as session:
-            answer = session.ask(
-                "batch",
-                patience=None if is_fetching else 2 * _TIMEOUT,
-                action="submit",
-                requests=[self._request(one, job, batch_request) for one in launches],
-                array=array,
-                specs=specs,
-                secrets=secrets,
+        requests = [self._request(one, job, batch_request) for one in launches]
+        try:
+            answer = self._login().submit(
+                is_fetching=bool(is_fetching), requests=requests, array=array, specs=specs, secrets=secrets
             )
-        handle = self._accept(self._checked(answer))
-        return [replace(one, submitted=True, handle=handle, by_hand=handle is None) for one in launches]
+        except RejectedError as error:
+            raise self._refusal(str(error)) from None
+        self._announce(answer)
+        return [replace(one, submitted=True, handle=answer["handle"], by_hand=not answer["handle"]) for one in launches]
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
         folders = [list(map(launch.folder, range(len(launch.placements)))) for launch in launches]
-        asking = Task(lambda: self._ask("status", may_prompt=may_prompt, launches=folders, seconds=seconds))
+        asking = Task(lambda: self._login(may_prompt=may_prompt).status(launches=folders, seconds=seconds))
         answer = asking.outcome(None if seconds is None else time.monotonic() + seconds, self.route("").name)
         if isinstance(answer, FarcastError):
             return [[NodeReport(unreachable=str(answer))] * len(names) for names in folders]
@@ -191,14 +185,14 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         ]
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
-        self._ask("cancel", may_prompt=may_prompt, folders=list(map(launch.folder, range(len(launch.placements)))))
+        self._login(may_prompt=may_prompt).cancel(folders=list(map(launch.folder, range(len(launch.placements)))))
 
     def delete_cluster(self, cluster: Cluster) -> None:
-        self._ask("release", cluster=cluster.name)
+        self._login().release(cluster=cluster.name)
         super().delete_cluster(cluster)
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
-        words = self._ask("enter", folder=launch.folder(0), rank=rank, script=script, terminal=terminal)["command"]
+        words = self._login().enter(folder=launch.folder(0), rank=rank, script=script, terminal=terminal)
         if words is None:
             self.scheduler_context.listener(Notice("It holds no nodes now, so this is the login node."))
         return self.route("").shell(f"exec {shlex.join(words)}" if words else script, terminal=terminal)
@@ -207,28 +201,18 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         from farcast.schedulers.checkup import findings
 
         name = self.target.name
-        found = findings(
-            f"{name}: login node",
-            self.scheduler_context.sessions.ask(self.route(""), "examine") | {"kills_on_logout": False},
-        )
-        answer = self._ask("examine", system=self.system)
-        if "failed" in answer:
-            return [*found, Finding(name, "error", answer["failed"])]
+        machine = self.scheduler_context.agent(self.route("")).examine()
+        machine["kills_on_logout"] = False  # The batch system starts the runners, not a login.
+        found = findings(f"{name}: login node", machine)
+        try:
+            answer = self._login().examine(system=self.system)
+        except NoAnswerError as error:
+            return [*found, Finding(name, "error", error.reason)]
         local = f"{answer['root']} is on a disk of the login node. Set `root` to a folder that all nodes share."
         return [*found, Finding(name, "ok", answer["summary"]), *[Finding(name, "warning", local)] * answer["local"]]
 
-    def _ask(self, action: str, *, may_prompt: bool = True, **arguments: object) -> dict[str, Any]:
-        answer = self.scheduler_context.sessions.ask(
-            self.route(""), "batch", may_prompt=may_prompt, patience=_TIMEOUT, action=action, **arguments
-        )
-        return answer if action == "examine" and "failed" in answer else self._checked(answer)
-
-    def _checked(self, answer: dict[str, Any]) -> dict[str, Any]:
-        if "failed" in answer:
-            raise UnreachableError(f"{self.target.name}: {answer['failed']}")
-        if "missing" in answer:
-            raise InputError(f"{self.target.name}: {answer['missing']}")
-        return answer
+    def _login(self, *, may_prompt: bool = True) -> LoginClient:
+        return LoginClient(self.scheduler_context.sessions, self.route(""), self.target.name, may_prompt=may_prompt)
 
     def _choose(self, job: Job, cluster: str | None, *, connected: bool) -> BatchRequest:
         """For the first kind of machine that the site has."""
@@ -289,24 +273,23 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
             "secrets": list(job.secrets),
         }
 
-    def _accept(self, answer: dict[str, Any]) -> str | None:
-        """The job's id there. None if the user is to submit it."""
+    def _refusal(self, words: str) -> InputError:
+        name = self.target.name
+        found = (setting for pattern, setting in self.remedies if re.search(pattern, words, re.IGNORECASE))
+        setting = next(found, f"the job's `{self.system}` section or the target")
+        return InputError(
+            f"{self.title} on {name} refused the job:\n{words}\n"
+            f"Change {setting}. `farcast render --on {name}` prints the script."
+        )
+
+    def _announce(self, answer: "Submitted") -> None:
         name, tell = self.target.name, self.scheduler_context.listener
-        if words := answer.get("rejected"):
-            found = (setting for pattern, setting in self.remedies if re.search(pattern, words, re.IGNORECASE))
-            setting = next(found, f"the job's `{self.system}` section or the target")
-            raise InputError(
-                f"{self.title} on {name} refused the job:\n{words}\n"
-                f"Change {setting}. `farcast render --on {name}` prints the script."
-            )
         if answer["handle"] is None:
             tell(Notice(f"Nothing was submitted. To do that, on {name}: {answer['command']}"))
         elif answer["left"] is None:
             tell(Notice(f"{self.title} job {answer['handle']}"))
         else:
             tell(Notice(f"In {self.title} job {answer['handle']}, which has {format_duration(answer['left'])} left"))
-        handle: str | None = answer["handle"]
-        return handle
 
     def _warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:

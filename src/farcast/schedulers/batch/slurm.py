@@ -193,7 +193,7 @@ class SlurmScheduler(BatchScheduler):
         path = os.path.join(self.scheduler_context.home, "sites", f"{place}.v{_KINDS_FORMAT}.json")
         data = read_file(path)
         if connected and (ask or data is None or time.time() - os.stat(path).st_mtime > _KINDS_LAST):
-            data = msgspec.json.encode(self._ask("node_kinds")["kinds"])
+            data = msgspec.json.encode(self._login().node_kinds())
             private_folder(os.path.dirname(path))
             replace_file(path, data)
         try:

@@ -46,5 +46,5 @@ def pack(store: Snapshots, snapshots: Sequence[Snapshot], specs: "list[Spec]") -
 
 def boot(root: str, request: "PodRequest") -> bytes:
     """What a client would send to a node that has no runner, with `keep` as its one request."""
-    first = json.dumps({"do": "keep", "request": request}).encode()
+    first = json.dumps({"do": "keep", **request}).encode()
     return bootstrap.greeting(root) + bootstrap.block(first) + bootstrap.bundle()

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from farcast.model.errors import FarcastError
 from farcast.model.launch import Launch, NodeReport
+from farcast.runner.protocol.events import Event
+from farcast.runner.protocol.outcomes import outcome, reported_ending
+from farcast.runner.protocol.spec import Outcome
 from farcast.schedulers.base import ANSWER_TIMEOUT
 from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.schedulers.kubernetes.routes import PodRoute
 from farcast.schedulers.kubernetes.states import Termination
+from farcast.transport.agent import AgentClient
 from farcast.transport.parallel import try_each
 from farcast.transport.session import Sessions
 
@@ -38,9 +41,7 @@ def reports_of(
         if status.container or durable:
             # A runner on a volume shows no lock to another pod, so only Kubernetes can vouch for its death.
             gone = {folder: _outcome(status.termination, rank)} if status.termination and not status.container else None
-            events = sessions.ask(route, "status", patience=ANSWER_TIMEOUT, folders=[folder], gone=gone)["events"][
-                folder
-            ]
+            events = AgentClient(sessions, route, timeout=ANSWER_TIMEOUT).status(folders=[folder], gone=gone)[folder]
         if status.termination:
             return NodeReport(_explained(events, status.termination, rank))
         return NodeReport(events)
@@ -54,20 +55,15 @@ def reports_of(
     return [_together([found[number, rank] for rank in range(len(some))]) for number, some in enumerate(routes)]
 
 
-def _outcome(termination: Termination, rank: int) -> dict[str, Any]:
-    return {
-        "cause": termination.cause,
-        "exit_code": termination.exit_code,
-        "message": termination.message,
-        "node": rank,
-    }
+def _outcome(termination: Termination, rank: int) -> Outcome:
+    return outcome(termination.cause, termination.message, rank, termination.exit_code)
 
 
-def _explained(events: list[dict[str, Any]] | None, termination: Termination, rank: int) -> list[dict[str, Any]]:
+def _explained(events: list[Event] | None, termination: Termination, rank: int) -> list[Event]:
     if not events:
-        return [{"event": "ended", **_outcome(termination, rank), "files": 0, "bytes": 0}]
+        return [reported_ending(_outcome(termination, rank))]
     return [
-        event | _outcome(termination, rank)
+        {**event, **_outcome(termination, rank)}
         if event["event"] == "ended" and event["cause"] in _UNEXPLAINED and event["node"] == rank
         else event
         for event in events
@@ -82,5 +78,5 @@ def _together(reports: list[NodeReport]) -> list[NodeReport]:
     ending = next((report.ending for report in reports if report.ending), None)
     if ending is None or any(report.has_started for report in reports):
         return reports
-    nothing = NodeReport([ending | {"files": 0, "bytes": 0}])
+    nothing = NodeReport([reported_ending(ending)])
     return [report if report.ending or report.unreachable else nothing for report in reports]

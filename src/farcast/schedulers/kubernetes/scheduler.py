@@ -20,7 +20,7 @@ from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.schedulers.base import Scheduler, SchedulerContext
 from farcast.schedulers.capabilities import WithTransientNodes
-from farcast.schedulers.handover import Probe, probe, send_snapshots, submit_to_agents
+from farcast.schedulers.handover import Probe, probe, send_snapshots, submit_to_agents, warm_up
 from farcast.schedulers.kubernetes import fitness, hardware, manifests
 from farcast.schedulers.kubernetes.manifests import Workload
 from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
@@ -107,7 +107,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         return _PORTS if self.settings.share_files else None
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
-        routes = [self.route(placement.host) for placement in launch.placements]
+        routes = self._routes_of(launch)
         workload = self._workload(routes[0].place[0], submission.job, launch.cluster)
         peers: Peers = {
             "leader": [workload.leader],
@@ -140,7 +140,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
         deadline = None if seconds is None else time.monotonic() + seconds
-        routes = [[self.route(placement.host) for placement in launch.placements] for launch in launches]
+        routes = [self._routes_of(launch) for launch in launches]
         statuses = Task(lambda: self._look({route for some in routes for route in some})).outcome(
             deadline, self.target.name
         )
@@ -157,11 +157,11 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         )
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
-        routes = [self.route(placement.host) for placement in launch.placements]
+        routes = self._routes_of(launch)
         statuses = self._look(routes)
         running = [rank for rank, route in enumerate(routes) if statuses[route].container]
-        ask = self.scheduler_context.sessions.ask
-        do_each(lambda rank: ask(routes[rank], "cancel", patience=15, folder=launch.folder(rank)), running)
+        agent = self.scheduler_context.agent
+        do_each(lambda rank: agent(routes[rank], timeout=15).cancel(folder=launch.folder(rank)), running)
         waiting = [status for status in statuses.values() if not status.container and not status.termination]
         if any(fitness.was_made_for(launch, status) for status in waiting):
             reports = self.observe([launch], seconds=None, may_prompt=False)[0] if running else []
@@ -169,13 +169,10 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
                 self._namespace.delete(self._namespace.kind, routes[0].place[0])
 
     def release_launch(self, launch: Launch) -> None:
-        routes, ask = (
-            [self.route(placement.host) for placement in launch.placements],
-            self.scheduler_context.sessions.ask,
-        )
+        routes = self._routes_of(launch)
         if not self.settings.volume:  # Until it hears this, a pod holds on even when it is deleted.
             answers = try_each(
-                lambda rank: ask(routes[rank], "delivered", folder=launch.folder(rank)),
+                lambda rank: self.scheduler_context.agent(routes[rank]).delivered(folder=launch.folder(rank)),
                 {*range(len(routes))} - {*launch.silent},
             )
             for answer in answers.values():
@@ -229,6 +226,9 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         labels |= {manifests.CLUSTER: manifests.label_value(cluster)} if cluster else {}
         return Workload(name=name, settings=settings or self.settings, job=job, labels=labels)
 
+    def _routes_of(self, launch: Launch) -> list[PodRoute]:
+        return [self.route(placement.host) for placement in launch.placements]
+
     def _look(self, routes: Collection[PodRoute]) -> dict[PodRoute, PodStatus]:
         found = self._namespace.statuses([route.place for route in routes])
         for route in routes:
@@ -243,8 +243,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         else:
             self._probes |= {route.name: answer for route, answer in answers.items()}
             for route in routes:
-                with self.scheduler_context.sessions.borrow(route) as session:
-                    session.tell("warm_up")
+                warm_up(self.scheduler_context, route)
 
     def _clear_way(self, launch: Launch, routes: list[PodRoute]) -> bool:
         """For a named cluster: True unless it has pods from an earlier job. What is left of dead ones is deleted."""
@@ -253,15 +252,11 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
             return any(fitness.was_made_for(launch, status) for status in statuses)
         still_up = [route for route, status in zip(routes, statuses, strict=True) if status.container]
         try:
-            answers = (
-                []
-                if self.keeps_files
-                else [self.scheduler_context.sessions.ask(route, "holding") for route in still_up]
-            )
+            answers = [] if self.keeps_files else [self.scheduler_context.agent(route).holding() for route in still_up]
         except UnreachableError:  # It may be ending. The next try will see that.
             self._namespace.await_change(routes[0].place[0], 5)
             raise
-        if held := " ".join(sorted({job for answer in answers for job in answer["jobs"]})):
+        if held := " ".join(sorted({job for answer in answers for job in answer})):
             raise InputError(
                 f"the cluster {launch.cluster} has lost a pod, and another still holds results. "
                 f"Run `farcast wait {held}`, and then this again."

@@ -4,7 +4,7 @@ import json
 import shlex
 import time
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.model.units import counted
+from farcast.runner.protocol.outcomes import outcome, reported_ending
 from farcast.schedulers import fitting
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
 from farcast.schedulers.capabilities import WithQueue
@@ -28,9 +29,6 @@ from farcast.schedulers.specs import spec_of
 from farcast.transport.parallel import Task, do_each
 from farcast.transport.ray.api import ENDED, Dashboard
 from farcast.transport.ray.routes import SHARE, RayRoute, last_words
-
-if TYPE_CHECKING:
-    from farcast.runner.protocol.spec import Outcome
 
 
 class RaySettings(HostSettings, frozen=True, kw_only=True):
@@ -135,7 +133,8 @@ class RayScheduler(WithQueue, Scheduler):
         alive = self._dashboard.nodes()
         found = [Finding(name, "ok", f"Ray {version}, {counted(len(alive), 'node')}")]
         for host in sorted(alive)[:1]:
-            answer = self.scheduler_context.sessions.ask(self.route(host), "examine") | {"kills_on_logout": False}
+            answer = self.scheduler_context.agent(self.route(host)).examine()
+            answer["kills_on_logout"] = False  # Ray starts the runners, not a login.
             found += findings(f"{name}: {host}", answer)
         return found
 
@@ -145,8 +144,7 @@ class RayScheduler(WithQueue, Scheduler):
         """With what only Ray knows: that the node is gone, or that the runner has yet to start or never will."""
         host, folder = launch.placements[rank].host, launch.folder(rank)
         if host not in alive:
-            gone = {"cause": "lost", "message": "it has left the Ray cluster", "exit_code": None, "node": rank}
-            return NodeReport([{"event": "ended", "files": 0, **gone}])
+            return NodeReport([reported_ending(outcome("lost", "it has left the Ray cluster", rank))])
         if not launch.submitted:  # A staged folder is no proof that Ray has the job.
             return report if job or report.unreachable else NodeReport()
         if report.events is None or report.events:
@@ -156,11 +154,8 @@ class RayScheduler(WithQueue, Scheduler):
                 [], waiting="waiting for Ray to find room" if nodes.demand(launch.placements[rank]) else None
             )
         why = f"its Ray job ended before it began: {last_words(job)}" if job else "Ray no longer has its job"
-        ending: Outcome = {"cause": "infrastructure", "message": why, "exit_code": None, "node": None}
-        answer = self.scheduler_context.sessions.ask(
-            self.route(host), "status", folders=[folder], gone={folder: ending}
-        )
-        return NodeReport(answer["events"][folder])
+        agent = self.scheduler_context.agent(self.route(host))
+        return NodeReport(agent.status(folders=[folder], gone={folder: outcome("infrastructure", why)})[folder])
 
 
 def _name(launch: Launch) -> str:

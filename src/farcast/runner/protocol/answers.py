@@ -1,0 +1,165 @@
+"""The agent's answers. The runner imports this module only for the type checker.
+
+At run time `Event` is `Any` here. msgspec cannot choose among TypedDicts, so the client decodes events one by one.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Optional, Tuple, TypedDict
+
+from farcast.runner.protocol.events import Upload
+from farcast.runner.protocol.machine import Facts
+
+if TYPE_CHECKING:
+    from farcast.runner.protocol.events import Event
+else:
+    Event = Any
+
+
+class Empty(TypedDict):
+    pass
+
+
+class Equipment(TypedDict):
+    """What a node has for images and buckets."""
+
+    engines: list[str]
+    broken: list[str]
+    """What is wrong with each engine that is installed and does not work."""
+    fuse_lack: str | None
+    rclone: str | None
+
+
+class Examination(TypedDict):
+    facts: Facts
+    kills_on_logout: bool
+    equipment: Equipment
+
+
+class Digests(TypedDict):
+    digests: list[str]
+
+
+class Port(TypedDict):
+    port: int | None
+    """None if the node cannot serve."""
+
+
+class _Platform(TypedDict, total=False):
+    platform: str
+    """From `find_rclone`, with a problem: the build of rclone that the node needs."""
+
+
+class Problem(_Platform):
+    problem: str | None
+
+
+class Command(TypedDict):
+    command: list[str]
+    """Runs the staged job in the foreground."""
+
+
+class Status(TypedDict):
+    events: dict[str, list[Event] | None]
+    """By folder. None for a folder that is not there."""
+
+
+class Tail(TypedDict):
+    start: tuple[int, int, int]
+    """A frame's offset in the journal, the bytes of it to skip, and how many lines follow."""
+
+
+class Excerpt(TypedDict, total=False):
+    """A place is a frame's offset in the journal and the bytes of it to skip. The keys depend on the action."""
+
+    start: tuple[int, int]
+    end: tuple[int, int]
+    more: bool
+    ended: bool
+    matches: list[tuple[tuple[int, int], str]]
+    absent: bool
+    """There is no journal."""
+    invalid: bool
+    """The request's place is not in this journal."""
+    bytes: str
+    """The text's bytes, as Latin-1."""
+
+
+class Sample(TypedDict):
+    """What a job used of one node in the `seconds` up to `time`."""
+
+    time: float
+    seconds: float
+    cpus: float
+    memory: int
+    gpus: dict[str, list[float]]
+    """Percent busy and bytes in use, by the GPU's index."""
+
+
+class History(TypedDict):
+    arrived: float | None
+    events: list[Event]
+    samples: list[Sample]
+
+
+class JournalPiece(TypedDict, total=False):
+    """One message of a stream. With `folder` it has that folder's `events`, or else frames as its payload.
+
+    Without `folder` it is a sign of life, and without `more` it is the end of the stream.
+    """
+
+    more: bool
+    folder: str
+    events: list[Event] | None
+
+
+OutputEntry = Tuple[int, str, int, int, int, Optional[str]]
+"""A file's output number, name, mode, size, modification time in nanoseconds, and its target if it is a link."""
+
+
+class Outputs(TypedDict):
+    files: list[OutputEntry] | None
+    """None if the job's folder is not there."""
+    at_work: bool
+
+
+class Checksums(TypedDict):
+    checksums: list[int]
+    """The CRC-32 of each whole file."""
+
+
+class Jobs(TypedDict):
+    jobs: list[str]
+
+
+class Uploads(TypedDict):
+    problems: list[str]
+    uploaded: list[Upload]
+
+
+class RunningContainer(TypedDict):
+    program: str
+    name: str
+
+
+class Container(TypedDict):
+    container: RunningContainer | None
+
+
+class Known(TypedDict):
+    known: bool
+    """The job's folder is there."""
+
+
+class Channels(TypedDict):
+    channels: list[str]
+
+
+class Freed(TypedDict):
+    freed: int
+    """Bytes."""
+
+
+class Garbage(Freed):
+    removed: list[str]
+    """Job folders."""

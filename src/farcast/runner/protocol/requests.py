@@ -1,0 +1,149 @@
+"""The arguments of the agent's requests. A request travels as one JSON object: these keys, and its name under `do`.
+
+`agent.server.Agent` handles them and `farcast.transport.agent` sends them. Both import this module only for the type
+checker.
+"""
+
+from __future__ import annotations
+
+from typing import Sequence, TypedDict
+
+from farcast.runner.protocol.spec import ImageSpec, Outcome, Release, Spec
+
+
+class Empty(TypedDict):
+    pass
+
+
+class Folder(TypedDict):
+    folder: str
+    """The name of a job folder."""
+
+
+class Cluster(TypedDict):
+    cluster: str
+
+
+class Probe(TypedDict):
+    snapshots: Sequence[str]
+
+
+class Missing(TypedDict):
+    digests: Sequence[str]
+
+
+class Pack(TypedDict):
+    contents: Sequence[tuple[str, int]]
+    """Each content's digest and size. The following messages carry their bytes."""
+
+
+class Snapshot(TypedDict):
+    snapshot: str
+    base: str | None
+    """The next message carries the manifest, or its difference from this snapshot."""
+
+
+class ServeSnapshots(TypedDict):
+    token: str
+    ports: Sequence[int]
+    snapshots: Sequence[str]
+
+
+class FetchSnapshots(TypedDict):
+    addresses: Sequence[str]
+    port: int
+    token: str
+    snapshots: Sequence[str]
+
+
+class Submit(Folder):
+    spec: Spec
+    secrets: dict[str, str]
+    start: bool
+    """False if another scheduler is to start the runner."""
+
+
+class _Gone(TypedDict, total=False):
+    gone: dict[str, Outcome] | None
+    """By folder, the endings that a scheduler has seen. It vouches that these runners are dead."""
+
+
+class Status(_Gone):
+    folders: Sequence[str]
+
+
+class Trials(TypedDict):
+    offsets: dict[str, int]
+    """By the folder of a trial worker, where to go on reading its records."""
+
+
+class Tail(Folder):
+    lines: int
+
+
+class Excerpt(Folder):
+    action: str
+    """`before`, `after`, `search` or `trial`."""
+    place: Sequence[int] | None
+    limit: int
+    word: str
+
+
+class Journal(TypedDict):
+    offsets: dict[str, int | None]
+    """By folder, where to go on reading its journal. None asks for the events alone."""
+    follow: bool
+    nodes: int
+    """How many nodes the job has."""
+
+
+class OutputFiles(Folder):
+    wanted: Sequence[tuple[int, str, int]]
+    """Each file's output number, its name in that output, and the offset to start from."""
+
+
+class UploadOutputs(Folder):
+    private: str
+    """`spec.Private`, as JSON."""
+    under: str
+    """A folder in the bucket to put them in."""
+
+
+class Abilities(TypedDict):
+    image: ImageSpec | None
+    streams: bool
+
+
+class FindRclone(TypedDict):
+    release: Release
+
+
+class InstallRclone(FindRclone):
+    size: int
+    """Of the archive, which the following messages carry."""
+
+
+class Attend(Folder):
+    present: bool
+
+
+class ClaimMessage(Folder):
+    event: str
+    channels: Sequence[str]
+
+
+class LeaveWord(Folder):
+    name: str
+    """A file in the job's folder that its runner looks for."""
+    text: str
+
+
+class Relay(TypedDict):
+    addresses: Sequence[str]
+    port: int
+
+
+class CollectGarbage(TypedDict):
+    folders: Sequence[str]
+    force: bool
+    dry_run: bool
