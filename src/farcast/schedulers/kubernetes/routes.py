@@ -12,7 +12,6 @@ from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.transport import bootstrap
 from farcast.transport.channel import Link
 from farcast.transport.kubernetes.api import ApiError
-from farcast.transport.kubernetes.execution import Execution, PodChannel
 
 _FRESH = 0.5
 """Seconds for which a pod that was seen running is entered without another look."""
@@ -79,6 +78,9 @@ class PodRoute:
 
     def _open(self, program: str) -> Link:
         route, pod, container = self._entrance()
+        # Imported only now, since it needs the extra, whose absence the login has reported by this time.
+        from farcast.transport.kubernetes.execution import Execution, PodChannel
+
         finding = bootstrap.find_python(program, None, first=manifests.INJECTED_PYTHON)
         # Until its keeper has unpacked the job and made this file, the pod would say that it has no such job.
         ready = f"until [ -e {manifests.USED} ] || [ -e {manifests.DONE} ]; do sleep 0.02; done; : > {manifests.USED}; "

@@ -1,29 +1,29 @@
 """Runs a command in a container: Kubernetes's channel protocol over a WebSocket.
 
-A frame's first byte names a stream. The framing is done here because WebSocket packages take 60 ms to import, a fifth
-of what a warm run may take.
+The first byte of each message names a stream.
 """
 
-import base64
 import contextlib
 import json
 import os
 import select
 import socket
 import ssl
-import struct
 import threading
 from collections.abc import Callable, Sequence
+
+from websocket import ABNF, WebSocket, WebSocketBadStatusException, WebSocketException
 
 from farcast.transport.kubernetes.api import Api, ApiError
 
 STDIN, STDOUT, STDERR, STATUS, RESIZE, _END_OF = 0, 1, 2, 3, 4, 255
 
-_PROTOCOLS = "v5.channel.k8s.io, v4.channel.k8s.io"
-_CONTINUATION, _BINARY, _CLOSE, _PING, _PONG = 0, 2, 8, 9, 10
+_PROTOCOLS = ["v5.channel.k8s.io", "v4.channel.k8s.io"]
+"""Only the first can say that the input has ended."""
 _BLOCK = 2**17
 _KEEP_AWAKE = 20
 """Seconds between pings, for load balancers that drop a quiet connection."""
+_WOULD_BLOCK = (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError)
 
 
 class Execution:
@@ -33,7 +33,7 @@ class Execution:
         """Raises UnreachableError, or ApiError."""
         streams = {"stdin": "true", "stdout": "true", "tty" if terminal else "stderr": "true"}
         address = api.address(f"{pod_path}/exec", {"container": container, "command": command, **streams})
-        self._incoming, self._outgoing = bytearray(), bytearray()
+        self._outgoing = bytearray()
         self._stream = STDOUT
         self._status = bytearray()
         try:
@@ -56,31 +56,34 @@ class Execution:
         return 0 if status.get("status") == "Success" else code, status.get("message", "")
 
     def send(self, stream: int, data: bytes) -> None:
-        """From the thread that carries, or its signal handlers."""
-        self._frame(_BINARY, bytes([stream]) + data)
+        """Only the thread that runs `carry`, or one of its signal handlers, may call this."""
+        self._queue(ABNF.OPCODE_BINARY, bytes([stream]) + data)
 
     def carry(self, source: int, sink: Callable[[int, bytes], object]) -> None:
-        """Until the command or the connection ends. One thread does it all, as a TLS socket requires."""
+        """Copies `source` to the command and its output to `sink`, until the command or the connection ends.
+
+        One thread does both, as a TLS socket requires. It never blocks on a write, because a command that cannot write
+        its output stops reading its input.
+        """
         link, reading = self._socket, True
         link.setblocking(False)
-        with contextlib.suppress(OSError, EOFError):
+        with contextlib.suppress(OSError, EOFError, WebSocketException):
             while True:
-                self._dispatch(sink)
-                sources = [link.fileno(), *[source] * (reading and not self._outgoing)]
-                readable, writable, _ = select.select(sources, [link] * bool(self._outgoing), [], _KEEP_AWAKE)
+                self._receive(sink)
+                sources = [link.fileno(), source] if reading and not self._outgoing else [link.fileno()]
+                readable, writable, _ = select.select(sources, [link] if self._outgoing else [], [], _KEEP_AWAKE)
                 if source in readable:
                     if data := os.read(source, _BLOCK):
                         self.send(STDIN, data)
                     else:
                         reading = False
-                        if self._can_end_streams:
+                        if self._websocket.subprotocol == _PROTOCOLS[0]:
                             self.send(_END_OF, bytes([STDIN]))
                 elif not readable and not writable:
-                    self._frame(_PING, b"")
-                with contextlib.suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
+                    self._queue(ABNF.OPCODE_PING, b"")
+                with contextlib.suppress(*_WOULD_BLOCK):
                     while self._outgoing:
                         del self._outgoing[: link.send(self._outgoing[: 2**14])]
-                self._receive(sink)
 
     def interrupt(self) -> None:
         """From any thread."""
@@ -91,68 +94,50 @@ class Execution:
         self._socket.close()
 
     def _upgrade(self, api: Api, address: str) -> None:
-        headers = api.headers() | {
-            "Connection": "Upgrade",
-            "Upgrade": "websocket",
-            "Sec-WebSocket-Version": "13",
-            "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
-            "Sec-WebSocket-Protocol": _PROTOCOLS,
-        }
-        lines = [f"GET {address} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
-        self._socket, received = api.open_socket(), b""
+        """The socket comes from `api`, which knows the proxy and the certificates."""
+        headers = api.headers()
+        host = headers.pop("Host")
+        self._socket, self._websocket = api.open_socket(), WebSocket(enable_multithread=False)
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            self._socket.sendall("\r\n".join(lines).encode())
-            while b"\r\n\r\n" not in received:
-                received += self._socket.recv(2**14) or _closed()
-            head, _, rest = received.partition(b"\r\n\r\n")
-            if (status := int(head.split()[1])) != 101:
-                rest = rest or self._socket.recv(2**14)
-                raise ApiError(status, rest[rest.find(b"{") : rest.rfind(b"}") + 1] or rest)
-        except (OSError, EOFError, ApiError) as error:
-            self._socket.close()
-            raise error if isinstance(error, ApiError) else api.unreachable(error) from None
-        self._can_end_streams = b"v5.channel.k8s.io" in head
-        self._incoming += rest
+            self._websocket.connect(
+                f"ws://{host}{address}",
+                socket=self._socket,
+                host=host,
+                header=headers,
+                subprotocols=_PROTOCOLS,
+                suppress_origin=True,
+                redirect_limit=0,
+            )
+        except WebSocketBadStatusException as error:
+            raise ApiError(error.status_code, error.resp_body or b"") from None
+        except (OSError, WebSocketException) as error:
+            raise api.unreachable(error) from None
 
-    def _frame(self, opcode: int, payload: bytes) -> None:
-        size = len(payload)
-        if size < 126:
-            length = bytes([0x80 | size])
-        else:
-            length = struct.pack("!BH", 0xFE, size) if size < 2**16 else struct.pack("!BQ", 0xFF, size)
-        # A mask keeps a web page from fooling a proxy. There is neither here, and one of zeros costs nothing.
-        self._outgoing += bytes([0x80 | opcode]) + length + bytes(4) + payload
+    def _queue(self, opcode: int, payload: bytes) -> None:
+        self._outgoing += ABNF.create_frame(payload, opcode).format()
 
     def _receive(self, sink: Callable[[int, bytes], object]) -> None:
-        with contextlib.suppress(ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError):
-            while True:
-                self._incoming += self._socket.recv(_BLOCK) or _closed()
-                self._dispatch(sink)
-                if not (isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()):
-                    return
+        """Handles the frames that `select` cannot see, and at least one. Part of a frame is kept for the next call."""
+        with contextlib.suppress(*_WOULD_BLOCK):
+            self._dispatch(self._websocket.recv_frame(), sink)
+            while isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+                self._dispatch(self._websocket.recv_frame(), sink)
 
-    def _dispatch(self, sink: Callable[[int, bytes], object]) -> None:
-        data = self._incoming
-        while len(data) >= 2:
-            opcode, short = data[0] & 0x0F, data[1] & 0x7F
-            start = 2 + {126: 2, 127: 8}.get(short, 0)
-            end = start + (short if start == 2 else int.from_bytes(data[2:start]))
-            if len(data) < end:
-                return
-            payload = bytes(data[start:end])
-            del data[:end]
-            if opcode == _CLOSE:
-                raise EOFError
-            if opcode == _PING:
-                self._frame(_PONG, payload)
-            elif opcode != _PONG and payload:
-                if opcode != _CONTINUATION:
-                    self._stream, payload = payload[0], payload[1:]
-                if self._stream == STATUS:
-                    self._status += payload
-                elif payload:
-                    sink(self._stream, payload)
+    def _dispatch(self, frame: ABNF, sink: Callable[[int, bytes], object]) -> None:
+        payload = frame.data
+        assert isinstance(payload, bytes)
+        if frame.opcode == ABNF.OPCODE_CLOSE:
+            raise EOFError
+        if frame.opcode == ABNF.OPCODE_PING:
+            self._queue(ABNF.OPCODE_PONG, payload)
+        elif frame.opcode != ABNF.OPCODE_PONG and payload:
+            if frame.opcode != ABNF.OPCODE_CONT:
+                self._stream, payload = payload[0], payload[1:]
+            if self._stream == STATUS:
+                self._status += payload
+            elif payload:
+                sink(self._stream, payload)
 
 
 class PodChannel:
@@ -192,7 +177,3 @@ class PodChannel:
             self._far.sendall(data)
         else:
             self._errors = (self._errors + data)[-8192:]
-
-
-def _closed() -> bytes:
-    raise EOFError("the connection was closed")
