@@ -1,5 +1,6 @@
 """Drives the installed `farcast` command as a user would, with a home and a project folder of its own."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -76,6 +77,16 @@ class Farcast:
         """Hides the clouds' and stores' settings of whoever runs the tests."""
         self.env = {name: value for name, value in self.env.items() if not name.startswith(_VENDORS)}
         self.env |= {"HOME": str(home), "AWS_EC2_METADATA_DISABLED": "true"}
+
+    @contextlib.contextmanager
+    def with_python_path(self, folder):
+        """Commands that start meanwhile import from `folder` first."""
+        before = self.env.get("PYTHONPATH", "")
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), before]))
+        try:
+            yield
+        finally:
+            self.env["PYTHONPATH"] = before
 
     def add_target(self, name, **settings):
         self.targets[name] = settings

@@ -3,6 +3,7 @@
     PYTHONPATH=tests scripts/lab run .venv/bin/python tests/stored/make.py
 
 Run it once for each release that changes a stored format, and never replace an archive that has been released.
+Also put the release's wheel beside it (`pip wheel --no-deps -w tests/stored .`), and name it in `fixtures/release.py`.
 """
 
 import shutil

@@ -1,14 +1,13 @@
 """A job on its way to its nodes. These types are stored, so a new field needs a default."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
 from farcast.model.errors import InputError
 
-if TYPE_CHECKING:
-    Ended = Any
-    Event = Any  # To become the types of `farcast.runner.protocol.events`, once the lifecycle narrows them.
+Ended = Any
+Event = Any  # To become the types of `farcast.runner.protocol.events`, once the lifecycle narrows them.
 
 
 class Target(Struct, frozen=True):

@@ -21,6 +21,7 @@ from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.runner.shared.files import Lock, read_file, replace_file
 from farcast.schedulers.capabilities import WithMixedMachines
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.transport.agent import AgentClient
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each, try_each
@@ -111,6 +112,7 @@ class Scheduler(abc.ABC):
             for name in names:
                 setattr(cls, name, method)
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         self.target = target
         self.scheduler_context = context
@@ -163,6 +165,7 @@ class Scheduler(abc.ABC):
 
         return uniform(job)
 
+    @accepts_released_keywords
     def place_trial_workers(
         self, job: Job, cluster: Cluster, request: TrialWorkerRequest
     ) -> list[tuple[RankPlacement, ...]]:

@@ -10,6 +10,7 @@ from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.runner.protocol.machine import Probe as Probe
 from farcast.schedulers.base import ANSWER_TIMEOUT, Scheduler, SchedulerContext
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each
@@ -23,6 +24,7 @@ _WORTH_FETCHING, _WORTH_SHARING = 2**18, 2**22
 """Nodes get files from each other if each lacks the first of these, and the client is spared the second."""
 
 
+@accepts_released_keywords
 def probe(context: SchedulerContext, route: Route, snapshots: Sequence[str]) -> Probe:
     # Long enough for nvidia-smi to wake a driver up.
     return context.agent(route, timeout=3 * ANSWER_TIMEOUT).probe(snapshots=list(snapshots))
@@ -34,6 +36,7 @@ def warm_up(context: SchedulerContext, route: Route) -> None:
         AgentSession(session).warm_up()
 
 
+@accepts_released_keywords
 def send_snapshots(
     context: SchedulerContext, route: Route, snapshots: Sequence[Snapshot], probed: Probe | None, meter: Meter
 ) -> None:
@@ -49,6 +52,7 @@ def send_snapshots(
             AgentSession(session).flush()
 
 
+@accepts_released_keywords
 def share_snapshots(
     scheduler: Scheduler,
     placements: Sequence[RankPlacement],

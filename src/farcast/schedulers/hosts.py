@@ -23,6 +23,7 @@ from farcast.schedulers import fitting, pool
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
 from farcast.schedulers.capabilities import WithMixedMachines
 from farcast.schedulers.handover import Probe, probe, share_snapshots, submit_to_agents, warm_up
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.settings import HostSettings, SshAddress
 from farcast.schedulers.specs import spec_of
 from farcast.transport.agent import AgentSession
@@ -57,6 +58,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
     cluster_is_free = True
     settings: HostSettings
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self._fresh: dict[str, Probe] = {}
@@ -92,6 +94,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
                     AgentSession(session).confirm(folder=launch.folder(rank))
         return replace(launch, submitted=True)
 
+    @accepts_released_keywords
     def place_trial_workers(
         self, job: Job, cluster: Cluster, request: TrialWorkerRequest
     ) -> list[tuple[RankPlacement, ...]]:
@@ -155,6 +158,7 @@ class LocalScheduler(HostsScheduler):
     Settings = HostSettings
     is_one_machine = True
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, HostSettings)
@@ -188,6 +192,7 @@ class SshScheduler(HostsScheduler):
     has_host_pool = True
     settings: SshSettings
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, SshSettings)

@@ -11,6 +11,7 @@ from farcast.runner.protocol import PRIVATE
 from farcast.runner.protocol.wire import CHUNK
 from farcast.runner.shared.files import private_folder, remove_file
 from farcast.schedulers.base import SchedulerContext
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import image_spec
 from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _downloading = threading.Lock()
 
 
+@accepts_released_keywords
 def require_abilities(context: SchedulerContext, route: Route, job: Job, engine: str) -> None:
     """Raises InputError if this node cannot run the job's image or mount its buckets. Only for a node that runs it."""
     image = image_spec(job, engine)
@@ -29,6 +31,7 @@ def require_abilities(context: SchedulerContext, route: Route, job: Job, engine:
         raise InputError(f"{route.name}: {problem}.")
 
 
+@accepts_released_keywords
 def provide_rclone(context: SchedulerContext, route: Route, job: Job, secrets: dict[str, str]) -> None:
     """The node's own, else one that it downloads, else one that the client downloads and sends."""
     if not needs_rclone(job):

@@ -28,6 +28,7 @@ from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import BatchSettings
 from farcast.schedulers.capabilities import WithQueue, WithSharedWorkspace
 from farcast.schedulers.handover import Probe, probe, send_snapshots
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import spec_of
 from farcast.transport.channel import Route
 from farcast.transport.local import LocalRoute
@@ -56,6 +57,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     """Those that a job file imitates for other targets, and that are real here."""
     settings: BatchSettings
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, self.Settings)  # type: ignore[assignment]
@@ -108,6 +110,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         self._warn(batch_request.warnings)
         return (RankPlacement(host=self.target.name, gpus=batch_request.gpus),) * batch_request.nodes
 
+    @accepts_released_keywords
     def place_trial_workers(
         self, job: Job, cluster: Cluster, request: TrialWorkerRequest
     ) -> list[tuple[RankPlacement, ...]]:

@@ -27,6 +27,7 @@ from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.schedulers.kubernetes.reports import reports_of
 from farcast.schedulers.kubernetes.routes import JUST_ENDED, STATUS_LAG, PodRoute
 from farcast.schedulers.kubernetes.settings import KubernetesSettings, for_job
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import spec_of
 from farcast.transport.kubernetes.api import Api
 from farcast.transport.kubernetes.credentials import access, default_kubeconfig
@@ -49,6 +50,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         | {"resources.instance_types", "resources.fast_network", "resources.any_of"}
     )
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self.settings = msgspec.convert(target.settings, KubernetesSettings)

@@ -24,6 +24,7 @@ from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequ
 from farcast.schedulers.capabilities import WithQueue
 from farcast.schedulers.handover import submit_to_agents
 from farcast.schedulers.ray import nodes
+from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.settings import HostSettings
 from farcast.schedulers.specs import spec_of
 from farcast.transport.parallel import Task, do_each
@@ -45,6 +46,7 @@ class RayScheduler(WithQueue, Scheduler):
     honours = frozenset(f"resources.{key}" for key in ("gpus", "cpus", "memory", "any_of", "ordered"))
     cluster_is_free = True
 
+    @accepts_released_keywords
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self.settings = settings = msgspec.convert(target.settings, RaySettings)
@@ -73,6 +75,7 @@ class RayScheduler(WithQueue, Scheduler):
             )
         return placements
 
+    @accepts_released_keywords
     def place_trial_workers(
         self, job: Job, cluster: Cluster, request: TrialWorkerRequest
     ) -> list[tuple[RankPlacement, ...]]:
