@@ -63,12 +63,20 @@ def test_secrets_reach_the_job_and_nothing_else(farcast, target, word):
     stored, exported = f"stored-{word}", f"exported-{word}"
     farcast("secrets", "set", "TOKEN", input=stored + "\n")
     split = 'printf %s "${TOKEN:0:9}"; sleep 0.2; echo "${TOKEN:9}"'
-    search = (
-        'grep -rlsF -f <(echo "$TOKEN"; echo "$KEY") "$FARCAST_OUTPUT_DIR/../../../.." /proc/[0-9]*/cmdline || true'
-    )
-    farcast.job_file(secrets=["TOKEN", "KEY"], run=f'{split}; echo "$KEY" >&2; echo ${{#TOKEN}}; {search}')
+    # The search runs twice. The first time, it must find a file and a command line that were planted for it.
+    search = """
+root=$(realpath "$FARCAST_OUTPUT_DIR/../../../..")
+search() { grep -rlsF -f <(echo "$TOKEN"; echo "$KEY") "$root" /proc/[0-9]*/cmdline || true; }
+echo "$TOKEN" > "$root/jobs/planted"
+(exec -a "$KEY" sleep 1000) & planted=$!
+until [ "$(cat /proc/$planted/comm)" = sleep ]; do sleep 0.02; done
+search | sed "s,^$root/,,; s,/$planted/,/PID/,"
+rm "$root/jobs/planted"; kill $planted; wait $planted || true
+echo removed; search
+"""
+    farcast.job_file(secrets=["TOKEN", "KEY"], run=f'{split}; echo "$KEY" >&2; echo ${{#TOKEN}}{search}')
     done = farcast("run", "--on", target, env={"KEY": exported})
-    assert done.stdout == f"***\n{len(stored)}\n"
+    assert done.stdout.splitlines() == ["***", str(len(stored)), "jobs/planted", "/proc/PID/cmdline", "removed"]
     assert word not in done.stderr
     assert [name for name, text in files_in(farcast.home).items() if word in text] == ["secrets/TOKEN"]
 

@@ -1,5 +1,6 @@
 """The manual's blocks of commands and of Python, run as they stand."""
 
+import functools
 import inspect
 import json
 import os
@@ -18,7 +19,10 @@ from driver import files_in, require, require_lab
 from lab import gpus
 
 ORDINALS = ("block", "second_block")
-FOLLOWED = set()
+FOLLOWERS = []
+"""Each test that claims a block, with the page and the block."""
+RAN = set()
+"""The blocks that the current test has run."""
 
 
 def follows(page, language="console"):
@@ -27,10 +31,23 @@ def follows(page, language="console"):
     def give(test):
         names = [name for name in ORDINALS if name in inspect.signature(test).parameters]
         found = [pages.blocks(page, language)[ORDINALS.index(name)] for name in names]
-        FOLLOWED.update((page, block) for block in found)
-        return pytest.mark.parametrize(names, [found], ids=[page])(test)
+
+        @functools.wraps(test)
+        def checked(**arguments):
+            RAN.clear()
+            test(**arguments)
+            assert set(found) <= RAN, "the test has not run a block that it claims"
+
+        FOLLOWERS.extend((checked, page, block) for block in found)
+        return pytest.mark.parametrize(names, [found], ids=[page])(checked)
 
     return give
+
+
+def followed(followers):
+    """The blocks whose tests are part of every run. In CI, a test that lacks a service fails and cannot skip."""
+    hiding = {"thorough", "skip", "skipif", "xfail"}
+    return {(page, block) for test, page, block in followers if not hiding & {mark.name for mark in test.pytestmark}}
 
 
 def commands_of(block):
@@ -39,6 +56,7 @@ def commands_of(block):
 
 def follow(farcast, block, statuses=()):
     """Runs the commands in one shell, and returns what they printed."""
+    RAN.add(block)
     commands = commands_of(block)
     script = "".join(f'{command}\nprintf "\\nstatus $?\\n"\n' for command in commands)
     env = farcast.env | {"PATH": f"{os.path.dirname(sys.executable)}:{farcast.env['PATH']}"}
@@ -48,7 +66,15 @@ def follow(farcast, block, statuses=()):
     return said
 
 
+def start(farcast, block):
+    """Starts the block's one command in the background."""
+    RAN.add(block)
+    (command,) = commands_of(block)
+    return farcast.start(*shlex.split(command, comments=True)[1:])
+
+
 def run_python(farcast, block):
+    RAN.add(block)
     return subprocess.check_output([sys.executable, "-c", block], cwd=farcast.project, env=farcast.env, text=True)
 
 
@@ -69,10 +95,19 @@ def test_every_block_is_followed(page):
     assert pages.languages(page) <= {"console", "python", "yaml", "ini"}
     assert all(map(pages.typed, pages.blocks(page, "console")))
     runnable = [*filter(commands_of, pages.blocks(page, "console")), *pages.blocks(page, "python")]
-    assert [block for block in runnable if (page, block) not in FOLLOWED] == []
+    assert [block for block in runnable if (page, block) not in followed(FOLLOWERS)] == []
 
 
-@pytest.mark.thorough
+def test_a_block_whose_test_is_left_out_of_the_run_is_not_followed():
+    @pytest.mark.timeout(9)
+    def usual(): ...
+
+    @pytest.mark.thorough
+    def slow(): ...
+
+    assert followed([(usual, "page", "first"), (slow, "page", "second")]) == {("page", "first")}
+
+
 @follows("README.md")
 def test_readme(farcast, new_host, block):
     name_hosts(farcast, hosts := [new_host(), new_host()])
@@ -118,17 +153,30 @@ def test_hydra(farcast, slurm, block):
     assert [job["reason"] for job in farcast.jobs()] == ["2 of 2 succeeded", "4 of 4 succeeded"]
 
 
-@pytest.mark.thorough
-@pytest.mark.timeout(900)
-@follows("docs/suites.md")
-def test_suites(farcast, ray_hosts, block):
+def follow_suites(farcast, block, tests):
+    """With the first so many `tests` of the example. Returns each one's results."""
     farcast.add_target("lab", **farcast.targets.pop("four"))
     farcast.copy_example("xgboost-suite", "examples/xgboost-suite")
+    example = farcast.project / "examples/xgboost-suite/xgboost_tests.yaml"
+    example.write_text(yaml.safe_dump(yaml.safe_load(example.read_text())[:tests]))
     write_tests(farcast)
     follow(farcast, block)
     assert 'name="train_a"' in (farcast.project / "junit.xml").read_text()
     (report,) = farcast.project.glob("examples/xgboost-suite/farcast-outputs/*/report.json")
-    results = {test["name"]: test["results"] for test in json.loads(report.read_text())["tests"]}
+    return {test["name"]: test["results"] for test in json.loads(report.read_text())["tests"]}
+
+
+@follows("docs/suites.md")
+def test_suites(farcast, ray_hosts, block):
+    results = follow_suites(farcast, block, tests=1)
+    assert (list(results), results["train_small"]["accuracy"] > 0.9) == (["train_small"], True)
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(900)
+@follows("docs/suites.md")
+def test_suites_with_the_whole_example(farcast, ray_hosts, block):
+    results = follow_suites(farcast, block, tests=4)
     assert [one["accuracy"] > 0.9 for one in results.values()] == [True] * 4
     assert (results["tune_small"]["max_depth"], results["ft_small_non_elastic"]["workers"]) == (6, [4, 4, 4, 4])
 
@@ -151,7 +199,6 @@ def test_batch(farcast, slurm, block):
     assert len(set(re.findall(r"(?m)^in \d+", follow(farcast, block)))) == 2
 
 
-@pytest.mark.thorough
 @follows("docs/batch.md")
 def test_sites(farcast, pbs, second_block):
     farcast.add_target("polaris", **farcast.targets["hpc"] | {"site": "polaris"})
@@ -160,7 +207,6 @@ def test_sites(farcast, pbs, second_block):
     assert pbs.jobs[-1].options["-A"] == "MyProject"
 
 
-@pytest.mark.thorough
 @follows("docs/kubernetes.md")
 def test_kubernetes(farcast, kube, block):
     # The lab's node has no GPU, so the target takes the request for them out again.
@@ -178,7 +224,6 @@ def test_clouds_rent_nothing_unasked(farcast, new_cloud, block):
     assert not cloud.machines
 
 
-@pytest.mark.thorough
 @follows("docs/console.md")
 def test_console(farcast, block, second_block):
     require_lab()  # Elsewhere its usual port may be the user's own console's.
@@ -186,8 +231,7 @@ def test_console(farcast, block, second_block):
     farcast.env["BROWSER"] = "true"
     job = farcast.submit("--", "sleep", "1000")
     farcast.await_state(job, "running")
-    (command,) = commands_of(block)
-    link = farcast.start(*shlex.split(command, comments=True)[1:]).stdout.readline().strip()
+    link = start(farcast, block).stdout.readline().strip()
     assert job in follow(farcast, second_block)
 
     (scrape,) = yaml.safe_load(pages.blocks("docs/console.md", "yaml")[0])["scrape_configs"]
