@@ -22,8 +22,6 @@ MOVED = {
     "farcast.runner.protocol.web": "farcast.runner.shared.web",
     "farcast.runner.root": "farcast.runner.storage.root",
     "farcast.runner.sampling": "farcast.runner.resources.sampling",
-    "farcast.schedulers.kubernetes.parcel": "farcast.schedulers.kubernetes.bundle",
-    "farcast.schedulers.lanes": "farcast.schedulers.trial_workers",
     "farcast.schedulers.spreading": "farcast.schedulers.broadcast",
 }
 

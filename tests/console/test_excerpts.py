@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farcast.runner import sampling
-from farcast.runner.protocol import excerpts, journal
+from farcast.runner.protocol import journal
+from farcast.runner.shared import excerpts
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 

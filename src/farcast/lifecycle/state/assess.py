@@ -60,7 +60,7 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
         # Nodes that never met blame the network, though one of them may simply have died.
         verdict = next((ending for ending in endings.values() if ending["cause"] in _DEATHS), verdict)
     blamed = heard.get(verdict["node"], NodeReport())
-    host = next((event["host"] for event in reversed(blamed.events or ()) if event["event"] == "arrived"), None)
+    host = next((event["host"] for event in reversed(blamed.events or []) if event["event"] == "arrived"), None)
     return Assessment(
         state=state_of(verdict["cause"]),
         reason=describe(launch, verdict, host),

@@ -1,1 +1,0 @@
-from farcast.runner.shared.excerpts import *  # noqa: F403

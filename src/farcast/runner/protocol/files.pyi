@@ -1,1 +1,0 @@
-from farcast.runner.shared.files import *  # noqa: F403

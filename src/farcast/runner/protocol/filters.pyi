@@ -1,1 +1,0 @@
-from farcast.runner.shared.filters import *  # noqa: F403

@@ -1,1 +1,0 @@
-from farcast.runner.shared.messages import *  # noqa: F403

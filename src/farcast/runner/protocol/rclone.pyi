@@ -1,1 +1,0 @@
-from farcast.runner.shared.rclone import *  # noqa: F403

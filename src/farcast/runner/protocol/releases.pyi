@@ -1,1 +1,0 @@
-from farcast.runner.shared.releases import *  # noqa: F403

@@ -1,1 +1,0 @@
-from farcast.runner.shared.web import *  # noqa: F403
