@@ -46,9 +46,9 @@ class Contender:
         self.ssh_config = self.home / "ssh_config"
         proxy = f"ProxyCommand {sys.executable} -IS {CHECKOUT}/benchmarks/slow_link.py %h %p {DELAY / 2}\n"
         self.ssh_config.write_text(proxy * slow + hosts.ssh_config())
-        self.furnish()
+        self.prepare_home()
 
-    def furnish(self) -> None:
+    def prepare_home(self) -> None:
         """Writes what its home folder has before any of its commands runs."""
 
     @property

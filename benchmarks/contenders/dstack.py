@@ -10,7 +10,7 @@ class Dstack(Contender):
     name, environment = "dstack", "dstack"
     variables = {"DSTACK_DEFAULT_CREDS_DISABLED": "1", "DSTACK_SERVER_LOG_FORMAT": "standard"}  # noqa: RUF012
 
-    def furnish(self) -> None:
+    def prepare_home(self) -> None:
         """Its check for updates has no switch, but is left out after a recent one."""
         (folder := self.home / ".cache/.dstack/cli").mkdir(parents=True)
         (folder / "last_check").touch()

@@ -85,18 +85,16 @@ def test_cancelling_gives_every_process_its_grace_and_removes_the_container(farc
     assert engine == "apptainer" or job not in ask(host, engine, "ps --all")
 
 
-@pytest.mark.parametrize(("engine", "guardian_too"), [("podman", False), ("podman", True), ("docker", True)])
-def test_a_container_does_not_outlive_its_killed_runner(farcast, use_engine, engine, word, guardian_too):
+@pytest.mark.parametrize(("engine", "monitor_too"), [("podman", False), ("podman", True), ("docker", True)])
+def test_a_container_does_not_outlive_its_killed_runner(farcast, use_engine, engine, word, monitor_too):
     host = use_engine(engine)
     farcast.job_file(
         image=IMAGE, run=f"umask 077; echo kept > $FARCAST_OUTPUT_DIR/a; sh -c 'echo {word}; sleep 1000; :'"
     )
     job = farcast.submit("--on", "box")
     farcast.await_log(job, word)
-    guardian = "$(ps -o ppid= $supervisor)" * guardian_too
-    host.run(
-        f"supervisor=$(cat {farcast.targets['box']['root']}/jobs/{job}-1-0/pid); kill -KILL {guardian} $supervisor"
-    )
+    monitor = "$(ps -o ppid= $supervisor)" * monitor_too
+    host.run(f"supervisor=$(cat {farcast.targets['box']['root']}/jobs/{job}-1-0/pid); kill -KILL {monitor} $supervisor")
     eventually(lambda: not processes(word))
     farcast("wait", job, status=125)
     assert farcast.outputs(job) == {"a": "kept\n"}

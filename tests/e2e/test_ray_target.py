@@ -77,4 +77,4 @@ def test_a_node_with_room_is_chosen_before_a_warm_one():
     job, usage = Job(run="true", resources=Resources(cpus=2)), {"id-a": {"CPU": [3, 4]}}
     chosen = [nodes.choose(job, alive, usage, ["a"], (), pinned=pinned)[0].host for pinned in (False, True)]
     assert chosen == ["b", "a"]
-    assert [seats[0].host for seats in nodes.spread(job, alive, usage, 3)] == ["b", "b", "a"]
+    assert [placements[0].host for placements in nodes.spread(job, alive, usage, 3)] == ["b", "b", "a"]

@@ -12,7 +12,7 @@ from farcast.model.errors import FarcastError
 from farcast.model.units import parse_duration
 
 if TYPE_CHECKING:
-    from farcast.model.clouds import Consent, Plan
+    from farcast.model.clouds import Plan
 
 Callback = TypeVar("Callback", bound=Callable[..., object])
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -102,13 +102,15 @@ def metric(least: str | None, most: str | None) -> str | None:
     return least or most
 
 
-def consent(yes: bool) -> "Consent":
+def consent(yes: bool) -> "Callable[[Plan], bool]":
     """Shows what would be rented, and asks unless `yes`."""
 
     def ask(plan: "Plan") -> bool:
         from farcast.cli import prices
 
-        return prices.ask(plan, yes=yes)
+        prices.show(plan)
+        confirm(prices.question(plan), yes=yes)
+        return True
 
     return ask
 

@@ -23,17 +23,17 @@ def remark(warnings: tuple[str, ...], prices_from: Mapping[str, float]) -> None:
         click.echo(f"Prices from {ago(min(prices_from.values()))}.", err=True)
 
 
-def ask(plan: Plan, *, yes: bool) -> bool:
-    from farcast.cli.arguments import confirm
-
+def show(plan: Plan) -> None:
     click.echo(offer_table(plan), err=True)
     remark(plan.warnings, plan.prices_from)
+
+
+def question(plan: Plan) -> str:
     first, most = plan.offers[0], plan.most_per_hour
     times = f"{plan.times} times " * (plan.times > 1)
     what = f"Start {plan.restarts}" if plan.restarts else f"Rent {times}{first.instance_type} at {first.place}"
     others = f", or failing that another of these for up to {format_dollars(most)}" if len(plan.offers) > 1 else ""
-    confirm(f"{what} for {format_dollars(first.price_per_hour * plan.times)} an hour{others}?", yes=yes)
-    return True
+    return f"{what} for {format_dollars(first.price_per_hour * plan.times)} an hour{others}?"
 
 
 def _row(offer: Offer) -> tuple[object, ...]:

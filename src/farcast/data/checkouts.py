@@ -18,13 +18,13 @@ from farcast.runner.shared.files import list_folder, remove_tree, temporary_name
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _NO_ACCESS = r"Authentication failed|could not read (Username|Password)|Permission denied|error: 40[13]|not found"
 _DROPPED = (*LOCATING, "GIT_TRACE", "GIT_CURL")
-"""Tracing would print the token."""
+"""Git does not get these variables, because tracing would print the token."""
 
 
 def check_out(
     cache: str, workdir: Workdir, origin: str, token: str | None, say: Callable[[str], None]
 ) -> tuple[str, str]:
-    """The folder, and the commit that the ref stands for now."""
+    """Returns the checkout's folder, and the commit that the ref stands for now."""
     git = _Git(_location(workdir.git or "", origin), token)
     ref = workdir.ref or "HEAD"
     if ref.startswith("-"):
@@ -80,7 +80,10 @@ class _Git:
             self._use_token(token)
 
     def look_up(self, ref: str) -> tuple[str | None, str | None]:
-        """The full name and its commit; neither for what may be the start of a commit's id."""
+        """Returns the ref's full name and its commit.
+
+        Both are None for a ref that may be the start of a commit's id.
+        """
         lines = self._run(None, "ls-remote", self.url, ref, f"{ref}^{{}}").splitlines()
         known = {name: commit for commit, _, name in (line.partition("\t") for line in lines)}
         for name in (ref, f"refs/{ref}", f"refs/heads/{ref}", f"refs/tags/{ref}"):

@@ -37,7 +37,10 @@ class Destination:
         return f"{self._staging}/{digest_of(os.fsencode(f'{file.source} {file.number} {file.name}'))}"
 
     def install(self, staged: str, file: OutputFile, name: str) -> bool:
-        """True if a different, expendable file was lost. Links go last, so that no file is written through one."""
+        """Moves a staged file into place. Returns True if that replaced a different, expendable file.
+
+        The caller installs links last, so that no file is written through one.
+        """
         self._ensure_folder(name.rpartition("/")[0])
         target = f"{self.path}/{name}"
         if file.link is not None:
@@ -52,7 +55,7 @@ class Destination:
         return differs
 
     def flush(self, names: list[str]) -> None:
-        """Has these files, and the folders that lead to them, survive a power failure."""
+        """Syncs these files, and the folders that lead to them, so that they survive a power failure."""
         folders = {*self._folders, "..", "../.."}
         for name in [*names, *folders]:
             with contextlib.suppress(PermissionError):
@@ -69,7 +72,7 @@ class Destination:
         remove_tree(self._staging)
 
     def _ensure_folder(self, folder: str) -> None:
-        """Never through a link: an earlier job may have delivered one that points anywhere."""
+        """Makes the folder without following a link, since an earlier job may have delivered a link to anywhere."""
         if folder in self._folders:
             return
         self._ensure_folder(folder.rpartition("/")[0])

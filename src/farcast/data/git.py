@@ -6,7 +6,7 @@ import subprocess
 from msgspec import Struct
 
 LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-"""Set inside hooks, where they would point git at some other folder."""
+"""Git sets these variables inside hooks, where they would point it at some other folder."""
 
 
 class GitFiles(Struct, frozen=True):
@@ -50,7 +50,7 @@ def folders(folder: bytes) -> tuple[bytes, bytes]:
 
 
 class State:
-    """Asks in the background, while the files are being read."""
+    """Asks git for the commit in the background, while the files are being read."""
 
     def __init__(self, folder: bytes) -> None:
         self._process = _start(

@@ -18,7 +18,7 @@ Files = dict[bytes, os.stat_result]
 
 class Listing(Struct, frozen=True):
     files: Files
-    """By path in the snapshot. A folder among them is an empty one."""
+    """The files by their path in the snapshot. An entry that is a folder stands for an empty folder."""
     elsewhere: dict[bytes, bytes] = {}
     """Where to read the files that do not lie at their path."""
     commit: str | None = None
@@ -26,7 +26,7 @@ class Listing(Struct, frozen=True):
 
 
 class Exclusions(Struct, frozen=True):
-    """Farcast's own doings in a working directory. They are left out unless git tracks them."""
+    """The paths that Farcast itself writes in a working directory. They are left out unless git tracks them."""
 
     folders: Sequence[bytes]
     delivered: Mapping[bytes, tuple[int, int, str]]
@@ -35,7 +35,7 @@ class Exclusions(Struct, frozen=True):
 def list_workdir(
     top: bytes, workdir: Workdir, own: Exclusions, empty_repository: str, warn: Callable[[str], None]
 ) -> Listing:
-    """Git's answer, then the job's own ignore files and filters."""
+    """Lists the files that git names, less those that the job's own ignore files and filters leave out."""
     state = _state(top)
     if workdir.use_gitignore:
         found = _as_git_sees(top, empty_repository, warn)
@@ -57,14 +57,14 @@ def list_workdir(
 
 
 def list_checkout(top: bytes, workdir: Workdir, commit: str, warn: Callable[[str], None]) -> Listing:
-    """A fresh checkout: all of it that the job's own rules leave, and always what makes it a repository."""
+    """Lists a fresh checkout: every file that the job's own rules keep, and always those that make it a repository."""
     files = _examined(top, list(_walk(top, None)), warn, folders=True)
     own = {path: found for path, found in files.items() if b"/.git/" in b"/" + path + b"/"}
     return Listing(_narrowed(top, files, workdir) | own, {}, commit, False)
 
 
 def list_input(top: bytes, warn: Callable[[str], None]) -> Listing:
-    """A file, or everything in a folder: data is usually what git ignores."""
+    """Lists a file, or everything in a folder. Git's rules do not apply, since data is usually what git ignores."""
     if not os.path.isdir(top):
         found = os.stat(top)
         if not stat.S_ISREG(found.st_mode):
@@ -168,7 +168,7 @@ def _walk(top: bytes, rules: IgnoreFiles | None) -> Iterator[bytes]:
 
 
 def _git_folder(top: bytes, warn: Callable[[str], None]) -> dict[bytes, bytes]:
-    """A `.git` that stands alone, also when here it is a linked worktree's pointer to two other folders."""
+    """Lists a `.git` folder that stands alone, also where `.git` is a worktree's pointer to two other folders."""
     if os.path.isdir(top + b"/.git"):
         sources = [top + b"/.git"]
     elif os.path.isfile(top + b"/.git"):

@@ -10,7 +10,7 @@ from farcast.model.errors import InfrastructureError
 
 
 class OutputFile(Struct, frozen=True):
-    """As a node lists it."""
+    """One output file, as a node lists it."""
 
     source: int
     """Which of the job's folders has it."""
@@ -23,7 +23,7 @@ class OutputFile(Struct, frozen=True):
 
 
 def checked(source: int, entries: Iterable[Sequence[Any]], outputs: int, node: str) -> list[OutputFile]:
-    """Nothing that a node says is trusted."""
+    """Validates a node's list of output files. Nothing that a node says is trusted."""
     files = [OutputFile(source, *entry[:6]) for entry in entries]
     for file in files:
         if not 0 <= file.number < outputs or "\0" in file.name or {"", ".", ".."} & set(file.name.split("/")):

@@ -28,7 +28,7 @@ class IgnoreFiles:
         return False
 
     def _rules_in(self, folder: bytes) -> "list[tuple[int, GitIgnoreSpec]] | None":
-        """None if the folder is ignored, which nothing inside it can undo."""
+        """The rules that apply in a folder. None if the folder is ignored, which nothing inside it can undo."""
         if folder not in self._rules:
             if folder and self.ignores(folder, is_folder=True):
                 self._rules[folder] = None

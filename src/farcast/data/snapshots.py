@@ -47,11 +47,11 @@ class Snapshots:
         self._computing = threading.RLock()  # A thread for each node asks for the same thing at the same moment.
 
     def lock(self, *, shared: bool) -> Lock:
-        """Shared from taking a snapshot until a job refers to it; exclusive for `keep_only`."""
+        """The lock is shared from taking a snapshot until a job refers to it. `keep_only` needs it exclusively."""
         return Objects(self._folder).lock(shared=shared)
 
     def objects(self) -> Objects:
-        """A new reader, for one thread."""
+        """Returns a new reader of the store, for use by one thread."""
         objects = Objects(self._folder)
         objects.refresh()
         return objects
@@ -67,7 +67,7 @@ class Snapshots:
             return self._manifests.get(snapshot)
 
     def difference(self, old: str, new: str) -> Manifest:
-        """Between two snapshots whose manifests have been read."""
+        """The difference between two snapshots whose manifests have been read."""
         with self._computing:
             if (old, new) not in self._differences:
                 self._differences[old, new] = manifests.difference(self._manifests[old], self._manifests[new])
@@ -117,7 +117,7 @@ class Snapshots:
             originals.close()
 
     def keep_only(self, snapshots: list[Snapshot], *, dry_run: bool) -> int:
-        """Returns the bytes freed."""
+        """Deletes all other snapshots, and returns the bytes freed."""
         wanted = {os.path.basename(self._cache_path(snapshot.source)) for snapshot in snapshots}
         for name in list_folder(os.path.join(self._folder, "caches")):
             if not dry_run and name.partition(".")[0] not in wanted:

@@ -47,7 +47,7 @@ def upload(
 
 
 def size_of_upload(snapshots: Snapshots, snapshot: Snapshot, held: Collection[str]) -> int:
-    """About the most that `upload` would send."""
+    """An estimate of the most that `upload` would send, in bytes."""
     if snapshot.id in held:
         return 0
     base, changes = _changes(snapshots, snapshot, held)
@@ -58,7 +58,7 @@ def size_of_upload(snapshots: Snapshots, snapshot: Snapshot, held: Collection[st
 def contents_of(
     snapshots: Snapshots, snapshot: Snapshot
 ) -> tuple[Manifest, list[tuple[str, int]], Iterator[bytes | bytearray]]:
-    """The whole of it: its manifest, each content's digest and size, and their bytes in that order."""
+    """Returns a whole snapshot: its manifest, each content's digest and size, and their bytes in that order."""
     manifest = _manifest(snapshots, snapshot)
     contents = [(digest, path, size) for digest, (path, size) in manifests.contents(manifest).items()]
     return manifest, [(digest, size) for digest, _, size in contents], _chunks(snapshots, snapshot, contents)

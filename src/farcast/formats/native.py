@@ -12,7 +12,7 @@ from farcast.formats.paths import check_exists, client_path
 from farcast.formats.tree import Node, Report
 from farcast.model.job import Input, Job, Output, Volume, Workdir, is_url
 from farcast.model.ray import RayWorkers
-from farcast.model.resources import Gpus, Machine, Resources
+from farcast.model.resources import Gpus, Machine, Resources, combined
 from farcast.model.transfers import is_web
 
 GIT_TOKEN = "GIT_TOKEN"
@@ -49,9 +49,8 @@ def _with_unix_scripts(root: Node) -> Node:
 
 def _counted(gpus: Gpus, of_job: Gpus | None) -> Gpus:
     """A choice that gives no number has the job's."""
-    if gpus.count or gpus.total:
-        return gpus
-    return replace(gpus, count=of_job.count, total=of_job.total) if of_job else replace(gpus, count=1)
+    whole = combined(of_job or Gpus(count=1), gpus) or gpus
+    return replace(gpus, count=whole.count, total=whole.total)
 
 
 def _without_secret_values(root: Node, report: Report) -> Node:

@@ -16,7 +16,7 @@ class Target(Struct, frozen=True):
     name: str
     type: str
     settings: dict[str, Any] = {}
-    """As the type's scheduler defines them."""
+    """The target's keys in `config.yaml`, as the scheduler of its type defines them."""
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -44,7 +44,7 @@ Seat = RankPlacement
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """One hand-over of a job to a scheduler. Runners retry by themselves; after losing a node it takes a new launch."""
+    """One hand-over of a job to a scheduler. Runners retry by themselves, but a lost node takes a new launch."""
 
     job: str
     attempt: int
@@ -54,22 +54,22 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Read it as `placements`. The field keeps its released name, because plugins pass that to `replace`."""
     priority: int
     token: str
-    """What the job's runners know each other by."""
+    """The secret by which the job's runners recognise each other."""
     earlier: int | None = None
     """The first attempt of the launch that this one replaces."""
     submitted: bool = False
     named: bool = False
     """The user has named its cluster, so the cluster outlasts the launch."""
     handle: str | None = None
-    """The scheduler's own name for it."""
+    """The scheduler's own name for the launch, such as a Slurm job id."""
     by_hand: bool = False
-    """It is ready, and the user gives it to the scheduler."""
+    """The launch is staged, and the user submits it to the scheduler."""
     ended: bool = False
-    """Its nodes have said how it ended."""
+    """The launch's nodes have reported how it ended."""
     silent: tuple[int, ...] = ()
-    """Ranks that have not answered since it ended. They may be gone for good, so nothing waits long for them."""
+    """The ranks that have not answered since the launch ended. They may be gone, so nothing waits long for them."""
     released: bool = False
-    """Its scheduler is transient, and has given its nodes back."""
+    """The scheduler has transient nodes, and has given those of this launch back."""
 
     @property
     def placements(self) -> tuple[RankPlacement, ...]:
@@ -95,7 +95,7 @@ class NodeReport(Struct, frozen=True):
     events: "list[Event] | None" = None
     unreachable: str | None = None
     waiting: str | None = None
-    """Why it is in its scheduler's queue, if it is."""
+    """Why the launch is in its scheduler's queue, if it is."""
 
     @property
     def has_started(self) -> bool:
@@ -103,7 +103,7 @@ class NodeReport(Struct, frozen=True):
 
     @property
     def wants_workers(self) -> bool:
-        """It is a Ray head that has asked for one."""
+        """Whether this rank is a Ray head that has asked for a worker."""
         return any(event["event"] == "ray" and event["what"] == "wanted" for event in self.events or ())
 
     @property
@@ -116,4 +116,4 @@ class Cluster(Struct, frozen=True, kw_only=True):
     target: Target
     implicit: bool
     hosts: tuple[str, ...] = ()
-    """Those that its jobs have used, the latest job's first."""
+    """The hosts that the cluster's jobs have used, the latest job's first."""

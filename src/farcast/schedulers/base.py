@@ -51,11 +51,11 @@ class SchedulerContext(Struct, frozen=True):
         return AgentClient(self.sessions, route, may_prompt=may_prompt, timeout=timeout)
 
     def configured_path(self, path: str) -> str:
-        """One in `config.yaml` is relative to that file."""
+        """Resolves a path from `config.yaml`, which is relative to that file."""
         return os.path.join(self.home, os.path.expanduser(path))
 
     def identity(self) -> str:
-        """Marks what this user makes in a place that others share."""
+        """A random id that marks what this user makes in a place that others share."""
         path = os.path.join(self.home, "identity")
         if not os.path.exists(path):
             with Lock(path + ".lock"):
@@ -71,7 +71,7 @@ class TrialWorkerRequest(Struct, frozen=True, kw_only=True):
     """Read it as `placements`. The field keeps its released name."""
     snapshots: Sequence[str]
     wanted: int | None
-    """The user's number."""
+    """The number that the user has asked for, if any."""
     most: int
 
     @property
@@ -131,7 +131,7 @@ class Scheduler(abc.ABC):
     def place(
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
     ) -> tuple[RankPlacement, ...]:
-        """Chooses a seat for each rank, and starts nothing. Raises InputError if the job can never run here.
+        """Chooses a placement for each rank, and starts nothing. Raises InputError if the job can never run here.
 
         It runs while the client reads its files. `snapshots` are those that the nodes may have from earlier jobs.
         `avoid` are hosts to use only if no other will do.
@@ -146,7 +146,7 @@ class Scheduler(abc.ABC):
 
     @abc.abstractmethod
     def route(self, host: str) -> Route:
-        """The way to an agent that can see the job folders of this seat's host."""
+        """The route to an agent that can see the job folders of this host."""
 
     @abc.abstractmethod
     def diagnose(self) -> list[Finding]:
@@ -158,7 +158,7 @@ class Scheduler(abc.ABC):
         return None
 
     def fitted(self, job: Job) -> Job:
-        """The job as `place`, `start` and `render` are to get it."""
+        """Adapts the job for `place`, `start` and `render`."""
         if job.ray is None or isinstance(self, WithMixedMachines):
             return job
         from farcast.model.layout import uniform
@@ -169,23 +169,23 @@ class Scheduler(abc.ABC):
     def place_trial_workers(
         self, job: Job, cluster: Cluster, request: TrialWorkerRequest
     ) -> list[tuple[RankPlacement, ...]]:
-        """Seats for each lane of a sweep."""
+        """Chooses the rank placements of each trial worker of a sweep."""
         return [
             request.placements,
             *(self.place(job, cluster, request.snapshots, ()) for _ in range(request.count() - 1)),
         ]
 
     def share_files(self, launches: Sequence[Launch], submission: Submission) -> None:  # noqa: B027
-        """Before these are started one by one, may get the files that they have in common to all their nodes."""
+        """May send the files that these launches have in common to all their nodes, before each is started."""
 
     def start_together(
         self, launches: Sequence[Launch], submissions: Sequence[Submission], secrets: dict[str, str]
     ) -> list[Launch] | None:
-        """`start` for the lanes of one pool at once. None if that is no better than one by one."""
+        """Starts the trial workers of one queue at once. Returns None if that is no better than one by one."""
         return None
 
     def pin(self, job: Job) -> Target:
-        """The target with all that the job or this moment decides about where it runs, so that it is found again."""
+        """Adds to the target all that the job or this moment decides about where it runs, so that it is found again."""
         return self.target
 
     def retry_timeout_for(self, error: FarcastError) -> float:
@@ -197,7 +197,7 @@ class Scheduler(abc.ABC):
         return False
 
     def abort_placement(self) -> None:  # noqa: B027
-        """No job will take the seats that `place` has just given."""
+        """Gives back what `place` has just reserved, because no job will use it."""
 
     def release_launch(self, launch: Launch) -> None:  # noqa: B027
         """Gives back the nodes of a launch that has ended and that has nothing left to fetch. It may be repeated."""
@@ -210,7 +210,7 @@ class Scheduler(abc.ABC):
         )
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
-        """A report per launch and rank, from one request per route. Routes that take over `seconds` are unreachable."""
+        """Returns a report per launch and rank. A route that takes more than `seconds` counts as unreachable."""
         folders: dict[Route, list[str]] = {}
         for launch in launches:
             for route, ranks in self.ranks_by_route(launch).items():

@@ -6,15 +6,15 @@ It is only ever a shortcut. A node that it leaves out, or fails for, gets its fi
 import collections
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
 from farcast.data.meter import Meter
 from farcast.model.events import Notice
 from farcast.model.launch import Snapshot
+from farcast.runner.protocol.machine import Probe
 from farcast.schedulers.base import ANSWER_TIMEOUT, SchedulerContext
-from farcast.schedulers.handover import Probe, send_snapshots
 from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
@@ -30,7 +30,7 @@ class Node(Struct, frozen=True):
     probe: Probe
     addresses: Sequence[str]
     lacks: int
-    """In bytes, at most."""
+    """The most bytes that the node lacks."""
 
 
 class _Source(Struct, frozen=True):
@@ -39,9 +39,16 @@ class _Source(Struct, frozen=True):
 
 
 def broadcast(
-    context: SchedulerContext, nodes: Mapping[str, Node], snapshots: Sequence[Snapshot], ports: Sequence[int]
+    context: SchedulerContext,
+    nodes: Mapping[str, Node],
+    snapshots: Sequence[Snapshot],
+    ports: Sequence[int],
+    upload: Callable[[Node, Meter], None],
 ) -> dict[str, Probe]:
-    """Returns each node's probe as it would be now. One whose link failed is left out, and has to be asked again."""
+    """Spreads the snapshots. `upload` sends them from the client to one node.
+
+    Returns each node's probe as it would be now. A node whose link failed is left out, and has to be probed again.
+    """
     sessions, token, ids = context.sessions, os.urandom(16).hex(), [snapshot.id for snapshot in snapshots]
     needy = sum(bool(node.lacks) for node in nodes.values())
     tree = _Tree(needy, len(nodes) - needy)
@@ -60,7 +67,7 @@ def broadcast(
                 context.listener(Notice(f"{text}, so they are uploaded to it."))
         if tree.abandoned:
             return False
-        send_snapshots(context, node.route, snapshots, node.probe, uploading)
+        upload(node, uploading)
         return True
 
     def attend(host: str) -> Probe:
@@ -101,7 +108,10 @@ class _Tree:
         self._failures = self._successes = 0
 
     def take(self) -> _Source | None:
-        """None if no node has the files or is getting them, so that the client has to send them."""
+        """Waits for a source.
+
+        Returns None if no node has the files or is getting them, so the client has to send them.
+        """
         with self._changed:
             self._changed.wait_for(lambda: self._free or self.abandoned or not self._coming)
             self._waiting -= 1
@@ -115,7 +125,7 @@ class _Tree:
             self._changed.notify()
 
     def failed(self) -> bool:
-        """Whether it is the first failure. The source's place is not given to another node."""
+        """Counts a failure, and returns whether it is the first. The source's slot is not given to another node."""
         with self._changed:
             self._failures += 1
             if self._failures - self._successes >= _MOST_FAILURES:

@@ -39,7 +39,10 @@ def shapes(job: Job, most_nodes: int) -> Iterator[tuple[int, Machine]]:
 
 
 def placement_on(host: str, facts: Facts, machine: Machine, runners: int = 1) -> RankPlacement | None:
-    """None if the machine could never run this. `runners` ranks share it, each with GPUs of its own."""
+    """Places a rank on a machine, or returns None if it could never run there.
+
+    `runners` ranks share the machine, each with GPUs of its own.
+    """
     eligible = [gpu for gpu in facts["gpus"] if machine.gpus and _suits(gpu, machine.gpus)]
     count = _count(machine.gpus, eligible)
     fits = (
@@ -62,7 +65,7 @@ def placement_on(host: str, facts: Facts, machine: Machine, runners: int = 1) ->
 
 
 def would_wait(placement: RankPlacement, facts: Facts, tickets: Sequence[Demand]) -> bool:
-    """A guess, for choosing among hosts. The host's own queue decides."""
+    """Guesses whether the rank would wait, for choosing among hosts. The host's own queue decides."""
     resources = (
         (placement.gpus, sum(ticket["gpus"] for ticket in tickets), len(facts["gpus"])),
         (placement.cpus, sum(ticket["cpus"] for ticket in tickets), facts["cpus"]),
@@ -145,7 +148,7 @@ def _has_memory(gpu: Gpu, gigabytes: float | None) -> bool:
 
 
 def _is_named(gpu: Gpu, name: str) -> bool:
-    """Whole words only: an A10 is no A100, and an L4 no L40."""
+    """Whether the GPU has this name, by whole words. An A10 is no A100, and an L4 no L40."""
     runs = word_runs(gpu["name"])
     if any(run.startswith(("sxm", "hbm3")) for run in runs):
         runs.add("sxm")

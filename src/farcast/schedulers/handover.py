@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _WORTH_AWAITING = 2**20
 _WORTH_FETCHING, _WORTH_SHARING = 2**18, 2**22
-"""Nodes get files from each other if each lacks the first of these, and the client is spared the second."""
+"""Nodes copy from each other if each lacks at least the first size, and the client is spared at least the second."""
 
 
 @accepts_released_keywords
@@ -40,7 +40,7 @@ def warm_up(context: SchedulerContext, route: Route) -> None:
 def send_snapshots(
     context: SchedulerContext, route: Route, snapshots: Sequence[Snapshot], probed: Probe | None, meter: Meter
 ) -> None:
-    """A small upload is not waited for: the answer to the route's next request vouches for it."""
+    """Uploads snapshots. A small upload is not waited for, since the answer to the next request vouches for it."""
     if probed is None:
         probed = _probe_for(context, route, snapshots)
     held, sent = set(probed["snapshots"]), 0
@@ -59,7 +59,7 @@ def share_snapshots(
     snapshots: Sequence[Snapshot],
     probes: Mapping[str, Probe],
 ) -> dict[str, Probe]:
-    """Has the probed nodes of these seats pass the files to each other, if that pays. Returns the probes after it."""
+    """Has the probed nodes pass the files to each other, if that pays. Returns the probes as they are afterwards."""
     context, hosts = (
         scheduler.scheduler_context,
         {placement.host: placement for placement in placements if placement.host in probes},
@@ -84,7 +84,11 @@ def share_snapshots(
         for host in holders + needy
     }
     others = {host: probed for host, probed in probes.items() if host not in nodes}
-    return others | broadcast(context, nodes, snapshots, scheduler.sharing_ports)
+
+    def upload_to(node: Node, meter: Meter) -> None:
+        send_snapshots(context, node.route, snapshots, node.probe, meter)
+
+    return others | broadcast(context, nodes, snapshots, scheduler.sharing_ports, upload_to)
 
 
 def submit_to_agents(
@@ -97,9 +101,9 @@ def submit_to_agents(
     *,
     start: bool = True,
 ) -> dict[int, list[str]]:
-    """For nodes that are up, whose agents start the runners. `probes` are by host, for those that have been asked.
+    """Sends the files and the job to nodes that are up. `probes` has the hosts that have been probed already.
 
-    Without `start`, the scheduler starts them, with the command that is returned for each rank.
+    With `start`, the agents start the runners. Without it, the scheduler does, with the command returned for each rank.
     """
     routes, context = scheduler.ranks_by_route(launch), scheduler.scheduler_context
     if len(routes) > 1:

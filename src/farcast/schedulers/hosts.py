@@ -21,7 +21,7 @@ from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.schedulers import fitting, pool
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
-from farcast.schedulers.capabilities import WithMixedMachines
+from farcast.schedulers.capabilities import WithMixedMachines, WithTransientNodes
 from farcast.schedulers.handover import Probe, probe, share_snapshots, submit_to_agents, warm_up
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.settings import HostSettings, SshAddress
@@ -78,8 +78,9 @@ class HostsScheduler(WithMixedMachines, Scheduler):
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
         routes, sessions = self.ranks_by_route(launch), self.scheduler_context.sessions
         peers, engine = self.settings.peers(launch.token, launch.placements[0].addresses), self.settings.engine
+        rented = isinstance(self, WithTransientNodes)
         specs = [
-            spec_of(launch, submission, rank, peers, leasing=True, engine=engine)
+            spec_of(launch, submission, rank, peers, leasing=True, engine=engine, rented=rented)
             for rank in range(len(launch.placements))
         ]
         probes = {
@@ -135,7 +136,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
     def _take(
         self, job: Job, placements: tuple[RankPlacement, ...], probes: dict[str, Probe]
     ) -> tuple[RankPlacement, ...]:
-        """Keeps what was learnt for `start`, and lets the agents get ready meanwhile."""
+        """Keeps the probes for `start`, and lets the agents get ready meanwhile."""
         tell = self.scheduler_context.listener
         hosts = list(dict.fromkeys(placement.host for placement in placements))
         for host in hosts:

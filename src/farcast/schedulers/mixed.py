@@ -20,7 +20,7 @@ def placement_for(node: Job, host: str, probe: Probe) -> RankPlacement | None:
 def choose(
     job: Job, probes: Mapping[str, Probe], order: Sequence[str], warm: Sequence[str], avoid: Collection[str]
 ) -> tuple[RankPlacement, ...] | None:
-    """A host for each rank if there is any such choice: a rank gives its host up to one that fits no other."""
+    """Finds a host for each rank if that is possible. A rank gives its host up to a rank that fits no other."""
 
     def cost(placement: RankPlacement) -> tuple[object, ...]:
         facts, tickets = probes[placement.host]["facts"], probes[placement.host]["tickets"]
@@ -54,7 +54,7 @@ def choose(
 
 
 def on_one_host(job: Job, host: str, probe: Probe) -> tuple[RankPlacement, ...] | None:
-    """For debugging: the ranks share its CPUs and memory, and have GPUs of their own."""
+    """Places all ranks on one host, for debugging. They share its CPUs and memory, and have GPUs of their own."""
     placements = [placement_for(node, host, probe) for node in layout.by_rank(job)]
     found = [replace(placement, cpus=0, memory=0, addresses=("127.0.0.1",)) for placement in placements if placement]
     fits = len(found) == len(placements) and sum(placement.gpus for placement in found) <= len(probe["facts"]["gpus"])

@@ -13,7 +13,7 @@ from farcast.schedulers.handover import Probe
 def choose(
     job: Job, probes: Mapping[str, Probe], order: Sequence[str], warm: Sequence[str], avoid: Collection[str]
 ) -> tuple[RankPlacement, ...] | None:
-    """Hosts where the job need not wait, then idle ones, then `warm` ones. Ranks follow the pool's `order`."""
+    """Prefers hosts where the job need not wait, then idle ones, then `warm` ones. Ranks follow the pool's `order`."""
     if is_mixed(job):
         from farcast.schedulers import mixed
 

@@ -24,7 +24,7 @@ _downloading = threading.Lock()
 
 @accepts_released_keywords
 def require_abilities(context: SchedulerContext, route: Route, job: Job, engine: str) -> None:
-    """Raises InputError if this node cannot run the job's image or mount its buckets. Only for a node that runs it."""
+    """Raises InputError if this node cannot run the job's image or mount its buckets. Ask only a node that runs it."""
     image = image_spec(job, engine)
     streams = any(given.mode == "stream" and not is_web(given.source) for given in job.inputs.values())
     if (image or streams) and (problem := context.agent(route).abilities(image=image, streams=streams)):
@@ -33,7 +33,7 @@ def require_abilities(context: SchedulerContext, route: Route, job: Job, engine:
 
 @accepts_released_keywords
 def provide_rclone(context: SchedulerContext, route: Route, job: Job, secrets: dict[str, str]) -> None:
-    """The node's own, else one that it downloads, else one that the client downloads and sends."""
+    """Makes sure that the node has rclone: its own, one that it downloads, or one that the client sends."""
     if not needs_rclone(job):
         return
     import json

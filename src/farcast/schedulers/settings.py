@@ -27,7 +27,7 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
 
 
 class HostSettings(NodeSettings, frozen=True, kw_only=True):
-    """For nodes whose agents the client reaches one by one."""
+    """The settings for nodes whose agents the client reaches one by one."""
 
     engine: Literal["auto", "docker", "podman", "apptainer"] = "auto"
     share_files: bool = True

@@ -34,7 +34,7 @@ _WORKER_RETRY: "RetrySpec" = {
     "delay": 0,
     "exit_codes": [],
 }
-"""When a batch system is to run a lane again. Whatever becomes of the trial that it was in, others are waiting."""
+"""When a batch system runs a trial worker again. Whatever became of its current trial, others are waiting."""
 _FILE_NAME = r"[^/.]\.[A-Za-z][A-Za-z0-9]*$"
 
 
@@ -47,11 +47,13 @@ def spec_of(
     leasing: bool,
     engine: str = "auto",
     offline: bool = False,
+    rented: bool = False,
 ) -> "Spec":
-    """Without `leasing`, another scheduler has set the resources aside and the runner does not queue.
+    """Builds one rank's spec. Without `leasing`, another scheduler has set the resources aside, and it does not queue.
 
     `engine` runs the job's image: `auto`, `docker`, `podman`, `apptainer`, or `none` where the runner is started inside
-    the image. `offline` nodes use what `runner.job.prefetch` has fetched, and leave uploading to `collect`.
+    the image. `offline` nodes use what `runner.job.prefetch` has fetched, and leave uploading to `collect`. On `rented`
+    machines Ray takes all resources, and its workers of other kinds come as jobs of their own.
     """
     job, placement = submission.job, launch.placements[rank]
     setup, scripts = _scripts(job)
@@ -100,7 +102,7 @@ def spec_of(
     if job.ray:
         from farcast.schedulers.ray.specs import add_ray
 
-        add_ray(spec, launch, submission)
+        add_ray(spec, submission, rented=rented)
     return spec
 
 

@@ -1,4 +1,4 @@
-"""Spreads the lanes of a sweep over the hosts of a pool. Pure."""
+"""Spreads the trial workers of a sweep over the hosts of a pool. Pure."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,13 +13,14 @@ from farcast.schedulers.specs import demand_of
 def spread(
     job: Job, probes: Mapping[str, Probe], order: Sequence[str], wanted: int | None, most: int
 ) -> list[tuple[RankPlacement, ...]]:
-    """As many as can run at once, and at least one. Hosts that other jobs fill get none, unless all are like that.
+    """Places as many workers as can run at once, and at least one.
 
-    Lanes that lease nothing always fit, so without `wanted` a host gets one for each CPU.
+    A host that other jobs fill gets none, unless all hosts are full. Workers that lease nothing always fit, so without
+    `wanted` a host gets one for each CPU.
     """
     free = _fill(job, probes, order, wanted, most)
     used = {placement.host for placements in free for placement in placements} or probes.keys()
-    # The rest of these hosts will come free, and until then the lanes beside them do their trials.
+    # The rest of these hosts will come free, and until then the workers beside them do their trials.
     emptied: dict[str, Probe] = {host: probe | {"tickets": []} for host, probe in probes.items() if host in used}
     return free if len(free) == min(wanted or most, most) else _fill(job, emptied, order, wanted, most)
 

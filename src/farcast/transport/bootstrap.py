@@ -12,7 +12,7 @@ MARK = b"farcast-runner:"
 PYTHON_FLAGS = "-ISXutf8"
 
 _PYTHONS = "/usr/bin/python3 python3 " + " ".join(f"python3.{minor}" for minor in range(15, 7, -1)) + " python"
-"""The system's comes first: a version manager's shim takes longer to start than a whole job."""
+"""The system's Python comes first, because a version manager's shim takes longer to start than a whole job."""
 _TOO_OLD = 93
 
 

@@ -92,7 +92,7 @@ class Channel:
 
 
 def allow_channels(count: int) -> None:
-    """Each takes several descriptors, and the usual soft limit is 1,024, or 256 on macOS."""
+    """Raises the limit on open files. Each channel takes several, and the usual limit is 1,024, or 256 on macOS."""
     import resource
 
     (soft, hard), needed = resource.getrlimit(resource.RLIMIT_NOFILE), 64 + 8 * count
@@ -102,7 +102,7 @@ def allow_channels(count: int) -> None:
 
 
 def runtime_folder() -> str:
-    """For sockets, which cannot live on NFS and whose paths must be short."""
+    """A private folder for sockets, which cannot live on NFS and whose paths must be short."""
     base = os.environ.get("XDG_RUNTIME_DIR", "")
     if not (0 < len(base) <= 50 and base.replace("/", "").replace("-", "").isalnum() and os.access(base, os.W_OK)):
         base = "/tmp"

@@ -17,7 +17,7 @@ _AFTER_PROMPT = 10
 
 
 class Task(Generic[Result]):
-    """Starts at once."""
+    """Runs a function in a thread, which starts at once."""
 
     def __init__(self, work: Callable[[], Result]) -> None:
         self._result: list[Result] = []

@@ -21,7 +21,10 @@ _GREETING_TIMEOUT = 60
 
 
 class Session:
-    """For one thread at a time. Raises UnreachableError when the link fails, after which it is of no more use."""
+    """A session serves one thread at a time.
+
+    It raises UnreachableError when the link fails, and is useless after that.
+    """
 
     def __init__(self, route: Route, *, may_prompt: bool) -> None:
         self.route = route
@@ -63,7 +66,7 @@ class Session:
         return message, payload
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """Ends the link. Any thread may call this."""
         self._channel.interrupt()
 
     def close(self) -> None:
@@ -122,7 +125,7 @@ class Sessions:
 
     @contextlib.contextmanager
     def borrow(self, route: Route, *, may_prompt: bool = True) -> Iterator[Session]:
-        """A session that raised may be in the middle of a message, so it is not used again."""
+        """Provides a session. One that raised may be in the middle of a message, so it is not used again."""
         with self._lock:
             idle = self._idle.get(route)
             session = idle.pop() if idle else None
@@ -144,7 +147,7 @@ class Sessions:
                 session.close()
 
     def ask(self, route: Route, do: str, *, may_prompt: bool = True, **arguments: Any) -> dict[str, Any]:
-        """One request that is safe to repeat, as it is if a kept session turns out to have died meanwhile."""
+        """Sends one request, which must be safe to repeat. It is repeated if a kept session turns out to have died."""
         with self._lock:
             kept = bool(self._idle.get(route))
         try:

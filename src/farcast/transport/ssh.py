@@ -21,7 +21,7 @@ _PLAIN = ("-x", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLo
 _DEFAULTS = {"connecttimeout": "ConnectTimeout=15", "serveraliveinterval": "ServerAliveInterval=10"}
 _KEEP_CONNECTION = "30m"
 _FAST_CIPHER = "aes256-gcm@openssh.com"
-"""CPUs have instructions for it. With OpenSSH's first choice, encrypting is most of a large transfer's work."""
+"""CPUs have instructions for this cipher. With OpenSSH's first choice, encrypting is most of a large transfer."""
 _NEEDS_A_PERSON = ("Permission denied", "Host key verification failed", "Too many authentication failures")
 
 _new_connections = threading.Semaphore(8)
@@ -35,7 +35,7 @@ class SshRoute(Struct, frozen=True):
     config: str | None = None
     python: str | None = None
     alone: bool = True
-    """No other host is being connected to at the same time, so a prompt needs no turn-taking."""
+    """No other host is being connected to at the same time, so a prompt needs no lock."""
 
     def open(self, program: str, *, may_prompt: bool) -> Channel:
         command = for_any_shell(find_python(program, self.python))

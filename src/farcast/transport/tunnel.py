@@ -14,7 +14,7 @@ from farcast.transport.session import Session
 
 @contextlib.contextmanager
 def forwarded(route: Route, addresses: Sequence[str], port: int) -> Iterator[int]:
-    """Gives the port on 127.0.0.1. Each connection to it has an agent of its own."""
+    """Yields the port on 127.0.0.1. Each connection to it has an agent of its own."""
     over = threading.Event()
 
     def accept() -> None:

@@ -9,7 +9,7 @@ from collections import Counter
 import click
 
 from farcast.api.client import Client
-from farcast.cli import arguments, board, prices
+from farcast.cli import arguments, board
 from farcast.cli.screen import Screen, shorten
 from farcast.cli.tables import print_json
 from farcast.model.clouds import Plan
@@ -51,7 +51,7 @@ def command(
 
     def ask(plan: Plan) -> bool:
         with shown.paused():
-            return prices.ask(plan, yes=yes)
+            return arguments.consent(yes)(plan)
 
     with board.Board(screen) as shown, Client(listener=shown.show) as client:
         report = client.suite(

@@ -58,7 +58,7 @@ def access(location: str, endpoint: str | None, variables: Variables, *, look_up
 
 
 def _signed_by_user(account: str, container: str, *, writing: bool) -> str:
-    """A signature for this one container, so that the login itself never leaves the client."""
+    """Gets a signature for this one container, so that the login itself never leaves the client."""
     expiry = time.strftime("%Y-%m-%dT%H:%MZ", time.gmtime(time.time() + _DELEGATION))
     options = [f"--account-name={account}", f"--name={container}", f"--permissions={'racwdl' if writing else 'rl'}"]
     options += [f"--expiry={expiry}", "--as-user", "--auth-mode=login", "--output=tsv"]

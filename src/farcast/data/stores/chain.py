@@ -11,7 +11,7 @@ from farcast.runner.shared import programs
 
 
 class Variables:
-    """`farcast secrets`, then the environment."""
+    """Looks values up in `farcast secrets`, and then in the environment."""
 
     def __init__(self, secret: Callable[[str], str | None]) -> None:
         self._sources: dict[str, Callable[[str], str | None]] = {
@@ -40,13 +40,13 @@ class Access(Struct, frozen=True, kw_only=True):
     """The settings that are secret."""
     key_file: str | None = None
     whose: str | None = None
-    """The credentials, in words. None: there are none."""
+    """Describes the credentials in words. None if there are none."""
     how_to_log_in: str
     expires: float | None = None
 
 
 def ask(program: str, *arguments: str) -> str | None:
-    """What a vendor's own command prints, if it is installed and agrees."""
+    """Returns what a vendor's own command prints, if it is installed and succeeds."""
     path = shutil.which(program)
     done = programs.run([path, *arguments], seconds=60) if path else None
     return done.output if done and done.ok else None

@@ -42,7 +42,7 @@ def drive(context: Context, launch: Launch, call: dict[str, Any]) -> None:
     ):
         wire = Wire(link.fileno(), link.fileno())
         try:
-            wire.write(protocol.desk_key(launch.token))
+            wire.write(protocol.control_key(launch.token))
             wire.send({"drive": True})
             if wire.receive()[0]["yours"]:
                 env["RAY_ADDRESS"] = f"ray://127.0.0.1:{client}"

@@ -21,7 +21,7 @@ _SIGN_OF_LIFE = 1.5
 
 def send_journals(wire: Wire, offsets: dict[JobFolder, int | None], *, follow: bool, nodes: int) -> None:
     """Sends what there is; with `follow`, until every job has ended or the client closes the connection."""
-    shortest = 0.001 * (1 + nodes)  # A job of many `nodes` waits for its slowest, which haste here only slows.
+    shortest = 0.001 * (1 + nodes)  # On many nodes, frequent polls only slow the slowest node down.
     feeds = [_Feed(wire, folder, offset, follow=follow) for folder, offset in offsets.items()]
     busy_at = looked_at = time.monotonic()
     while feeds:

@@ -12,7 +12,7 @@ import os
 import time
 
 from farcast.runner.agent import journals, transfers
-from farcast.runner.job.finalize import finalize, finalize_dead
+from farcast.runner.job.finalize import cancel, finalize, finalize_dead
 from farcast.runner.protocol import journal
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import Wire
@@ -146,9 +146,7 @@ class Agent:
         job.nudge()
 
     def cancel(self, request: requests.Folder) -> answers.Empty:
-        from farcast.runner.job import starting
-
-        starting.cancel(self._job(request))
+        cancel(self._job(request))
         return {}
 
     def status(self, request: requests.Status) -> answers.Status:

@@ -1,4 +1,4 @@
-"""The agent's work for jobs with images, buckets or messages. A plain job never imports this."""
+"""The agent's requests for jobs with images or buckets. A plain job never imports this module."""
 
 from __future__ import annotations
 
@@ -70,6 +70,6 @@ def deliver(folder: JobFolder, private: str, under: str, beat: Callable[[], None
     spec = folder.spec()
     if spec is None:
         return {"problems": [], "uploaded": []}
-    with Lock(folder.file("uploading")).patiently(beat):
+    with Lock(folder.file("uploading")).acquire_checking(beat):
         problems = uploads.deliver(folder, spec, Access(folder.root, json.loads(private)), beat, under)
     return {"problems": problems, "uploaded": list((read_json(folder.file(UPLOADED)) or {}).values())}

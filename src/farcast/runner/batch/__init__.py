@@ -1,1 +1,1 @@
-"""Slurm and PBS. `control` works on the login node, `head` in the batch script, and `node` on each compute node."""
+"""Slurm and PBS. `login_requests` runs on the login node, `head` in the batch script, `node` on compute nodes."""

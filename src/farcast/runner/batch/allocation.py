@@ -21,7 +21,7 @@ _LOG_TAIL = 2**16
 
 
 def request_of(folder: JobFolder) -> Request | None:
-    """`folder` is a launch's first."""
+    """Reads a launch's batch request from its first folder."""
     return _read_request(folder.file("request.json"))
 
 
@@ -43,13 +43,13 @@ class Allocation:
 
     @classmethod
     def of(cls, folder: JobFolder) -> Allocation | None:
-        """The one that a launch, given by its first folder, has been sent to."""
+        """Finds the allocation that a launch has been sent to. `folder` is the launch's first."""
         place = read_file(folder.file("allocation"))
         return cls(folder.root, os.path.join(folder.root.path, os.fsdecode(place))) if place else None
 
     @classmethod
     def of_cluster(cls, root: Root, cluster: str) -> list[Allocation]:
-        """Oldest first."""
+        """Lists a cluster's allocations, oldest first."""
         top = os.path.join(root.path, "allocations", cluster)
         return [cls(root, os.path.join(top, name)) for name in sorted(filter(str.isdigit, list_folder(top)), key=int)]
 
@@ -87,12 +87,12 @@ class Allocation:
         replace_file(self.file("handle"), handle.encode())
 
     def seconds_left(self) -> float | None:
-        """None before it has started, and if it has no limit."""
+        """The time left in the allocation. None before it has started, and if it has no limit."""
         ends = read_json(self.file("ends.json"))
         return ends and ends - time.time()  # type: ignore[no-any-return]
 
     def lock(self) -> Lock:
-        """Held to send a launch here, and to stop taking any."""
+        """The lock is held to send a launch to this allocation, and to stop it taking launches."""
         return Lock(self.file("lock"))
 
     def send(self, folder: JobFolder) -> None:
@@ -101,7 +101,7 @@ class Allocation:
             os.close(os.open(self.file("inbox", f"{time.time_ns()}_{folder.name}"), os.O_WRONLY | os.O_CREAT, 0o600))
 
     def inbox(self) -> list[str]:
-        """The first folders of the launches that it has still to finish, in their order."""
+        """The first folders of the launches that the allocation has yet to finish, in their order."""
         return [name.partition("_")[2] for name in sorted(list_folder(self.file("inbox")))]
 
     def finished(self, folder: JobFolder) -> None:

@@ -22,7 +22,7 @@ _LEAST_LEFT = 300
 
 
 def dispatch(system: System, folder: JobFolder, request: Request, *, anew: bool = False) -> Allocation:
-    """`anew`: the allocation that it was sent to has ended before its turn."""
+    """Sends the launch to an allocation. `anew` says that its earlier allocation ended before the launch could run."""
     cluster = request["cluster"]
     place = os.path.join(folder.root.folder("allocations", cluster), "lock") if cluster else folder.file("dispatching")
     with Lock(place) as lock:
@@ -67,7 +67,10 @@ def _own(folder: JobFolder, request: Request) -> Allocation:
 
 
 def _held(system: System, folder: JobFolder, request: Request, cluster: str) -> Allocation:
-    """The cluster's allocation, or a new one if that cannot run the job. The old one then ends after its last job."""
+    """Returns the cluster's allocation, or a new one if that cannot run the job.
+
+    The old one ends after its last job.
+    """
     earlier = Allocation.of_cluster(folder.root, cluster)
     for allocation in earlier[-1:]:
         if (handle := allocation.handle()) and not allocation.has("hosts.json") and not allocation.has("closed"):
@@ -119,7 +122,10 @@ def _submit(system: System, allocation: Allocation, request: Request, lock: Lock
 
 
 def _recover(system: System, allocation: Allocation) -> str | None:
-    """A job that has started has written its own id down. Should two ever be queued, only the one named there runs."""
+    """Finds the id of a submission that got no answer.
+
+    A job that has started has written its own id down. If two are ever queued, only the one named there runs.
+    """
     if handle := allocation.handle() or system.find(allocation.path):
         return handle
     if (age := time.time() - os.stat(allocation.file("asked")).st_mtime) >= _IN_FLIGHT:

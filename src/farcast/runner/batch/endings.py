@@ -1,4 +1,4 @@
-"""Why a launch is over when its runners could not say."""
+"""Explains why a launch is over when its runners could not say."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Outcome
 
 BEGINNING = "farcast: the batch script has started"
-"""In the batch log, which a requeued job adds to."""
+"""This line marks each start in the batch log, which a requeued job appends to."""
 SIGNALLED = "signalled"
 """The cause of an interruption that only the scheduler can explain."""
 
@@ -65,7 +65,7 @@ def explain(system: System, handle: str, job_status: JobStatus | None, log: str,
 
 
 def of_failed_launch(system: System, log: str) -> Outcome:
-    """A launcher also fails while the controller restarts, and for a job that is being taken away."""
+    """Explains a failed launcher, which also fails while the controller restarts or the job is being taken away."""
     log = log.rpartition(BEGINNING)[2]
     words = _last_words(log)
     cause = "node_failure" if "Unable to contact slurm controller" in words else "infrastructure"
@@ -77,6 +77,6 @@ def _logged_cause(system: System, log: str) -> str | None:
 
 
 def _last_words(log: str) -> str:
-    """To end a message with."""
+    """The last lines of the log, worded as the end of a message."""
     lines = [line for line in log.splitlines() if line.strip()][-_LAST_LINES:]
     return "\n".join([". Its log ends:", *lines]) if lines else ""

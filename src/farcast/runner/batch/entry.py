@@ -1,4 +1,4 @@
-"""What `start` runs: `entry.py ROOT FOLDER LAUNCHER...` in the batch script, and `... node TURN` on a node."""
+"""What `start` runs: `entry.py ROOT FOLDER LAUNCHER...` in the batch script, and `... node STEP` on a node."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""What a batch script turns into: it gives the allocation's launches their turns, and gives the nodes back."""
+"""The process that a batch script becomes. It runs each launch of the allocation as a step, and then exits."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import time
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import request_of
 from farcast.runner.batch.step import Step
-from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected, system_named
+from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected
+from farcast.runner.batch.systems import system_named
 from farcast.runner.job.finalize import finalize
 from farcast.runner.protocol.outcomes import exit_status, is_retried
 from farcast.runner.shared.files import remove_file
@@ -102,7 +103,7 @@ class Head:
         return None
 
     def _run_step(self, first: JobFolder) -> bool:
-        """True if the launch had to give the nodes up before it was over."""
+        """Runs one launch. Returns True if the launch had to give the nodes up before it was over."""
         request, spec = request_of(first), first.spec()
         if request is None or spec is None or first.ending():
             return False
@@ -115,7 +116,9 @@ class Head:
                 for folder in step.folders:
                     finalize(folder, after)
                 return False
-            waited = max(0, time.time() - events[0][-1]["time"]) if events[0] else float("inf")  # By two nodes' clocks.
+            waited = (
+                max(0, time.time() - events[0][-1]["time"]) if events[0] else float("inf")
+            )  # Two clocks may differ.
             resume = time.monotonic() + spec["retry"]["delay"] - waited
             while time.monotonic() < resume and not self._signalled and not first.has("cancel"):
                 time.sleep(0.2)
@@ -165,7 +168,7 @@ class Head:
             write_json(self._allocation.file("ends.json"), seconds and time.time() + seconds)
 
     def _shell_sign(self) -> int:
-        """Changes while `farcast ssh` has a shell on one of the nodes."""
+        """Returns a number that changes while `farcast ssh` has a shell on one of the nodes."""
         try:
             with open(self._allocation.file("in-use"), "rb") as file:
                 return os.fstat(file.fileno()).st_mtime_ns

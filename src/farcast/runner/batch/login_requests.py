@@ -10,8 +10,10 @@ from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import Allocation, request_of, save_request
 from farcast.runner.batch.dispatch import dispatch, dispatch_array
 from farcast.runner.batch.survey import Open, survey
-from farcast.runner.batch.system import Missing, NoAnswer, Rejected, system_named
+from farcast.runner.batch.system import Missing, NoAnswer, Rejected
+from farcast.runner.batch.systems import system_named
 from farcast.runner.job import starting
+from farcast.runner.job.finalize import cancel
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.shared.files import remove_tree
 from farcast.runner.storage.root import read_json
@@ -66,7 +68,7 @@ class LoginRequests:
         }
 
     def status(self, request: batch.Survey) -> batch.Surveyed:
-        """Each folder's events, and what the launches that wait are waiting for."""
+        """Reports each folder's events, and what each waiting launch waits for."""
         groups = [list(map(self._root.job, names)) for names in request["launches"]]
         unfinished = [
             Open(folders, allocation)
@@ -83,7 +85,7 @@ class LoginRequests:
         allocation, events = Allocation.of(ranks[0]), ranks[0].events()
         for folder in ranks:
             if not folder.has("cancel"):
-                starting.cancel(folder)
+                cancel(folder)
         idle = not ranks[0].has("owner.json") or endings.interruption(events)
         if allocation is None or not idle or not allocation.has("request.json"):
             return {}

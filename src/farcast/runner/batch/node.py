@@ -35,7 +35,7 @@ _OF_THE_NODE = ("PBS_", "CUDA_VISIBLE_DEVICES", "HOSTNAME", "TMPDIR")
 
 
 def join(allocation: Allocation, name: str, rank: list[str]) -> None:
-    """For a process that the launcher has started. `srun` gives every node the same arguments, and so no rank."""
+    """Runs a rank in a process that the launcher has started. `srun` passes no rank, so the host's name decides it."""
     step = read_json(allocation.file(name))
     for variable, value in step["env"].items():
         if not (variable.startswith(_OF_THE_NODE) and variable in os.environ):
@@ -48,7 +48,7 @@ def join(allocation: Allocation, name: str, rank: list[str]) -> None:
 
 
 def clear(folder: JobFolder) -> None:
-    """On the node where both its guardian and its supervisor were killed."""
+    """Ends the job's processes on a node where both its monitor and its supervisor were killed."""
     Family(folder.name, adopting=False).end(0)
     with contextlib.closing(Record(folder)) as record:
         clear_leftovers(folder, record, supervised=False)
@@ -84,7 +84,7 @@ def run(root: Root, step: Step, rank: int) -> None:
         os.dup2(os.open(folder.file("runner.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
         BatchSupervisor(folder, part, secrets).run()
 
-    starting.guard(folder, part, supervise, abandoned)
+    starting.monitor(folder, part, supervise, abandoned)
 
 
 def _note(folder: JobFolder, event: EventName, **details: object) -> None:

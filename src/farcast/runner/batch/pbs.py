@@ -115,7 +115,7 @@ class Pbs(System):
         return self.submit(folder, ())
 
     def _jobs(self, handles: Sequence[str]) -> dict[str, dict[str, str]]:
-        """Raises Silent unless each job is either described or said to be unknown."""
+        """Describes these jobs. Raises NoAnswer unless each is either described or said to be unknown."""
         status, output, errors = self._with_history("qstat", "-f", *handles)
         jobs = parse_jobs(output)
         forgotten = {
@@ -134,7 +134,7 @@ class Pbs(System):
 
 
 def _number(handle: str) -> str:
-    """The server's name is printed in full in some places and cut short in others."""
+    """A job's id without the server's name, which PBS prints in full in some places and cuts short in others."""
     return handle.strip().partition(".")[0]
 
 

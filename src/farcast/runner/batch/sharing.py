@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class SharedWorkspace(Workspace):
     @classmethod
     def take(cls, folder: JobFolder, spec: Spec) -> SharedWorkspace:
-        """A job that has been requeued gets the one that it had."""
+        """Takes a free workspace. A job that has been requeued gets the one that it had."""
         if earlier := read_file(folder.file("workspace")):
             workspace = cls(folder.root, os.fsdecode(earlier))
             if (owner := workspace.owner()) and owner.name == folder.name:
@@ -39,21 +39,21 @@ class SharedWorkspace(Workspace):
 
     @classmethod
     def beside(cls, folder: JobFolder, path: str) -> SharedWorkspace:
-        """For a further node, which has placed none of its files and so never removes one."""
+        """Joins the first node's workspace. The other nodes have placed none of its files, and so never remove one."""
         workspace = cls(folder.root, os.path.dirname(path))
         workspace.ledger = folder.file("ledger")
         return workspace
 
     def note_setup_by_node(self) -> None:
-        """For an engine that keeps what `setup` has installed on each node's own disk."""
+        """Notes that the engine keeps what `setup` has installed on each node's own disk."""
         self._slot = private_folder(os.path.join(os.path.dirname(self.path), "nodes", host_name()))
 
     @contextlib.contextmanager
     def setup_lock(self, key: str | None, check: Callable[[], None], *, always: bool) -> Iterator[None]:
-        """A new `setup` runs alone, as it may install into what jobs share. Once it has, others find little to do."""
+        """Lets a new `setup` run alone, since it may install into what jobs share. Later jobs find little to do."""
         slot = os.path.dirname(self.path)
         done = os.path.join(os.path.dirname(slot), f"{SHARED}.setup")
-        lock = Lock(os.path.join(slot, "setup.lock") if always else done + ".lock").patiently(check)
+        lock = Lock(os.path.join(slot, "setup.lock") if always else done + ".lock").acquire_checking(check)
         try:
             if not always and (key is None or read_file(done) == key.encode()):
                 lock.release()
@@ -82,7 +82,7 @@ class SharedWorkspace(Workspace):
 
 
 def own_part(folder: JobFolder, spec: Spec) -> Spec:
-    """What is left to a further node: its own disks, and its mounts. Outputs keep their numbers."""
+    """The spec for a node after the first, which fills only its own disks and mounts. Outputs keep their numbers."""
 
     def is_own(path: str) -> bool:
         outside = outside_path(path)

@@ -155,7 +155,7 @@ class Slurm(System):
         return self._answer("squeue", *options).splitlines()
 
     def _history(self, columns: str, which: str) -> list[str]:
-        """Nothing at a site without accounting, or while its database is down."""
+        """Asks `sacct`. The answer is empty at a site without accounting, and while its database is down."""
         try:
             status, output, _ = self._run("sacct", "--noheader", "--parsable2", "-X", f"--format={columns}", which)
         except Missing:
@@ -173,7 +173,7 @@ def _job_status(state: str, reason: str, start: str) -> JobStatus:
 
 
 def _with_user(state: str) -> str:
-    """`CANCELLED by 0` names a user by number."""
+    """Names the user in a state such as `CANCELLED by 0`, which has only the number."""
     import pwd
 
     before, _, number = state.rpartition(" by ")

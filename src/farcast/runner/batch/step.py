@@ -1,4 +1,4 @@
-"""One launch's time on the nodes of an allocation: starts its runners, and waits until they have had their say."""
+"""A step: one launch's time on the nodes of an allocation. It starts the runners, and waits for their reports."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Step:
         self._allocation = allocation
         self._request = request
         self._spec = spec
-        self._file = f"turn-{os.urandom(6).hex()}.json"
+        self._file = f"step-{os.urandom(6).hex()}.json"
         self._runner: int | None = None
         self._children: set[int] = set()
         self._launch_failed = False
@@ -79,7 +79,7 @@ class Step:
         if self._runner in self._children:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._runner, signal.SIGTERM)
-        elif self._runner and is_held(self.folders[0].file("alive")):  # Its guardian has been killed.
+        elif self._runner and is_held(self.folders[0].file("alive")):  # Its monitor has been killed.
             with contextlib.suppress(ProcessLookupError, ValueError):
                 os.kill(int(read_file(self.folders[0].file("pid")) or b""), signal.SIGTERM)
 
@@ -111,7 +111,7 @@ class Step:
         return [folder for folder in self.folders if self._has_arrived(folder) and not self._report(folder)]
 
     def _has_orphan(self) -> bool:
-        """Whether a supervisor is at work whose guardian has been killed."""
+        """Whether a supervisor is still at work after its monitor was killed."""
         return any(is_held(folder.file("alive")) and not self._report(folder) for folder in self.folders)
 
     def _clear_after(self, killed: list[JobFolder]) -> None:
@@ -127,7 +127,10 @@ class Step:
                 time.sleep(0.05)
 
     def _has_arrived(self, folder: JobFolder) -> bool:
-        """In this turn. After a requeue the folder still has the events of the one before."""
+        """Whether the rank's runner has started in this step.
+
+        After a requeue the folder still has the earlier events.
+        """
         return endings.attempts_made(folder.events()) >= self._attempt
 
     def _have_all_arrived(self) -> bool:
@@ -150,7 +153,10 @@ class Step:
                 self.folders[0].nudge()
 
     def _have_reported(self) -> bool:
-        """All but a node that the others have given up. Its launcher would wait until the scheduler notices too."""
+        """Whether every rank has reported, except a node that the others have given up.
+
+        The launcher of that node would wait until the scheduler notices the failure too.
+        """
         first = self.folders[0]
         verdict = self._report(first)
         if verdict is None or is_held(first.file("telling")):
@@ -184,7 +190,7 @@ class Step:
             os._exit(0)
 
     def _reap(self) -> bool:
-        """False once no child is left."""
+        """Collects the children that have ended. Returns False once none is left."""
         for pid in list(self._children):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:

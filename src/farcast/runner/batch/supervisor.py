@@ -1,4 +1,4 @@
-"""A supervisor on a node that a batch system has lent, and may take back."""
+"""The supervisor for a node that a batch system has allocated, and may take back."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ STOP = "stop.json"
 _OWN_SIGNAL = 0.5
 """Seconds by which a scheduler's SIGTERM may reach a script sooner than its runner."""
 _ENOUGH = 0.9
-"""The part of its timeout that an attempt must have left to be made in the same allocation."""
+"""An attempt is made in the same allocation only if this fraction of its timeout is left."""
 _SAFELY = 3
-"""Times as long as the longest before it that a trial without a timeout is expected to take."""
+"""A trial without a timeout is expected to take this many times as long as the longest trial so far."""
 
 
 class BatchWatch(Watch):
@@ -76,7 +76,7 @@ class BatchWatch(Watch):
 class BatchSupervisor(Supervisor):
     watch_type = BatchWatch
     _joining: RankPlacement | None = None
-    """Set while its container waits for the first node's `setup`."""
+    """It is set while this node's container waits for the first node's `setup`."""
 
     def dismiss(self, folder: JobFolder) -> None:
         from farcast.runner.batch import login_requests

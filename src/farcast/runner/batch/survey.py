@@ -9,7 +9,8 @@ import time
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import Allocation, request_of
 from farcast.runner.batch.dispatch import dispatch
-from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected, system_named
+from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected
+from farcast.runner.batch.systems import system_named
 from farcast.runner.job.finalize import finalize
 from farcast.runner.protocol.outcomes import is_retried, outcome
 from farcast.runner.storage.root import read_json, write_json
@@ -45,7 +46,7 @@ class Open:
 
 
 def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str, str]:
-    """What each launch that waits is waiting for, by its first folder."""
+    """Returns what each waiting launch waits for, by its first folder."""
     waiting: dict[str, str | None] = {}
     for name in {launch.request["system"] for launch in launches}:
         system, own = system_named(name), [launch for launch in launches if launch.request["system"] == name]
@@ -63,7 +64,10 @@ def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str,
 
 
 def _look(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus]:
-    """A kept answer only ever says that a job is alive. After a failure, the scheduler is left alone for a while."""
+    """Asks the scheduler about these jobs.
+
+    A cached answer only ever says that a job is alive. After a failure, the scheduler is left alone for a while.
+    """
     if not handles:
         return {}
     path = os.path.join(root.folder("allocations"), f".{system.submitter}.json")
@@ -135,18 +139,21 @@ def _follow_up(system: System, launch: Open, handle: str, job_status: JobStatus 
 
 
 def _is_ending(events: list[Event]) -> bool:
-    """Keeping outputs may take long, and must not be cut short."""
+    """Whether the runner is setting its outputs aside, which may take long and must not be cut short."""
     return any(event["event"] in ("decided", "stopping") for event in events[-3:])
 
 
 def _has_left(system: System, handle: str) -> bool:
-    """The runner began and said no goodbye. Either its node failed, or the answer is older than its start."""
+    """Whether the job is back in the queue, though its runner began and reported no interruption.
+
+    Either its node has failed, or the earlier answer is older than the runner's start.
+    """
     job_status = system.look([handle]).get(handle)
     return job_status is not None and job_status.phase == "waiting"
 
 
 def _is_owed_a_step(launch: Open, reason: Outcome, events: list[Event]) -> bool:
-    """A held allocation that has worked, and then run out, is no reason for the jobs that wait in it to fail."""
+    """Whether the launch moves to a new allocation. Jobs do not fail because a held allocation has run out."""
     first, spec = launch.folders[0], launch.folders[0].spec()
     if spec is None or first.has("cancel") or first.ending() or not launch.allocation.has("hosts.json"):
         return False

@@ -18,11 +18,11 @@ class NoAnswer(Exception):
 
 
 class Missing(Exception):
-    """Its commands are not installed."""
+    """The batch system's commands are not installed."""
 
 
 class Rejected(Exception):
-    """It has refused a script, in these words."""
+    """The batch system has refused a script. The message is its own words."""
 
 
 class JobStatus:
@@ -40,7 +40,10 @@ class System:
     submitter = ""
     id_variable = ""
     log_signs: Sequence[tuple[str, str]] = ()
-    """Patterns of what it writes into a job's log as it ends the job, with the cause. They outlast its own memory."""
+    """Patterns of what the batch system writes into a job's log as it ends the job, each with its cause.
+
+    The log outlasts the system's own record of the job.
+    """
 
     def __init__(self) -> None:
         self.timeout = 240.0
@@ -48,7 +51,7 @@ class System:
         self._env = dict(os.environ)
 
     def submit(self, folder: str, hidden: Collection[str], lock: int | None = None) -> str:
-        """Submits the folder's `job.sh` from there, and returns the job's id. After Silent, it may have arrived."""
+        """Submits the folder's `job.sh` from there, and returns the job's id. After NoAnswer, it may have arrived."""
         raise NotImplementedError
 
     def own_handle(self) -> str:
@@ -64,7 +67,7 @@ class System:
         raise NotImplementedError
 
     def look(self, handles: Sequence[str]) -> dict[str, JobStatus]:
-        """At least those of these jobs that it still knows, from two calls at most."""
+        """Describes at least those of these jobs that the batch system still knows, with two commands at most."""
         raise NotImplementedError
 
     def cancel(self, handle: str) -> None:
@@ -94,7 +97,10 @@ class System:
         raise NotImplementedError
 
     def _program(self, name: str) -> str:
-        """A command over SSH gets no login shell, and many sites set their scheduler up only in one."""
+        """Finds a command, in a login shell if need be.
+
+        SSH gives none, and many sites set their scheduler up only there.
+        """
         if not which(name, self._env.get("PATH")) and "FARCAST_LOGIN_SHELL" not in self._env:
             self._env["FARCAST_LOGIN_SHELL"] = "asked"
             _, listing, _ = self._call([which("bash") or "/bin/sh", "-lc", r"printf '\0'; env -0"])
@@ -134,16 +140,6 @@ class System:
         except subprocess.TimeoutExpired:
             raise NoAnswer(f"{os.path.basename(command[0])} gave no answer for {self.timeout:g}s") from None
         return done.returncode, os.fsdecode(done.stdout), done.stderr.decode(errors="replace").strip()
-
-
-def system_named(name: str) -> System:
-    if name == "slurm":
-        from farcast.runner.batch.slurm import Slurm
-
-        return Slurm()
-    from farcast.runner.batch.pbs import Pbs
-
-    return Pbs()
 
 
 def clock_seconds(text: str) -> float | None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import Root
 
 FLAGS = ["--transfers=32", "--checkers=16", "--fast-list", "--use-server-modtime", "--buffer-size=4M"]
-"""An object's own time would cost a request each; the store's comes with the listing."""
+"""The store's time for an object comes with the listing. The object's own time would cost a request each."""
 
 
 class Mirror:
@@ -39,7 +39,7 @@ class Mirror:
         self.lock = Lock(os.path.join(self._folder, "lock"))
 
     def is_current_for(self, launch: str | None) -> bool:
-        """Whether this launch, or with None any, has brought it up to date."""
+        """Whether this launch has brought the mirror up to date. With None, any launch counts."""
         state = read_json(self._state)
         return bool(state and launch in (None, state["launch"]))
 
@@ -56,7 +56,10 @@ class Mirror:
         write_json(self._state, {"launch": launch, "single": single})
 
     def place(self, target: str, ledger: str, *, own: bool, check: Callable[[], None]) -> list[str]:
-        """Returns the user's files that stand in the way. `own`: the target is in a workspace, where none can."""
+        """Links the files to `target`, and returns the user's files that stand in the way.
+
+        `own` says that the target is in a workspace, which has no files of the user's.
+        """
         single = read_json(self._state)["single"]
         if single and (self._given["path"].endswith("/") or self._given["path"] in (".", "~")):
             target = os.path.join(target, self._given["url"].rpartition("/")[2])
@@ -104,7 +107,7 @@ def _make_folder(path: str, *, own: bool) -> None:
 
 
 class _Linker:
-    """The ledger has the size and time of each file that was put there, by which it is told from the user's."""
+    """Links files into place. Its ledger has the size and time of each, which tells them from the user's files."""
 
     def __init__(self, target: str, ledger: str, *, own: bool) -> None:
         self._target = target

@@ -57,7 +57,7 @@ class Mount:
         self._log = os.path.join(self._cache, "log")
 
     def start(self, bucket: Bucket, check: Callable[[], None], *, shared: bool) -> None:
-        """`shared`: a container's user has to enter it too."""
+        """Mounts the bucket. `shared` says that a container's user has to enter the mount too."""
         if _is_mounted(self._target):
             if any(other.name.startswith(self._folder.name.rpartition("-")[0]) for other in self._holders()):
                 return  # Another rank of this job on the same machine has mounted it.
@@ -113,7 +113,7 @@ class Mount:
         return options + ["--allow-other"] * (shared and _may_share())
 
     def _path(self, env: dict[str, str]) -> str:
-        """rclone knows only the name of FUSE 3's program, though FUSE 2's does the same."""
+        """A PATH on which rclone finds `fusermount3`. FUSE 2's program does the same under another name."""
         if not which("fusermount3"):
             os.symlink(str(_fusermount()), os.path.join(self._cache, "fusermount3"))
         return f"{env.get('PATH', os.defpath)}:{self._cache}"
@@ -158,7 +158,7 @@ def _unsent(cache: str) -> Iterator[tuple[str, str, bool]]:
 
 
 def _is_mounted(path: str) -> bool:
-    """Without touching it: a mount whose rclone is gone fails every call."""
+    """Whether the path is a mount, without touching it. A mount whose rclone is gone fails every call."""
     wanted = os.fsencode(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
     escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % match[0][0], wanted)
     return any(line.split(b" ")[1] == escaped for line in (read_file("/proc/self/mounts") or b"").splitlines())

@@ -37,7 +37,7 @@ def prefetch(root: Root, spec: Spec, private: Private, check: Callable[[], None]
     with _explained():
         for given in spec["remote_inputs"]:
             mirror = Mirror(root, spec["cluster"], given)
-            with mirror.lock.patiently(check):
+            with mirror.lock.acquire_checking(check):
                 mirror.update(Access(root, private), spec["peers"]["token"], check)
 
 
@@ -97,7 +97,7 @@ class Traffic:
                     if given["untested"] and given["writable"]:
                         bucket.test_writing()
                     self._mounts.append(mounts.Mount(self._folder, given, _place(workspace, given["path"]), index))
-                    with Lock(self._folder.root.host_file("mounts.lock")).patiently(check):
+                    with Lock(self._folder.root.host_file("mounts.lock")).acquire_checking(check):
                         self._mounts[-1].start(bucket, check, shared=spec["image"] is not None)
 
     def start_uploading(self, workspace: str, hand_back: Callable[[list[str]], None] | None) -> None:
@@ -121,7 +121,10 @@ class Traffic:
             mount.flush(self._watch.pause)
 
     def deliver_part(self, under: str) -> set[int]:
-        """Returns the numbers of the outputs whose folder `under` is in its bucket now. `deliver` sees to the rest."""
+        """Uploads one trial's folder of each output, and returns the numbers of those that arrived.
+
+        `deliver` does the rest.
+        """
         spec, done = self._spec, set()
         for output in spec["remote_outputs"] if len(spec["hosts"]) == 1 and not spec["offline"] else ():
             with contextlib.suppress(BucketError, NodeError, OSError):
@@ -151,7 +154,7 @@ class Traffic:
         mirror, target = Mirror(root, self._spec["cluster"], given), _place(workspace, given["path"])
         own = outside_path(given["path"]) is None
         ledger = ledger_of(os.path.dirname(workspace) if own else ledgers(root, target), target)
-        with mirror.lock.patiently(self._check_over):
+        with mirror.lock.acquire_checking(self._check_over):
             if not mirror.is_current_for(None if self._spec["offline"] else launch):
                 mirror.update(self._access, launch, self._check_over)
             theirs = mirror.place(target, ledger, own=own, check=self._check_over)

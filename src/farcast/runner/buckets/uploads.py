@@ -45,7 +45,10 @@ def chosen(folder: JobFolder, output: RemoteOutput) -> dict[str, tuple[str, int]
 
 
 def agree_on_names(folder: JobFolder, spec: Spec, gather: Callable[[str, object], list[Any] | None]) -> None:
-    """Where nodes have different files of one name, the first keeps it. Of equal files, only the first's travels."""
+    """Decides which node keeps a file name that several have.
+
+    Where the files differ, the first node keeps the name. Where they are equal, only the first node uploads.
+    """
     files = {
         f"{output['store']}\0{name}": found
         for output in spec["remote_outputs"]
@@ -63,7 +66,7 @@ def agree_on_names(folder: JobFolder, spec: Spec, gather: Callable[[str, object]
 
 
 def deliver(folder: JobFolder, spec: Spec, access: Access, check: Callable[[], None], under: str = "") -> list[str]:
-    """Uploads what has not been, and returns what went wrong. `under` is a folder in the bucket to put it all in."""
+    """Uploads the outputs that are not in their bucket yet, into its folder `under`. Returns what went wrong."""
     done, problems = read_json(folder.file(outputs.UPLOADED)) or {}, []
     rivals = read_json(folder.file("rivals.json"))
     for output in spec["remote_outputs"]:
@@ -107,7 +110,7 @@ def restore(bucket: Bucket, path: str) -> None:
 
 
 class Periodic:
-    """One output of a running job."""
+    """Uploads one output of a running job at intervals."""
 
     def __init__(self, folder: JobFolder, output: RemoteOutput, path: str) -> None:
         self.output = output
@@ -161,12 +164,12 @@ def _digest(path: str, size: int) -> str:
 
 
 def _is_log(name: str) -> bool:
-    """One stays open for as long as the job runs, and any part of it is of use."""
+    """Whether the file is a log. A log stays open for as long as the job runs, and any part of it is of use."""
     return name.endswith((".log", ".jsonl", ".csv", ".txt")) or "tfevents" in os.path.basename(name)
 
 
 def _is_being_written(path: str, status: os.stat_result) -> bool:
-    """Half a checkpoint must not replace a whole one."""
+    """Whether a process may still be writing the file. Half a checkpoint must not replace a whole one."""
     if stat.S_ISLNK(status.st_mode):
         return False
     try:

@@ -63,7 +63,7 @@ def _pull(program: str, name: str, path: str, login: list[str] | None, check: Ca
 
 
 def _fingerprint(path: str) -> str:
-    """A SIF file's header has an id that is made when it is built."""
+    """Identifies an image file. A SIF file's header has an id that is made when it is built."""
     if os.path.isdir(path):
         return path
     with open(path, "rb") as file:

@@ -25,7 +25,7 @@ _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 
 def login_variables() -> dict[str, str]:
-    """Those of the node that describe its place in a cluster. The rest would only hide the image's."""
+    """The node's variables that describe its place in a cluster. The others would only hide those of the image."""
     return {
         name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON) or name.lower() in _PROXIES
     }
@@ -38,16 +38,16 @@ def pull_error(name: str, complaint: str, login: list[str] | None) -> NodeError:
 
 class Gpus:
     def __init__(self, indexes: list[str], uuids: list[str]) -> None:
-        """Only NVIDIA's have `uuids`."""
+        """Only NVIDIA's GPUs have `uuids`."""
         self.indexes = indexes
         self.uuids = uuids
 
 
 class Container:
-    """For one launch. Each attempt calls `start` and `stop`; `fetch` comes before the first."""
+    """The container of one launch. `fetch` is called once, and then each attempt calls `start` and `stop`."""
 
     runs_as_daemon = False
-    """Its mounts are made by another user than the node's."""
+    """The engine makes its mounts as another user than the node's."""
     shares_setup = False
     """What `setup` installs lies beside the workspace, where other nodes that see it can `join` it."""
 
@@ -55,7 +55,7 @@ class Container:
         self, program: str, image: ImageSpec, folder: JobFolder, workspace: Workspace, check: Callable[[], None]
     ) -> None:
         self.identity = ""
-        """After `fetch`: changes when the name comes to stand for other content."""
+        """It is set by `fetch`, and changes when the image's name comes to stand for other content."""
         self.warnings: list[str] = []
         self._program = program
         self._image = image
@@ -71,11 +71,11 @@ class Container:
         raise NotImplementedError
 
     def start(self, gpus: Gpus | None, *, afresh: bool) -> None:
-        """`afresh`: without what earlier setups installed."""
+        """Starts the container. With `afresh`, it lacks what earlier setups installed."""
         raise NotImplementedError
 
     def join(self, gpus: Gpus | None) -> None:
-        """In place of `start`, once another node of the job has started its own and run `setup`."""
+        """Takes the place of `start`, once another node of the job has started its own container and run `setup`."""
         raise NotImplementedError
 
     def keep_setup(self) -> None:
@@ -86,13 +86,16 @@ class Container:
         return read_file(self._kept_file) == self.identity.encode()
 
     def hand_back(self, paths: list[str]) -> None:
-        """While it runs: lets the node's user read what it has written under these paths."""
+        """Lets the node's user read what the running container has written under these paths."""
 
     def stop(self, grace: float) -> None:
         """Ends the processes that are no descendants of the runner."""
 
     def command(self, phase: str, text: str, shell: list[str], env: dict[str, str]) -> tuple[list[str], int]:
-        """What to start, and a pipe as its standard input, by which the variables stay out of files and commands."""
+        """Returns the command to start, and a pipe for its standard input.
+
+        The variables travel through the pipe, so they stay out of files and command lines.
+        """
         path = os.path.join(self._scripts, f"{phase}.sh")
         replace_file(path, os.fsencode(text) + b"\n")
         os.chmod(path, 0o644)
@@ -128,7 +131,7 @@ class Container:
         return path
 
     def _warn_of_rights(self, engine: str) -> None:
-        """For an engine that has no other user to offer."""
+        """Warns of the job's keys that an engine with only one user cannot honour."""
         unused = ["`image.user`"] * bool(self._image["user"]) + ["`image.privileged`"] * self._image["privileged"]
         if unused:
             self.warnings.append(f"{engine} runs with your own rights, whatever {' and '.join(unused)} says")
@@ -151,12 +154,12 @@ class Container:
         remove_file(self._kept_file)
 
     def _start_folder(self) -> str:
-        """A job that brings no code runs the image's, so it starts where the image says."""
+        """The folder that scripts start in. A job without code runs the image's, so it starts where the image says."""
         in_image = self._image["own_code"] and self._image_folder not in ("", "/") and "." not in self._image["places"]
         return self._image_folder if in_image else self._workspace.path
 
     def _binds(self, home: str | Callable[[], str]) -> list[tuple[str, str, str]]:
-        """Path on the node, path inside, and the engine's options for it. `home` is the one inside, or finds it."""
+        """Each mount's path on the node, its path inside, and its options. `home` is the home inside, or finds it."""
         workspace = self._workspace.path
         os.chmod(self._scripts, 0o755)
         os.chmod(self._folder.file("hostfile"), 0o644)

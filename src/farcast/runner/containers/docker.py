@@ -30,10 +30,11 @@ _FIRST_PROCESS = (
     "until [ $stop ]; do sleep 86400 & wait $!; done; "
     "[ $$ = 1 ] && kill -TERM -1 && while sleep 0.02; kill -0 -1 2>/dev/null; do :; done; exit 0"
 )
-"""An engine signals only this process. It passes that on, unless the container shares the node's processes.
+"""The script of the container's first process, which is the only process that an engine signals.
 
-It does the same when its lifeline ends: a pipe that only the supervisor holds open. An engine would let a script run on
-with no runner, and throw away what it prints.
+It passes a signal on, unless the container shares the node's processes. It does the same when its lifeline ends, which
+is a pipe that only the supervisor holds open. Without that, an engine would let a script run on with no runner, and
+throw away what it prints.
 """
 _HUB = "docker.io"
 
@@ -107,7 +108,7 @@ class Docker(Container):
             leftovers.remove_container(self._record())
 
     def _tie(self) -> str:
-        """The path of the lifeline. Where a named pipe cannot be made, the container does without."""
+        """Makes the lifeline, and returns its path. Where a named pipe cannot be made, the container does without."""
         path = os.path.join(self._scripts, "lifeline")
         if self._lifeline is None:
             with contextlib.suppress(OSError):
@@ -168,7 +169,7 @@ class Docker(Container):
         return ["--gpus", f'"device={",".join(gpus.uuids)}"']
 
     def _pull(self, name: str, login: list[str] | None) -> str:
-        """Returns the name that it was pulled under."""
+        """Pulls the image, and returns the name that it was pulled under."""
         env, folder = dict(os.environ), self._folder.file(REGISTRY_LOGIN)
         try:
             if login:
@@ -211,7 +212,7 @@ class Podman(Docker):
         return [f"--device=nvidia.com/gpu={gpu}" for gpu in gpus.indexes or gpus.uuids]
 
     def _pull(self, name: str, login: list[str] | None) -> str:
-        """Podman would ask which registry a short name means."""
+        """Pulls the image under its full name, because Podman would ask which registry a short name means."""
         short = registry_of(name) == _HUB and not name.startswith(_HUB + "/")
         return super()._pull(f"{_HUB}/{name}" if short else name, login)
 

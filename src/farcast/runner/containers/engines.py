@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _PROGRAMS = {"docker": ["docker"], "podman": ["podman"], "apptainer": ["apptainer", "singularity"]}
 _ON_SLURM = ("pyxis", "apptainer", "docker", "podman")
-"""A batch system's `auto` is its own name. It prefers engines whose images all nodes can share."""
+"""The order in which a batch system tries engines. It prefers those whose images all nodes can share."""
 _TIMEOUT = 30
 
 
@@ -70,7 +70,7 @@ def _program(engine: str) -> str | None:
 
 
 def gpus_for(root: Root, leased: list[int] | None) -> Gpus | None:
-    """`leased` is None where another scheduler has chosen the GPUs."""
+    """The GPUs to pass into a container. `leased` is None where another scheduler has chosen them."""
     if leased == [] or (leased is None and not os.environ.get("CUDA_VISIBLE_DEVICES")):
         return None
     from farcast.runner.resources.gpus import detect

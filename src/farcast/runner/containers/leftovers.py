@@ -35,7 +35,7 @@ def clear(folder: JobFolder, warn: Callable[[str], None], *, stopped: bool) -> N
 
 
 def remove_container(record: dict[str, Any]) -> None:
-    """An engine can do nothing while its disk is full, which it may be for only a moment."""
+    """Removes the container, and tries again if need be. An engine can do nothing while its disk is full."""
     deadline = time.monotonic() + _INSISTENCE
     while True:
         done = programs.run([record["program"], "stop", "-t", "0", record["name"]], seconds=_TIMEOUT)
@@ -47,7 +47,10 @@ def remove_container(record: dict[str, Any]) -> None:
 
 
 def reclaim(record: dict[str, Any], tops: list[str], root: str) -> str | None:
-    """Returns what went wrong, if anything. Outside `root`, only files that the job wrote as root change hands."""
+    """Gives files back to the node's user, and returns what went wrong, if anything.
+
+    Outside `root`, only the files that the job wrote as root change owner.
+    """
     for top in tops if record["written"] else ():
         ours = top.startswith(root + "/")
         foreign = [

@@ -26,7 +26,7 @@ _OF_THE_OUTER_STEP = ("SLURM_CPU_BIND", "SLURM_TASKS_PER_NODE", "SLURM_DISTRIBUT
 
 
 def find() -> str | None:
-    """`srun`, if it has the plugin."""
+    """The path of `srun`, if it has the plugin."""
     srun = which("enroot") and which("srun")
     return srun if srun and "--container-image" in programs.run([srun, "--help"], seconds=_TIMEOUT).output else None
 
@@ -36,7 +36,7 @@ def is_file_image(name: str) -> bool:
 
 
 def stored_image(folder: JobFolder, image: ImageSpec, login: list[str] | None, check: Callable[[], None]) -> str:
-    """The login rests in the job's folder meanwhile, where whoever closes that removes it."""
+    """Imports the image as a file. Meanwhile the login is in the job's folder, and whoever closes that removes it."""
     source, settings = image["name"].replace("docker://", "", 1), folder.file(REGISTRY_LOGIN)
     return stored.obtain(
         folder.root,
@@ -109,7 +109,10 @@ class Pyxis(Container):
         super().keep_setup()
 
     def stop(self, grace: float) -> None:
-        """A step's processes descend from Slurm's daemon, and a SIGTERM to `srun` would give them no grace."""
+        """Signals the job's processes directly.
+
+        They descend from Slurm's daemon, and `srun` would give them no grace.
+        """
         if self._options is None:
             return
         self._options = None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import Root
 
 CACHE = "cache"
-"""Apptainer's, beside the images. It has a second copy of each."""
+"""The name of Apptainer's cache, beside the images. It holds a second copy of each."""
 
 
 def obtain(
@@ -23,7 +23,7 @@ def obtain(
 ) -> str:
     """Applies the pull policy, and returns the file's path. `pull` is given that path."""
     path = os.path.join(root.folder("images"), digest_of(name.encode()) + ending)
-    with Lock(path + ".lock").patiently(check):
+    with Lock(path + ".lock").acquire_checking(check):
         if policy == "never" and not os.path.exists(path):
             raise NodeError(f"the image {name} is not on this node, and `pull` is `never`. Name a {ending} file there")
         if policy == "always" or not os.path.exists(path):

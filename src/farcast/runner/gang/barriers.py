@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Gang:
-    """The state only; `links` carries its messages. A job of one node is a gang without links."""
+    """The state of a gang. `links` carries its messages, and a job of one node is a gang without links."""
 
     def __init__(self, rank: int, size: int, attempt: int, wake: Callable[[], None]) -> None:
         self.rank = rank
@@ -23,7 +23,7 @@ class Gang:
         self.address = "127.0.0.1"
         """This node's address, as the others reach it."""
         self.forgiving = False
-        """On rank 0: the attempt goes on when another node is lost."""
+        """On rank 0, this lets the attempt go on when another node is lost."""
         self._attempt = attempt
         self._wake = wake
         self._lock = threading.RLock()

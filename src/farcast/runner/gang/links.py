@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Peers
 
     class Gang(Protocol):
-        """As `gang.Gang` has them. Ray's head and workers link the same way."""
+        """The methods of `barriers.Gang` that links need. Ray's head and workers link in the same way."""
 
         rank: int
         address: str

@@ -52,7 +52,7 @@ class Watch:
         return None
 
     def has_time_for(self, longest: float) -> bool:
-        """Whether another trial may begin, where the longest so far took this many seconds."""
+        """Whether another trial may begin, given the seconds that the longest trial so far took."""
         return True
 
     def check(self) -> None:
@@ -80,14 +80,14 @@ class Watch:
             self.limit = limit and (limit[0] + time.monotonic() - began, limit[1])
 
     def beat(self) -> None:
-        """For work that nothing stops, and that may take long."""
+        """Shows a sign of life during long work that nothing may stop."""
         if time.monotonic() - self._heartbeat > HEARTBEAT:
             self._heartbeat = time.monotonic()
             with contextlib.suppress(OSError):
                 os.utime(self._folder.file("alive"))
 
     def pause(self, seconds: float) -> bool:
-        """Sleeps until something happens, which gives True, or the time is up."""
+        """Sleeps until something happens or the time is up. Returns True if something happened."""
         self.beat()
         if not select.select([self._bell], [], [], max(0, seconds))[0]:
             return False
@@ -115,17 +115,17 @@ class Watch:
         return list(result["values"])
 
     def conclude(self) -> tuple[Outcome, bool]:
-        """Waits for every node that is left to have cleaned up. Gives their outcome, and if all could go on."""
+        """Waits until every remaining node has cleaned up. Returns their outcome, and whether all could go on."""
         result = self._meet("concluded", self.outside_reason() is None)
         return result["verdict"] or outcome("succeeded", exit_code=0), result["whole"] and all(result["values"])
 
     def gather(self, barrier: str, value: object) -> list[Any] | None:
-        """After the last attempt: each node's value by rank, or None if one of them is gone."""
+        """Collects each node's value by rank after an attempt. Returns None if one of the nodes is gone."""
         result = self._meet(barrier, value)
         return list(result["values"]) if result["whole"] else None
 
     def _meet(self, barrier: str, value: object) -> dict[str, Any]:
-        """Whatever reason there is to stop."""
+        """Waits at a barrier, even if there is a reason to stop."""
         self.gang.arrive(barrier, value)
         while (result := self.gang.passed(barrier)) is None:
             self.pause(_LOOK_EVERY)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _WAIT_FOR_CLIENT = 3600
 _WAIT_FOR_LINKS = 3
-"""In units of the peers' timeout."""
+"""How long to wait for the other nodes, as a multiple of the peers' timeout."""
 
 
 class Admission:
@@ -57,7 +57,7 @@ class Admission:
         return watch.exchange("met", gang.address)
 
     def lease(self) -> list[int] | None:
-        """Waits for the job's turn on every node, and returns this node's GPUs; None if Farcast leases nothing."""
+        """Waits until every node can lease its share, and returns this node's GPUs. None if Farcast leases nothing."""
         if self._spec["demand"] is None:
             return None
         for step in itertools.count():
@@ -81,7 +81,7 @@ class Admission:
             if obstacle != self._said:
                 self._said = obstacle
                 self._record.event("queued", message=obstacle)
-            # Whoever frees resources wakes the jobs that then fit; looking unasked is for when it died instead.
+            # A job that frees resources wakes those that then fit. Polling covers a job that died instead.
             look_again = time.monotonic() + 1 + len(self._queue.tickets()) / 10
             self._watch.check()
             while not self._watch.pause(1) and time.monotonic() < look_again:

@@ -24,7 +24,7 @@ _TIMEOUT = 5
 
 
 def remove_workspaces(root: Root, cluster: str) -> int:
-    """This host's workspaces of a cluster, and those that it shares. Returns the bytes freed."""
+    """Removes this host's workspaces of a cluster, and those that it shares. Returns the bytes freed."""
     top = os.path.join(root.path, "workspaces", cluster)
     paths = [
         os.path.join(top, project, name)

@@ -1,4 +1,4 @@
-"""Closes a job's folder: by its supervisor, or by whoever finds that the supervisor is gone."""
+"""Closes a job's folder. Its supervisor does that, or whoever finds that the supervisor is gone."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _left_undelivered(folder: JobFolder) -> str | None:
 
 
 def close_abandoned(folder: JobFolder, reason: Outcome | None, family: Family) -> None:
-    """`reason` serves unless the supervisor had already decided the outcome."""
+    """Closes the folder of a dead supervisor. `reason` is the outcome, unless the supervisor had decided one."""
     family.end(_GRACE_WITHOUT_SUPERVISOR)
     events, spec = folder.events(), folder.spec()
     attempt = max(spec["attempt"] if spec else 1, last_attempt(events))
@@ -87,6 +87,17 @@ def close_abandoned(folder: JobFolder, reason: Outcome | None, family: Family) -
             reason = outcome(event["cause"], event["message"], event["node"], event["exit_code"])
     with contextlib.closing(Record(folder)) as record:
         close(folder, record, reason, attempt)
+
+
+def cancel(folder: JobFolder) -> None:
+    """Cancels a job. This also works before the job has arrived, and then it never starts."""
+    with folder.guard():
+        folder.mark("cancel")
+        if folder.is_new():
+            spec, record = folder.spec(), Record(folder)
+            close(folder, record, outcome("cancelled"), spec["attempt"] if spec else 1)
+            record.close()
+    folder.nudge()
 
 
 def finalize(folder: JobFolder, reason: Outcome | None = None) -> None:

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 _STATES = {"succeeded": "succeeded", "failure": "failed", "timeout": "timed_out"}
 _STATES.update(out_of_memory="failed", infrastructure="failed")
-"""After any other cause the client may yet start the job elsewhere, or the user knows."""
+"""The state to report for each cause. After any other, the client may yet retry elsewhere, or the user knows."""
 
 
 def lock(folder: JobFolder) -> Lock:
-    """The supervisor holds it from before the job is seen to have ended, so that the node has the first try."""
+    """The supervisor holds this lock from before the job is seen to have ended, so the node has the first try."""
     return Lock(folder.file("telling"))
 
 
@@ -50,7 +50,7 @@ def await_client(folder: JobFolder, spec: Spec, notify: Notify, pause: Callable[
 
 
 def claim(folder: JobFolder, event: str, channels: list[str]) -> list[str]:
-    """Those of these channels that the caller, and nobody else, is to send this event on."""
+    """Claims an event. Returns the channels on which the caller, and nobody else, is to send it."""
     with lock(folder):
         due = [channel for channel in channels if not folder.has(f"told-{event}-{channel}")]
         for channel in due:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def prefetch(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> bool:
-    """True if the image is now a file in Farcast's folder. Docker and Podman keep theirs on each node's own disk."""
+    """Returns True if the image is now a file in Farcast's folder. Docker and Podman keep theirs on each node."""
     root, private = folder.root, json.loads(secrets.get(PRIVATE, '{"registry": null}'))
     traffic.prefetch(root, spec, private, lambda: None)
     image = spec["image"]

@@ -1,6 +1,6 @@
-"""Accepts a job exactly once, and starts its supervisor under a guardian.
+"""Accepts a job exactly once, and starts its supervisor under a monitor.
 
-The guardian does nothing but wait. If the supervisor is killed, it inherits the job's processes and ends them.
+The monitor does nothing but wait. If the supervisor is killed, the monitor inherits the job's processes and ends them.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ import functools
 import os
 import signal
 
-from farcast.runner.job.finalize import close, close_abandoned
+from farcast.runner.job.finalize import close_abandoned
 from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family, adopt_orphans
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.inputs import claims
-from farcast.runner.storage.record import Record, reserve_space
+from farcast.runner.storage.record import reserve_space
 from farcast.runner.storage.root import host_name, read_json, write_json
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 def stage(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
     """Writes the job down for a runner that another scheduler will start with `run_staged`."""
     with folder.guard():
-        if _is_new(folder):
+        if folder.is_new():
             reserve_space(folder)
             write_json(folder.file("secrets.json"), secrets)
             _accept(folder, spec)
@@ -39,7 +39,7 @@ def stage(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
 def start(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
     """Starts the job in the background. The secrets stay in the runner's memory."""
     with folder.guard():
-        if not _is_new(folder):
+        if not folder.is_new():
             return
         reserve_space(folder)
         _accept(folder, spec)
@@ -47,7 +47,7 @@ def start(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
         if os.fork() == 0:
             try:
                 _detach(folder, alive.descriptor)
-                _guard(folder, spec, secrets)
+                _monitor(folder, spec, secrets)
             finally:
                 os._exit(0)
         alive.leave_to_child()
@@ -57,23 +57,12 @@ def run_staged(folder: JobFolder) -> None:
     """Runs a staged job in the foreground, unless it has been started or cancelled already."""
     with folder.guard():
         spec = folder.spec()
-        if spec is None or not _is_new(folder):
+        if spec is None or not folder.is_new():
             return
         secrets = read_json(folder.file("secrets.json")) or {}
         remove_file(folder.file("secrets.json"))
         _own(folder, spec)
-    _guard(folder, spec, secrets)
-
-
-def cancel(folder: JobFolder) -> None:
-    """Also works before the job has arrived, which then never starts."""
-    with folder.guard():
-        folder.mark("cancel")
-        if _is_new(folder):
-            spec, record = folder.spec(), Record(folder)
-            close(folder, record, outcome("cancelled"), spec["attempt"] if spec else 1)
-            record.close()
-    folder.nudge()
+    _monitor(folder, spec, secrets)
 
 
 def _accept(folder: JobFolder, spec: Spec) -> None:
@@ -82,10 +71,6 @@ def _accept(folder: JobFolder, spec: Spec) -> None:
         from farcast.runner.trials import queue
 
         queue.join(folder, spec["lane"])
-
-
-def _is_new(folder: JobFolder) -> bool:
-    return not folder.has("owner.json") and folder.ending() is None
 
 
 def _own(folder: JobFolder, spec: Spec) -> Lock:
@@ -109,11 +94,11 @@ def _detach(folder: JobFolder, keep: int) -> None:
     os.closerange(keep + 1, max(256, keep + 1))
 
 
-def _guard(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
-    guard(folder, spec, lambda: Supervisor(folder, spec, secrets).run(), functools.partial(close_abandoned, folder))
+def _monitor(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
+    monitor(folder, spec, lambda: Supervisor(folder, spec, secrets).run(), functools.partial(close_abandoned, folder))
 
 
-def guard(
+def monitor(
     folder: JobFolder, spec: Spec, supervise: Callable[[], None], abandoned: Callable[[Outcome, Family], None]
 ) -> None:
     """Runs `supervise` in a child. If that leaves the folder open, `abandoned` gets the reason and its processes."""

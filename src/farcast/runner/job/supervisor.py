@@ -8,7 +8,7 @@ import time
 
 from farcast.runner.gang.watch import Stopped, Watch
 from farcast.runner.job.admission import Admission
-from farcast.runner.job.finalize import close
+from farcast.runner.job.finalize import cancel, close
 from farcast.runner.job.variables import RankPlacement, environment
 from farcast.runner.job.workspace import Workspace
 from farcast.runner.protocol import PRIVATE, outcomes
@@ -86,7 +86,7 @@ class Supervisor:
             self._close(result, attempt)
 
     def run_round(self, number: int, attempt: int, changes: dict[str, Any]) -> tuple[Outcome, bool]:
-        """For a lane: an attempt with other scripts and variables. The gang knows it by `number`."""
+        """Runs one attempt for a trial worker, with other scripts and variables. The gang knows it by `number`."""
         whole = self._spec
         self._spec = {**whole, **changes}  # type: ignore[typeddict-item]
         try:
@@ -98,10 +98,8 @@ class Supervisor:
         return self._traffic.deliver_part(under) if self._traffic else set()
 
     def dismiss(self, folder: JobFolder) -> None:
-        """Cancels another lane, which has not started."""
-        from farcast.runner.job import starting
-
-        starting.cancel(folder)
+        """Cancels another trial worker that has not started."""
+        cancel(folder)
 
     @property
     def workspace(self) -> str:
@@ -189,7 +187,7 @@ class Supervisor:
             self._step(script, env)
 
     def _after_setup(self, env: dict[str, str]) -> None:
-        """Every node is ready for the next script."""
+        """Is called when every node is ready for the next script."""
 
     def _ray_node(self, attempt: int) -> RayNode:
         from farcast.runner.ray import head, node, worker
@@ -209,7 +207,10 @@ class Supervisor:
             self._stage_in(workspace, is_back=False)
 
     def _stage_in(self, workspace: Workspace, *, is_back: bool) -> None:
-        """`is_back`: an earlier runner of this launch has filled the workspace, and the job has worked in it."""
+        """Stages the job's files and image in.
+
+        `is_back` says that an earlier runner of this launch has filled the workspace, and the job has worked in it.
+        """
         spec, check = self._spec, self._watch.check
         place_files(self._folder, spec, None if is_back else workspace, self._watch, self._record.notice)
         if image := spec["image"]:
@@ -229,7 +230,7 @@ class Supervisor:
         self._staged_in = True
 
     def _enter_container(self, container: Container, placement: RankPlacement, attempt: int) -> dict[str, str]:
-        """Starts it, and returns the variables of its scripts."""
+        """Starts the container, and returns the variables of its scripts."""
         from farcast.runner.containers import engines
 
         assert self._workspace is not None
@@ -267,7 +268,7 @@ class Supervisor:
         return Workspace.take(self._folder, self._spec)
 
     def _step(self, script: Script, env: dict[str, str]) -> None:
-        """Runs a script where it is due and waits for the other nodes', whose work may need what ours left running."""
+        """Runs a script if it is for this rank, and waits for the other nodes, which may need what it left running."""
         watch, phase = self._watch, script["phase"]
         with watch.own_limit(phase, script["timeout"]):
             if phase == "setup":

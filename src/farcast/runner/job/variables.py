@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class RankPlacement:
-    """What this node was given, once for all attempts."""
+    """The addresses, port, GPUs and workspace that this rank was given. They stay the same for all attempts."""
 
     def __init__(self, addresses: list[str], port: int, gpus: list[int] | None, workspace: str) -> None:
         self.addresses = addresses

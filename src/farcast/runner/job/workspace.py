@@ -31,7 +31,7 @@ class Workspace:
 
     @classmethod
     def take(cls, folder: JobFolder, spec: Spec) -> Workspace:
-        """The first one that is free, so that a lone job always finds the same one warm."""
+        """Takes the first free workspace, so that a lone job always finds the same one warm."""
         for number in itertools.count():
             slot = folder.root.folder("workspaces", spec["cluster"], spec["project"], f"{host_name()}-{number}")
             workspace = cls(folder.root, slot)
@@ -42,7 +42,7 @@ class Workspace:
         return workspace
 
     def claim(self) -> bool:
-        """Locks it, unless a job is in it or still has outputs in it."""
+        """Locks the workspace, unless a job is in it or still has outputs in it."""
         if not self.lock.acquire(wait=False):
             return False
         if previous := self.owner():

@@ -107,12 +107,15 @@ class PodInit:
         return idle is None or bool(self._rank and self._request["leader"]) or time.time() - self._last_used() < idle
 
     def _last_used(self) -> float:
-        """The queue changes with every job, and a client touches the other file while it reads."""
+        """When the pod was last used.
+
+        Every job changes the queue, and a client touches the file `used` while it reads.
+        """
         paths = (self._root.host_file("queue.json"), self._request["used"])
         return max([self._began, *(os.stat(path).st_mtime for path in paths if os.path.exists(path))])
 
     def _show_log(self) -> None:
-        """For `kubectl logs` and the cluster's own log collection."""
+        """Copies the job's log to the pod's output, for `kubectl logs` and the cluster's own log collection."""
         if self._first is None or not self._first.has("journal"):
             return
         with open(self._first.file("journal"), "rb", buffering=0) as file:
@@ -126,7 +129,10 @@ class PodInit:
         self._leaving = True
 
     def _lead(self) -> None:
-        """Every job uses the first pod, so the others stay exactly as long as it does."""
+        """Holds a connection from each other pod.
+
+        Every job uses the first pod, so the others stay as long as it does.
+        """
         from farcast.runner.gang.links import listen_everywhere
 
         followers = []

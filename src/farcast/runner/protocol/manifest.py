@@ -68,7 +68,7 @@ def digest_of(data: bytes) -> str:
 def digest_of_file(
     descriptor: int, size: int, spread: Callable[[Callable[[int], bytes], Iterable[int]], Iterable[bytes]] = map
 ) -> str:
-    """`spread` is `map`, or a thread pool's."""
+    """`spread` is `map`, or the `map` of a thread pool."""
     import hashlib
 
     def piece(start: int) -> bytes:
@@ -81,5 +81,5 @@ def digest_of_file(
 
 
 def digest_of_pieces(pieces: list[bytes]) -> str:
-    """From the SHA-256 of each."""
+    """The digest of a file, from the SHA-256 of each of its pieces."""
     return digest_of(b"pieces" + b"".join(pieces)) if pieces[1:] else pieces[0].hex()[:32]

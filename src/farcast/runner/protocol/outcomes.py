@@ -1,4 +1,4 @@
-"""How an attempt ended, and why."""
+"""Makes and reads outcomes, which say how an attempt ended and why."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def last_attempt(events: Iterable[Mapping[str, Any]]) -> int:
 
 
 def exit_status(ending: Outcome) -> int:
-    """With which a process that stands for the job tells its scheduler how that ended."""
+    """The exit status with which a process that stands for the job tells its scheduler how the job ended."""
     return 0 if ending["cause"] == "succeeded" else ending["exit_code"] or 1
 
 
@@ -46,7 +46,10 @@ def is_retried(retry: RetrySpec, result: Outcome, attempt: int) -> bool:
 
 
 def of_script(phase: str, status: int, rank: int, *, memory_ran_out: bool) -> Outcome:
-    """For a script that failed. `status` is negative for a signal; a shell reports its child's as 128 plus that."""
+    """The outcome of a failed script.
+
+    `status` is negative for a signal, which a shell reports as 128 plus its number.
+    """
     code = status if status >= 0 else 128 - status
     if memory_ran_out and code == 128 + signal.SIGKILL:
         return outcome("out_of_memory", f"{phase} ran out of memory and was killed by the kernel", rank, code)

@@ -1,4 +1,4 @@
-"""What a pod's keeper is told. For the type checker: it travels as JSON."""
+"""What a pod's init is told. The runner imports this module only for the type checker."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ class PodRequest(TypedDict):
     folders: list[str]
     """Each rank's folder of the job that the pods were made for. Empty for a pod that only gives access to a volume."""
     parts: list[str]
-    """Files that together are that job's parcel; none if the client brings the job.
+    """The files that together are that job's bundle. There are none if the client brings the job.
 
-    A parcel is zlib data: a line of JSON with `specs`, `contents` and `manifests`, then the bytes of the last two.
+    A bundle is zlib data: a line of JSON with `specs`, `contents` and `manifests`, then the bytes of the last two.
     """
     secrets: str | None
     durable: bool
     """Farcast's folder is on a volume that outlives the pod."""
     idle: float | None
-    """Seconds to stay once nothing needs the pod; None for as long as it is left to."""
+    """Seconds to stay once nothing needs the pod. With None, it stays until it is deleted."""
     leader: str | None
-    """Where the first of several warm pods is."""
+    """The address of the first of several warm pods."""
     port: int
     report_failure: bool
     """End with the job's exit status."""

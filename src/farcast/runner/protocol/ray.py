@@ -16,7 +16,8 @@ def auth_token(token: str) -> str:
     return derived(token, "auth")
 
 
-def desk_key(token: str) -> bytes:
+def control_key(token: str) -> bytes:
+    """What a client or the autoscaler logs in to `RayControl` with. Released runners derive it from this word."""
     return derived(token, "desk").encode()
 
 

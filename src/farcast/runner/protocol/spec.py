@@ -1,4 +1,4 @@
-"""What a runner is told about its job, and how it reports the end. For the type checker: these travel as JSON."""
+"""What a runner is told about its job. It travels as JSON, and is imported only for the type checker."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Script(TypedDict):
     phase: str
     text: str
     timeout: float | None
-    """Its own limit, in which case it does not count against the job's."""
+    """The script's own limit. If it has one, its time does not count against the job's."""
 
 
 class RetrySpec(TypedDict):
@@ -101,7 +101,7 @@ class Store(TypedDict):
     url: str
     path: str
     settings: dict[str, str]
-    """Of an rclone remote."""
+    """The settings of an rclone remote."""
     key_file: str | None
     whose: str
     """The credentials, in words."""
@@ -112,7 +112,7 @@ class Store(TypedDict):
 class Release(TypedDict):
     url: str
     sha256: dict[str, str]
-    """By the name that stands for `{platform}` in `url`."""
+    """The checksum of each build, by the name that stands for `{platform}` in `url`."""
 
 
 class Notify(TypedDict):
@@ -125,7 +125,7 @@ class Notify(TypedDict):
 
 
 class Private(TypedDict):
-    """Never part of a spec: it travels, and is kept, like the job's secrets."""
+    """The logins that only the runner gets. They are never part of a spec, and travel like the job's secrets."""
 
     registry: list[str] | None
     """User and password."""
@@ -173,20 +173,20 @@ class RaySpec(TypedDict):
 class TrialWorkerSpec(TypedDict):
     sweep: str
     pool: str
-    """Lanes of one pool have the same table of trials."""
+    """The name of the trial queue. The workers of one queue have the same table of trials."""
     index: int
     count: int
-    """Its share is every `count`th of the numbers, from the one at `index`."""
+    """This worker's share is every `count`th of the numbers, from the one at `index`."""
     numbers: list[int] | None
-    """None: all in the table."""
+    """The trials' numbers. None stands for all in the table."""
     done: list[int]
-    """Trials that another lane or an earlier launch has seen to, or has begun."""
+    """The trials that another worker or an earlier launch has finished or begun."""
     begun: list[int] | None
-    """The trial that an earlier launch was in when it ended, and the attempts that this has had."""
+    """The trial that an earlier launch was running when it ended, and how many attempts that trial has had."""
     earlier: str | None
     """The first folder of that launch."""
     retry: RetrySpec
-    """For each trial."""
+    """The retries of each trial."""
     resident: bool
     """The script may go on to the next trial by itself."""
 
@@ -228,7 +228,7 @@ class Spec(TypedDict):
     node_env: dict[str, str]
     timeout: float | None
     furnishing_timeout: float | None
-    """For getting the files, the image and the inputs in place, which then is no part of `timeout`."""
+    """The limit for staging in the files, the image and the inputs. If it is set, that time is no part of `timeout`."""
     grace: float
     retry: RetrySpec
     ray: RaySpec | None

@@ -1,4 +1,4 @@
-"""The names that a sweep's client, its lanes and its scripts agree on."""
+"""The names that a sweep's client, its trial workers and its scripts agree on."""
 
 TABLE = ".farcast-sweep/trials.json"
 """In the workspace: `{format, trials}`, where a trial is its number, its variables, and its `run` or null."""
@@ -7,4 +7,4 @@ RECORDS = "trials.jsonl"
 """In the first node's job folder: a line when a trial starts, and another when it ends."""
 
 UNFINISHED = "unfinished"
-"""The cause with which a lane gives its allocation back, to go on in another."""
+"""The cause with which a trial worker gives its allocation back, to go on in another."""

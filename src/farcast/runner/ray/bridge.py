@@ -25,7 +25,7 @@ FRAME = struct.Struct("!cI")
 _SMALL, _LARGE, _YOUNG = 2**13, 2**22, 0.1
 _UNREAD = 4
 _SILENCE = 45
-"""Seconds without a word from a client, which speaks every few."""
+"""Seconds of silence after which a client counts as gone. A client sends something every few seconds."""
 _IDLE = 120
 
 
@@ -105,7 +105,7 @@ class Channel:
             self.turn_page()
 
     def turn_page(self) -> None:
-        """A client can only fetch a file whole, so none may grow large or be large for long."""
+        """Starts the next file if this one is large. A client can only fetch a file whole."""
         with self._changed:
             size, age = self._file.tell(), time.monotonic() - self._begun
             if size > _LARGE or (size > _SMALL and age > _YOUNG):
@@ -116,7 +116,7 @@ class Channel:
 
 
 def holds_results(root: str) -> bool:
-    """While the bridge runs, Ray's autoscaler does not take the node away with them."""
+    """Whether a job under `root` has undelivered results. The bridge then stays, so the autoscaler keeps the node."""
     for spec in glob.glob(os.path.join(glob.escape(os.path.expanduser(os.path.expandvars(root))), "jobs/*/spec.json")):
         folder = os.path.dirname(spec)
         if not os.path.exists(f"{folder}/delivered"):

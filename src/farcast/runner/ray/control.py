@@ -1,4 +1,4 @@
-"""Where the head's runner is spoken to: by Ray's autoscaler, and by a client that runs the job's script itself."""
+"""The head's control port, for Ray's autoscaler and for a client that runs the job's script itself."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Driver:
 
 
 class RayControl:
-    """A caller sends the key, and then messages as an agent gets them."""
+    """Serves the control port. A caller sends the key, and then messages in the agent's wire format."""
 
     def __init__(
         self, port: int, key: bytes, membership: Membership, context: NodeContext, *, for_driver: bool

@@ -45,7 +45,7 @@ class Head(RayNode):
         gcs, dashboard, client, control = self._ports(4)
         env = self._variables(env, (self._address, gcs))
         if ray["scaling"] or ray["driver"] == "client":
-            key = protocol.desk_key(self._spec["peers"]["token"])
+            key = protocol.control_key(self._spec["peers"]["token"])
             self._control = RayControl(
                 control, key, self._membership, self._context, for_driver=ray["driver"] == "client"
             )
@@ -110,7 +110,7 @@ class Head(RayNode):
                 self._watch.gang.fail(self._watch.outside_reason() or stopped)
                 self._watch.wake()
                 return
-            self._membership.pay_debts()
+            self._membership.request_replacements()
             for number, place in self._membership.places().items():
                 if not place.send and os.path.exists(
                     path := self._folder.file(protocol.refusal(self._attempt, number))

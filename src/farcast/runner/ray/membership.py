@@ -1,6 +1,7 @@
-"""The head's list of its workers: those of its own launch, and those that come as jobs of their own.
+"""The membership of a Ray job: the workers of the head's own launch, and those that come as jobs of their own.
 
-It cannot get a machine itself. It writes a wish for one into the job's events, and a client submits a worker's job.
+The head cannot get a machine itself. It writes a request for one into the job's events, and a client submits a worker's
+job.
 """
 
 from __future__ import annotations
@@ -20,17 +21,17 @@ if TYPE_CHECKING:
     from farcast.runner.storage.record import Record
 
 _MOST_FAILURES = 3
-"""Workers in a row that never came up. Each may have cost money."""
+"""After this many workers in a row have never come up, no more are requested. Each may have cost money."""
 _PAUSE_AFTER_FAILURE = 30
 
 
 class Place:
-    """For one worker."""
+    """One worker's entry in the membership."""
 
     def __init__(self, group: int, *, scaled: bool = False) -> None:
         self.group = group
         self.scaled = scaled
-        """It is the autoscaler's, not one of the minimum."""
+        """The autoscaler asked for this worker. It is not one of the minimum."""
         self.address = ""
         self.up = False
         self.was_up = False
@@ -38,7 +39,7 @@ class Place:
 
 
 class Membership:
-    """It is rank 0 to `links`, and a worker's number is its rank."""
+    """The list of workers. To `links` it is rank 0, and a worker's number is its rank."""
 
     rank = 0
 
@@ -77,7 +78,7 @@ class Membership:
                 self._note("wanted", self._last, group=group, replaces=replaces, **place)
 
     def open(self, greeting: dict[str, Any]) -> None:
-        """Ray's head is up. `greeting` says where."""
+        """Tells the workers that Ray's head is up. `greeting` says where."""
         with self._lock:
             self._greeting = greeting
             self._send_all(greeting)
@@ -94,8 +95,8 @@ class Membership:
             self._send_all({"end": True})
             self._closed = True
 
-    def pay_debts(self) -> None:
-        """Wishes again for workers that did not come."""
+    def request_replacements(self) -> None:
+        """Requests replacements for workers that never came up, once their pause is over."""
         with self._lock:
             while self._owed and self._owed[0][0] <= time.monotonic():
                 self.request_worker(self._owed.pop(0)[1])
@@ -134,7 +135,7 @@ class Membership:
                 return
             self._note("lost", rank)
             if not (self._ray["elastic"] and self.ready):
-                if rank >= len(self._hosts):  # Of the others, the gang hears more exactly.
+                if rank >= len(self._hosts):  # The gang reports on its own ranks, in more detail.
                     self._fail(rank, "node_failure" if place.was_up else "infrastructure", how)
                 return
             self._failures += not place.was_up

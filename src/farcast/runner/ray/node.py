@@ -31,7 +31,7 @@ _GRACE = 2
 
 
 class NodeContext:
-    """What a supervisor lends to Ray."""
+    """The parts of the supervisor that a Ray node uses."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class NodeContext:
 
 
 class RayNode:
-    """For one attempt."""
+    """Ray on one node, for one attempt."""
 
     def __init__(self, folder: JobFolder, spec: Spec, attempt: int, context: NodeContext) -> None:
         assert spec["ray"] is not None
@@ -78,12 +78,12 @@ class RayNode:
         self.leave()
         verdict = self._watch.gang.verdict()
         self._end_ray(min(grace, _GRACE) if verdict and verdict["cause"] != "succeeded" else 0)
-        with contextlib.suppress(OSError):  # The lane of a sweep would otherwise use them all up.
+        with contextlib.suppress(OSError):  # A trial worker would otherwise use them all up.
             Queue(self._folder.root).release_ports(self._folder.name, self._reserved)
         self._folder.remove_temporary()
 
     def leave(self) -> None:
-        """From here on it is no fault that Ray stops. It may be repeated."""
+        """Notes that Ray may stop from now on without that being a fault. It may be repeated."""
         raise NotImplementedError
 
     def _membership_peers(self) -> Peers:
@@ -92,7 +92,7 @@ class RayNode:
         return peers
 
     def _variables(self, env: dict[str, str], head: tuple[str, int]) -> dict[str, str]:
-        """A job may bring its own token, but not its own address."""
+        """The variables for Ray's processes. A job may bring its own token, but not its own address."""
         own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": protocol.auth_token(self._head_peers["token"])}
         given = {name: value for name, value in env.items() if name not in protocol.OF_ANOTHER_CLUSTER}
         if "RAY_AUTH_MODE" not in self._spec["env"]:
@@ -107,7 +107,7 @@ class RayNode:
         return self._reserved[-count:]
 
     def _temporary(self, env: dict[str, str]) -> str:
-        """Short, because Ray's sockets lie in it."""
+        """Makes Ray's temporary folder. Its path is short, because Ray's sockets lie in it."""
         name = protocol.derived(self._spec["peers"]["token"], f"{self._folder.name} {self._attempt}")[:8]
         return self._note_temporary(os.path.join(env.get("RAY_TMPDIR") or "/tmp", f"farcast-ray-{name}"))
 
@@ -137,7 +137,7 @@ class RayNode:
         raise self._watch.stop(self._watch.outside_reason() or outcome("infrastructure", problem, self._spec["rank"]))
 
     def _provides(self, env: dict[str, str]) -> dict[str, Any]:
-        """Ray would take the whole machine, of which the job may have been given only a part."""
+        """The resources to announce. Ray would take the whole machine, of which the job may have only a part."""
         share = {"GPU": env["FARCAST_GPUS_PER_NODE"], "CPU": env.get("SLURM_CPUS_ON_NODE") or env.get("NCPUS") or ""}
         return {**{name: text for name, text in share.items() if text.isdigit() and int(text)}, **self._ray["provides"]}
 
@@ -149,7 +149,7 @@ class RayNode:
 
 
 def listens(address: str, port: int) -> bool:
-    """This works whether or not Ray is in a container, and a busy process still passes: the kernel answers for it."""
+    """Whether something listens on this port. The kernel answers, so this works for a busy process or a container."""
     try:
         socket.create_connection((address, port), timeout=2).close()
     except ConnectionRefusedError:

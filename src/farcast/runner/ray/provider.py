@@ -1,7 +1,7 @@
 """The node provider that Ray's autoscaler loads. It runs in Ray's Python, so it imports nothing of Farcast's.
 
-A worker that it asks for is a place in the head's roster. The workers of the minimum are shown as unmanaged: they count
-as capacity, and are never taken away.
+A worker that it asks for becomes an entry in the head's membership. The workers of the minimum are shown as unmanaged:
+they count as capacity, and are never taken away.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class FarcastProvider(NodeProvider):  # type: ignore[misc]
         """Nodes that are gone stay known, as the autoscaler still asks about them in the same round."""
         text = json.dumps(request).encode()
         with socket.create_connection(("127.0.0.1", self.provider_config["desk"]), timeout=30) as link:
-            link.sendall(os.environ["FARCAST_RAY_DESK_KEY"].encode() + _LENGTHS.pack(len(text), 0) + text)
+            link.sendall(os.environ["FARCAST_RAY_CONTROL_KEY"].encode() + _LENGTHS.pack(len(text), 0) + text)
             answer = json.loads(link.makefile("rb").read()[_LENGTHS.size :])
         present = {"0": (answer["head"], _tags(tags.NODE_KIND_HEAD, "head", is_up=True))}
         for number, worker in answer["workers"].items():

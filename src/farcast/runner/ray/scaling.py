@@ -21,7 +21,7 @@ _NO_COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_s
 
 
 def files(plan: Scaling, control: int, head: dict[str, Any]) -> dict[str, str]:
-    """By name. They are written where Ray runs, which may be a container that does not see the runner."""
+    """The autoscaler's files, by name. They are written where Ray runs, since a container may not see the runner."""
     types = {"head": {"node_config": {}, "resources": _whole(head), "min_workers": 0, "max_workers": 0}}
     for number, group in enumerate(plan["groups"]):
         kind = {"node_config": {"group": number}, "resources": _whole(group["provides"]), "min_workers": 0}
@@ -55,7 +55,7 @@ def files(plan: Scaling, control: int, head: dict[str, Any]) -> dict[str, str]:
 def variables(env: dict[str, str], folder: str, token: str) -> dict[str, str]:
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), folder])),
-        "FARCAST_RAY_DESK_KEY": protocol.desk_key(token).decode(),
+        "FARCAST_RAY_CONTROL_KEY": protocol.control_key(token).decode(),
         "RAY_enable_autoscaler_v2": "0",  # The second cannot leave some nodes to another owner.
     }
 

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _WAIT_FOR_HEAD = 3
-"""In units of the peers' timeout."""
+"""How long to wait for the head, as a multiple of the peers' timeout."""
 _MOST_DEATHS, _STEADY = 5, 60
-"""So many in a row, each within so many seconds of the start, and Ray is not started again."""
+"""Ray is not started again after this many deaths in a row, each within this many seconds of its start."""
 
 
 class Worker(RayNode):
-    """To `links` it is a rank of the head's roster."""
+    """A Ray worker. To `links` it is one rank of the head's membership."""
 
     def __init__(self, folder: JobFolder, spec: Spec, attempt: int, context: NodeContext) -> None:
         super().__init__(folder, spec, attempt, context)

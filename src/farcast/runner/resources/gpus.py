@@ -56,7 +56,7 @@ def least_used_first(indexes: list[int]) -> list[int]:
 
 
 def use(leased: list[int] | None) -> dict[str, list[float]]:
-    """Percent busy and bytes in use, by index. Without `leased`, of those that this process was given."""
+    """Each GPU's percent busy and bytes in use, by index. Without `leased`, it covers the GPUs of this process."""
     try:
         if tool := _nvidia_smi():
             rows = [row for row in _query(tool, "index,uuid,utilization.gpu,memory.used") if len(row) == 4]

@@ -82,7 +82,7 @@ class Queue:
         return answer if isinstance(answer, str) else None
 
     def take(self, folder: str) -> list[int] | None:
-        """Leases the job's share if it is its turn, and returns its GPUs."""
+        """Leases the job's share if nothing ahead of it in the queue needs that, and returns its GPUs."""
         with self._lock:
             tickets = self.tickets()
             answers = plan(tickets, capacity())
@@ -103,7 +103,7 @@ class Queue:
         self._change(lambda tickets: [ticket for ticket in tickets if ticket["folder"] != folder])
 
     def reserve_ports(self, folder: str, count: int, lowest: int, highest: int) -> list[int]:
-        """Ports that nothing listens on and no job on this host was given."""
+        """Reserves ports that nothing listens on, and that no job on this host was given."""
         with self._lock:
             tickets = self.tickets()
             given, ports = {port for ticket in tickets for port in ticket["ports"]}, []

@@ -1,4 +1,4 @@
-"""What a node is and has."""
+"""Finds out what hardware and software a node has."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
 MARKER = "FARCAST_RUNNER"
-"""In the environment of a job's processes. It finds them when no runner is left as their ancestor."""
+"""This variable is set for a job's processes. It finds them when no runner is left as their ancestor."""
 
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _THIS_THREADS_CHILDREN = 0x20000000
@@ -81,7 +81,7 @@ class Family:
                 self._statuses[pid] = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
     def _wait(self) -> tuple[int, int]:
-        """Never for a program that another thread has started, which would then seem to have succeeded."""
+        """Waits for one child, but never for another thread's program, which would then seem to have succeeded."""
         if sys.platform == "linux":
             return os.waitpid(-1, os.WNOHANG | _THIS_THREADS_CHILDREN)
         running = [pid for pid, status in self._statuses.items() if status is None]
@@ -90,7 +90,7 @@ class Family:
         return os.waitpid(running[0], os.WNOHANG)
 
     def end(self, grace: float, pause: Callable[[float], object] = time.sleep, spare: Iterable[int] = ()) -> set[int]:
-        """SIGTERM, up to `grace` seconds, then SIGKILL. Returns the processes that even that did not end."""
+        """Sends SIGTERM, waits up to `grace` seconds, and sends SIGKILL. Returns the processes that are still there."""
         self._spared = set(spare)
         members = self._members()
         if not members:
@@ -152,7 +152,7 @@ def marked(variable: str) -> set[int]:
 
 
 def read_each(name: str) -> dict[int, bytes]:
-    """This file of every process in /proc."""
+    """Reads the file of this name for every process in /proc."""
     found = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:

@@ -58,7 +58,7 @@ def _merged(samples: list[Sample]) -> Sample:
 
 
 class Sampler:
-    """For one attempt. It works in a thread, and nothing that goes wrong there reaches the job."""
+    """Samples one attempt. It works in a thread, and nothing that goes wrong there reaches the job."""
 
     def __init__(self, folder: JobFolder, gpus: list[int] | None) -> None:
         """`gpus` is None where another scheduler has chosen them."""
@@ -110,7 +110,10 @@ class Sampler:
         return ticks / os.sysconf("SC_CLK_TCK"), (private + shared) * os.sysconf("SC_PAGE_SIZE")
 
     def _contained(self) -> set[int]:
-        """Docker's processes descend from its daemon, so they are known by their control group."""
+        """The processes of the job's container.
+
+        Docker's descend from its daemon, so their control group identifies them.
+        """
         if self._container_group is None and (record := read_json(self._folder.file(CONTAINER))):
             from farcast.runner.shared import programs
 

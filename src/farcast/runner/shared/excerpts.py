@@ -100,7 +100,7 @@ def _before(descriptor: int, end: Place, limit: int) -> tuple[_Text, bool]:
 
 
 def _search(descriptor: int, place: Place, word: bytes, most: int) -> Excerpt:
-    """Each match is the place and the text of its line, of which a redrawn bar has many."""
+    """Finds the lines with `word`. Each match is a place and its line's text. A redrawn bar counts as many lines."""
     matches: list[tuple[Place, str]] = []
     more = False
     for _ in range(_SEARCHED_AT_ONCE // _STEP):
@@ -121,7 +121,7 @@ def _search(descriptor: int, place: Place, word: bytes, most: int) -> Excerpt:
 
 
 def _find_trial(descriptor: int, offset: int, number: int) -> Excerpt:
-    """As a search, whose one match is where a lane began that trial."""
+    """Finds where a worker began this trial. The answer is that of a search with one match."""
     for _ in range(_SEARCHED_AT_ONCE // _STEP):
         block = journal.read_frames(descriptor, offset)
         for kind, body in journal.frames(block):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Lock:
-    """An advisory lock that ends with the last process holding it. As a context manager it waits for its turn."""
+    """An advisory lock that ends with the last process holding it. As a context manager it waits for the lock."""
 
     def __init__(self, path: str, *, shared: bool = False) -> None:
         self.descriptor = -1
@@ -39,15 +39,18 @@ class Lock:
             time.sleep(0.1)
         return held
 
-    def patiently(self, check: Callable[[], None]) -> Lock:
-        """Acquires it for a `with` block. `check` is called while that takes, and ends the wait by raising."""
+    def acquire_checking(self, check: Callable[[], None]) -> Lock:
+        """Acquires the lock for a `with` block. `check` is called during the wait, and ends it by raising."""
         while not self.acquire(wait=False):
             check()
             time.sleep(0.1)
         return self
 
+    patiently = acquire_checking
+    """The released name."""
+
     def release(self) -> None:
-        """Also for every forked process that shares it."""
+        """Releases the lock, also for every forked process that shares it."""
         if self.descriptor >= 0:
             fcntl.flock(self.descriptor, fcntl.LOCK_UN)
             self.leave_to_child()
@@ -128,7 +131,7 @@ def list_folder(path: str) -> list[str]:
 
 
 def remove_tree(path: str | bytes) -> None:
-    """Also through read-only folders, which package caches leave. Links are removed, never followed."""
+    """Removes a tree, read-only folders included, which package caches leave. Links are removed, never followed."""
     if os.path.islink(path) or not os.path.isdir(path):
         remove_file(path)
         return

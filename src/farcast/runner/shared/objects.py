@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 LARGE = 2**25
 
 _PACK = 2**27
-"""The most that a cut connection costs, unless one file is larger."""
+"""The size of a pack. It is the most that a cut connection costs, unless one file is larger."""
 _FOOTER = struct.Struct("!Q8s")
 _MARK = b"fcpack1\n"
 
@@ -60,7 +60,7 @@ class Objects:
         self._open: tuple[str, int] | None = None
 
     def lock(self, *, shared: bool) -> Lock:
-        """Shared from storing a snapshot until a job refers to it; exclusive while `keep_only` runs."""
+        """The lock is shared from storing a snapshot until a job refers to it. `keep_only` needs it exclusively."""
         return Lock(os.path.join(private_folder(self._folder), "lock"), shared=shared)
 
     def has_manifest(self, snapshot: str) -> bool:
@@ -92,7 +92,10 @@ class Objects:
         self._unread = sorted(packs - self._indexed)
 
     def find(self, digest: str) -> tuple[str, int, int] | None:
-        """Pack, offset and size. Indexes are read newest first and only as far as needed: an edit needs one."""
+        """A content's pack, offset and size.
+
+        Indexes are read newest first and only as far as needed, which is usually one.
+        """
         while digest not in self._index and self._unread:
             name = self._unread.pop()
             self._indexed.add(name)

@@ -22,7 +22,7 @@ _FOREIGN = ("RCLONE_", "AWS_", "AZURE_", "GOOGLE_")
 _PATIENT = ["--contimeout=15s", "--timeout=2m", "--low-level-retries=5", "--retries=2", "--retries-sleep=1s"]
 _HASTY = ["--contimeout=10s", "--timeout=20s", "--low-level-retries=1", "--retries=1"]
 _ONE_NAME = ["--no-traverse", "--s3-list-chunk=100", "--azureblob-list-chunk=100"]
-"""Given the name of one file, rclone would list all the others beside it."""
+"""These flags keep rclone, when it is given the name of one file, from listing all the others beside it."""
 _FIRST_LOOK, _LOOK_EVERY, _LONGEST_OUTAGE = 3, 30, 600
 _MISSING = r"NoSuchBucket|ContainerNotFound|directory not found|bucket does not exist|Error 404|StatusCode: 404"
 _REJECTED = (
@@ -101,7 +101,7 @@ class Bucket:
         return bool(re.search(r'"IsDir":\s*false', found))
 
     def first_file(self) -> str | None:
-        """One name, without listing what may be millions."""
+        """The name of one file, found without listing what may be millions."""
         import subprocess
 
         with self.prepared("lsf", "-R", "--files-only", *_ONE_NAME, self.root, hasty=True) as (command, env, keep):
@@ -120,7 +120,7 @@ class Bucket:
         return None
 
     def test_reading(self, *, may_be_empty: bool, create: bool = False) -> None:
-        """`create`: the bucket is made if it is missing."""
+        """Tries to read the location. With `create`, a missing bucket is made."""
         try:
             name = self.first_file()
         except BucketError as error:
@@ -186,7 +186,7 @@ class Lookout:
         self._down_since: float | None = None
 
     def check(self) -> None:
-        """Raises BucketError. The longer the work has gone well, the longer an outage it sits out."""
+        """Raises BucketError if the store is down. The longer the work has gone well, the longer an outage may last."""
         if (now := time.monotonic()) < self._next:
             return
         try:

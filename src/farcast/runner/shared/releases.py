@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 VERSION = "1.75.1"
 OLDEST = (1, 63)
-"""The first that downloads under a temporary name, and so never changes a file that a running job has open."""
+"""The first rclone that downloads under a temporary name, and so never changes a file that a job has open."""
 OFFICIAL: Release = {
     "url": f"https://downloads.rclone.org/v{VERSION}/rclone-v{VERSION}-{{platform}}.zip",
     "sha256": {
@@ -38,7 +38,7 @@ def platform() -> str:
 
 
 def find(tools: str) -> str | None:
-    """The machine's own, else the one in the folder `tools`."""
+    """Finds the machine's own rclone, or else the one in the folder `tools`."""
     for folder in os.environ.get("PATH", os.defpath).split(os.pathsep):
         program = os.path.join(folder, "rclone")
         if os.path.isabs(program) and os.access(program, os.X_OK) and _is_recent(program, tools):
@@ -115,7 +115,7 @@ def _verify(path: str, expected: str, what: str) -> None:
 
 
 def _is_recent(program: str, tools: str) -> bool:
-    """Asking takes a tenth of a second, so the answer is kept."""
+    """Whether this rclone is recent enough. Asking takes a tenth of a second, so the answer is cached."""
     status, known = os.stat(program), os.path.join(tools, "own-rclone")
     stamp = os.fsencode(f"{program} {status.st_size} {status.st_mtime_ns} {OLDEST}")
     if read_file(known) == stamp:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT = 30
 _TRIES = 4
-"""In a row, without getting further."""
+"""How many tries in a row may fail without getting any further."""
 
 
 def test(url: str, shown: str) -> None:

@@ -37,7 +37,7 @@ class Capture:
                 moved += count
 
     def finish(self) -> None:
-        """Call when no writer is left."""
+        """Records the rest of the output. Call it when no writer is left."""
         self.catch_up()
         with self._lock:
             for kind, masker in self._streams.values():

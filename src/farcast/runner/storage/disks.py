@@ -15,7 +15,10 @@ _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay", "ro
 
 
 def is_node_local(root: Root, path: str) -> bool:
-    """For a path that need not exist yet. One on the same disk as Farcast's folder is as shared as that is."""
+    """Whether a path is on a disk that only this node sees. The path need not exist yet.
+
+    A path on the same disk as Farcast's folder is as shared as that folder is.
+    """
     path = os.path.realpath(path)
     while not os.path.exists(path):
         path = os.path.dirname(path)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder, Root
 
 _TIMEOUT = 600
-"""Seconds to wait for another job's path. This one holds its own nodes meanwhile, and that one may wait for them."""
+"""Seconds to wait for another job's path. The two jobs could deadlock, since each holds its nodes meanwhile."""
 
 
 def outside_path(path: str) -> str | None:
@@ -41,7 +41,7 @@ def claims(spec: Spec) -> dict[str, str]:
 def place_files(
     folder: JobFolder, spec: Spec, workspace: Workspace | None, watch: Watch, warn: Callable[[str], None]
 ) -> None:
-    """Without `workspace`, only the inputs that lie outside it."""
+    """Puts the code and the inputs in place. Without `workspace`, it places only the inputs that lie outside it."""
     root = folder.root
     with root.objects.lock(shared=True):
         outside = {target: given for given in spec["inputs"] if (target := outside_path(given["path"]))}
@@ -77,7 +77,7 @@ def _overlaid(files: Manifest, at: bytes, extra: Manifest) -> Manifest:
 
 
 def _place_outside(folder: JobFolder, given: InputSpec, target: str, watch: Watch, warn: Callable[[str], None]) -> None:
-    """A host's queue keeps its own jobs apart, but not those of other hosts or a batch system that share the path."""
+    """Places one input under a lock. A host's queue keeps its own jobs apart, but not those of other hosts."""
     root, keep, said = folder.root, given["existing"] == "keep", None
     ledger = os.path.join(ledgers(root, target), digest_of(os.fsencode(target)))
     deadline = time.monotonic() + _TIMEOUT
@@ -107,7 +107,7 @@ def _may_read(folder: JobFolder) -> bool:
 
 
 def report_theirs(path: str, theirs: list[str], *, keep: bool, warn: Callable[[str], None]) -> None:
-    """`theirs` are files of the user's own that stand where the input at `path` has others."""
+    """Warns or fails about `theirs`: the user's own files that stand where the input at `path` has other files."""
     if theirs:
         names = theirs[0] + (f" and {len(theirs) - 1} more" if len(theirs) > 1 else "")
         if not keep:

@@ -56,7 +56,7 @@ def noted_for(folder: JobFolder) -> str:
 
 
 def set_aside(folder: JobFolder) -> None:
-    """Safe to repeat after being killed halfway."""
+    """Moves or copies the outputs into the job's folder. It is safe to repeat after being killed halfway."""
     noted = read_json(folder.file("baseline.json"))
     if noted is None:
         return
@@ -78,7 +78,7 @@ def set_aside(folder: JobFolder) -> None:
         for name, status in found:
             if not stat.S_ISDIR(status.st_mode) and earlier.get(name) != status.st_ctime_ns:
                 path, kept_as = (os.path.join(source, name), name) if name else (source, os.path.basename(source))
-                # What setup built, later jobs need too; and outside the workspace nothing is ours to remove.
+                # Later jobs need what `setup` built, and nothing outside the workspace is ours to remove.
                 if not _keep(path, status, os.path.join(target, kept_as), move=inside and name not in lasting):
                     left.append((index + 1, os.path.join(under, kept_as), path))
         for name, status in reversed(found):
@@ -100,7 +100,7 @@ def bring_back(earlier: JobFolder, folder: JobFolder) -> None:
     for path, (number, name, *_) in listing(earlier):
         if number < len(places):
             target = places[number] if number in single else os.path.join(places[number], name)
-            # In the workspace stands at most the checkpoint that the job was submitted with.
+            # A file in the workspace can only be the older checkpoint that the job was submitted with.
             is_older = number and os.path.realpath(target).startswith(workspace)
             if not os.path.lexists(target) or (is_older and os.path.isfile(target) and path != target):
                 _keep(path, os.lstat(path), target, move=False)

@@ -33,7 +33,7 @@ class Record:
         self.dropped = 0
         """Bytes of output that did not fit on the disk."""
         self.is_quiet = False
-        """Leaves out the steps of an attempt, of which a lane has too many to be read at every look."""
+        """Leaves out the events `started` and `phase`. A trial worker would write too many for every status query."""
         self._folder = folder
         self._lock = threading.Lock()
         self._events = os.open(folder.file("events.jsonl"), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
@@ -67,7 +67,7 @@ class Record:
                     raise
 
     def mark(self, event: EventName, **details: object) -> None:
-        """Only in the journal, to say what the output after it belongs to."""
+        """Writes an event to the journal only, to say what the output after it belongs to."""
         with self._lock:
             self._append(journal.EVENT, json.dumps({"event": event, "time": time.time(), **details}).encode())
 

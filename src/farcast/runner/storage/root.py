@@ -37,7 +37,7 @@ def host_name() -> str:
 
 
 def whole_lines(lines: Iterable[bytes]) -> Iterator[Any]:
-    """Of a file with JSON on each line. A kill or a full disk may have torn some."""
+    """Parses a file with JSON on each line. It skips the lines that a kill or a full disk has torn."""
     for line in lines:
         try:
             yield json.loads(line)
@@ -46,7 +46,7 @@ def whole_lines(lines: Iterable[bytes]) -> Iterator[Any]:
 
 
 def read_json(path: str) -> Any:
-    """None if the file is missing, or was cut short by a power failure."""
+    """Returns None if the file is missing, or was cut short by a power failure."""
     try:
         return json.loads(read_file(path) or b"null")
     except ValueError:
@@ -101,7 +101,7 @@ class JobFolder:
         os.close(os.open(self.file(name), os.O_WRONLY | os.O_CREAT, 0o600))
 
     def guard(self) -> Lock:
-        """Held briefly by whoever starts, cancels or settles the job."""
+        """The lock that is held briefly by whoever starts, cancels or finalizes the job."""
         private_folder(self.path)
         return Lock(self.file("guard"))
 
@@ -117,13 +117,20 @@ class JobFolder:
     def ending(self) -> Ended | None:
         return next((event for event in self.events() if event["event"] == "ended"), None)
 
+    def is_new(self) -> bool:
+        """Whether no runner has taken the job, and it has not been cancelled."""
+        return not self.has("owner.json") and self.ending() is None
+
     def is_here(self) -> bool:
         """Whether the runner was started on this host."""
         owner = read_json(self.file("owner.json"))
         return owner is None or bool(owner["host"] == host_name())
 
     def is_alive(self) -> bool:
-        """Of a `scheduled` job only its batch system can say otherwise, as that may yet start it again."""
+        """Whether the runner is alive.
+
+        A `scheduled` job always counts as alive, since its batch system may restart it.
+        """
         return self.has("scheduled") or self._has_runner()
 
     def is_at_work(self) -> bool:

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from farcast.runner.shared.objects import Objects
 
 _UNSURE = b"0"
-"""In place of a change time: only the content can tell."""
+"""This stands in place of a change time when only the content can tell whether the file is right."""
 _THEIRS = b"="
-"""Before a change time: the right file was already there, so it is the user's, never to be replaced or removed."""
+"""This precedes a change time when the right file was already there. It is the user's, and is never touched."""
 
 
 class Syncer:
     def __init__(self, objects: Objects, target: str, ledger: str, check: Callable[[], None], *, own: bool) -> None:
-        """`own`: the target is Farcast's own folder, where anything in the way may be removed."""
+        """`own` says that the target is Farcast's own folder, where anything in the way may be removed."""
         self._objects = objects
         self._target = os.fsencode(target)
         self._ledger_path = ledger

@@ -1,4 +1,4 @@
-"""The trials of those lanes of a sweep that see one folder. Each lane brings its share, and any may take from all."""
+"""The trial queue of the workers that see one folder. Each worker adds its share, and any may take from all."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def join(folder: JobFolder, worker: TrialWorkerSpec) -> None:
-    """As soon as the lane has been accepted, so that its share need not wait for it."""
+    """Adds a worker's share as soon as the worker has been accepted, so that its trials need not wait for it."""
     for number in worker["done"]:
         folder.root.folder("sweeps", worker["pool"], "taken", str(number))
     workers = folder.root.folder("sweeps", worker["pool"], "lanes")
@@ -46,7 +46,10 @@ class TrialQueue:
         return False
 
     def take(self) -> int | None:
-        """The lowest number that nobody has taken. Only `mkdir` has one winner on every parallel file system."""
+        """Takes the lowest number that is free.
+
+        It uses `mkdir`, which alone has one winner on every parallel file system.
+        """
         self._look()
         while self.has_more():
             number = self._left.pop()
@@ -58,7 +61,7 @@ class TrialQueue:
         return None
 
     def idle_workers(self) -> list[JobFolder]:
-        """Of those whose shares this one has seen, the ones that still wait for their turn."""
+        """The workers that have not started yet, among those whose shares this worker has seen."""
         self._present = self._present or set(list_folder(self._workers))
         names = (read_file(os.path.join(self._workers, index)) for index in sorted(self._present))
         folders = (self._root.job(name.decode()) for name in names if name)
@@ -69,7 +72,10 @@ class TrialQueue:
         ]
 
     def _look(self) -> bool:
-        """True if a lane has come that has brought trials."""
+        """Adds the shares of workers that have joined since the last call.
+
+        Returns True if there were trials in them.
+        """
         count = self._worker["count"]
         if len(self._present) == count:
             return False

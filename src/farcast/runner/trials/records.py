@@ -1,4 +1,4 @@
-"""What a lane writes down about its trials, and the metrics that they leave."""
+"""A trial worker's records of its trials, and the metrics that the trials leave."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def last(folder: JobFolder) -> TrialRecord | None:
 
 
 def page(folder: JobFolder, offset: int) -> TrialPage:
-    """Whole records from `offset` on, the offset after them, and whether there are more."""
+    """Reads whole records from `offset` on."""
     try:
         with open(folder.file(RECORDS), "rb") as file:
             file.seek(offset)
@@ -48,7 +48,7 @@ def page(folder: JobFolder, offset: int) -> TrialPage:
 
 
 def metrics(folders: Iterable[str], secrets: Iterable[str]) -> dict[str, Any]:
-    """From the first of these folders that has the file. Nested keys are joined by dots, and lists are left out."""
+    """Reads the metrics in the first of these folders that has any. Nested keys are joined by dots, lists left out."""
     path = next(filter(os.path.isfile, (os.path.join(folder, METRICS) for folder in folders)), None)
     if path is None:
         return {}

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout")
-"""The endings of a trial that say nothing against the next one."""
+"""After a trial ends with one of these causes, the worker goes on to the next."""
 
 
 class TrialWorker:
@@ -57,7 +57,7 @@ class TrialWorker:
         self._table: dict[int, tuple[dict[str, str], str | None]] = {}
         self._queue: TrialQueue | None = None
         self._trial: TrialRecord | None = None
-        """The record of the one that has begun and not ended."""
+        """The record of the trial that has begun and not ended."""
         self._longest = 0.0
 
     def run(self) -> Outcome:
@@ -109,7 +109,7 @@ class TrialWorker:
         self._queue = TrialQueue(self._folder.root, self._worker, list(self._table) if numbers is None else numbers)
 
     def _resumed(self) -> list[int] | None:
-        """The trial that this lane was in when its nodes were taken, if that is to be tried again."""
+        """The assignment for the trial that was running when this worker lost its nodes, if it is to be tried again."""
         own = records.last(self._folder)
         trial = own or (records.last(self._folder.root.job(earlier)) if (earlier := self._worker["earlier"]) else None)
         if trial is None and (begun := self._worker.get("begun")):  # The earlier folder is on another host.
@@ -126,7 +126,7 @@ class TrialWorker:
         return None
 
     def _next(self, *, first: bool = False) -> list[int] | Outcome:
-        """A trial's number and attempt, or how the lane ends."""
+        """The next assignment, which is a trial's number and attempt, or the outcome with which the worker ends."""
         assert self._queue is not None
         if first or self._watch.has_time_for(self._longest):
             if self._trial:
@@ -138,14 +138,17 @@ class TrialWorker:
         return outcome("succeeded", exit_code=0)
 
     def _agreed(self, assignment: list[int] | Outcome | None) -> list[int] | Outcome:
-        """The first node's choice, unless any node has to stop."""
+        """Shares the first node's assignment with all nodes.
+
+        If any node has to stop, all get its reason in its place.
+        """
         said = self._watch.gather("next trial", [assignment, self._outside_reason()])
         if said is None:
             return outcome("node_failure", "one of its nodes was lost")
         return next((reason for _, reason in said if reason), said[0][0])  # type: ignore[no-any-return]
 
     def _outside_reason(self) -> Outcome | None:
-        """The end of an allocation is none: the lane goes on in the next."""
+        """A reason to stop. The end of an allocation is not one, since the worker goes on in the next allocation."""
         reason = self._watch.outside_reason()
         return None if reason and reason["cause"] == "timeout" else reason
 
@@ -242,7 +245,7 @@ class TrialWorker:
         return os.path.join(outputs.output_dir(self._folder), str(number))
 
     def _dismiss_idle_workers(self) -> None:
-        """They would wait for their GPUs only to find nothing to do, or to fail in the same `setup`."""
+        """Cancels the workers that have not started. They would find nothing to do, or fail in the same `setup`."""
         for folder in (self._queue or TrialQueue(self._folder.root, self._worker, [])).idle_workers():
             with contextlib.suppress(NodeError, OSError):
                 self._supervisor.dismiss(folder)

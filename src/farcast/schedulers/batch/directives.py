@@ -52,9 +52,9 @@ _REFUSED = {
 class Directives(Struct, frozen=True):
     lines: tuple[str, ...]
     options: Mapping[str, str]
-    """Their values by long name. A resource of PBS's `-l` is an option of its own."""
+    """The options' values by long name. Each resource of PBS's `-l` is an option of its own."""
     dropped: tuple[str, ...]
-    """Those that would move the batch script's log or folder, which Farcast needs to find."""
+    """The options that would move the batch script's log or folder, which Farcast needs to find."""
 
     def set_any(self, names: Collection[str]) -> bool:
         return any(name in self.options for name in names)
@@ -83,7 +83,7 @@ def read(system: str, given: Sequence[str]) -> Directives:
 
 
 def plain(key: str, value: str, also: str = "") -> str:
-    """`value`, if it can only be read as one value. Neither system has a way of quoting that all versions agree on."""
+    """Returns `value` if it can only be read as one value. No way of quoting works in all versions of either system."""
     if value.startswith("-") or not re.fullmatch(rf"[\w.@/+{re.escape(also)}-]+", value):
         allowed = " ".join(f"._-@/+{also}")
         raise InputError(f"`{key}` is {value!r}, which a batch header cannot hold. Use letters, digits and {allowed}")

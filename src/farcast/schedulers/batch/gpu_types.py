@@ -59,7 +59,7 @@ def choose(
 
 
 def _best(name: str, candidates: Sequence[str]) -> str | None:
-    """Whole words only, so an A10 is no A100. The shortest wins, which is the whole GPU and not a slice of it."""
+    """Finds the best match by whole words, so an A10 is no A100. The shortest wins: a whole GPU, not a slice of it."""
     wanted = re.findall(r"[a-z0-9]+", name.lower())
 
     def has_all(candidate: str) -> bool:

@@ -17,7 +17,7 @@ from farcast.schedulers.batch.settings import PbsSettings, merged
 def batch_request_of(
     job: Job, nodes: int, machine: Machine, settings: PbsSettings, cluster: str | None
 ) -> BatchRequest:
-    """Pure. `cluster` names an allocation to hold."""
+    """Renders a job for PBS. `cluster` names an allocation to hold. Pure."""
     section = merged(job.pbs, settings)
     section = replace(section, prologue=sites.prologue(settings.site, section.prologue))
     given = directives.read("pbs", section.directives)
@@ -81,7 +81,7 @@ def batch_request_of(
 
 
 def _place(given: str | None, nodes: int) -> str:
-    """Each chunk is to be a node of its own."""
+    """The value of `-l place`, which has to give each chunk a node of its own."""
     parts = directives.plain("pbs.place", given, "=:").split(":") if given else []
     if nodes > 1 and "pack" in parts:
         raise InputError(f"`pbs.place` is {given}, which puts all {nodes} chunks on one host. Use `scatter`.")

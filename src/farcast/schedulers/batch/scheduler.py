@@ -39,9 +39,9 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.batch import Request, Submitted
 
 _USUAL_WORKERS = 32
-"""Few enough for the limits that sites put on one user's queued jobs."""
+"""The default number of trial workers. It is below the limits that sites put on one user's queued jobs."""
 _USUAL_GPUS = 8
-"""On a node, for a job that gives only a total."""
+"""The GPUs that a node is assumed to have, for a job that gives only a total."""
 
 
 class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
@@ -54,7 +54,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     remedies: ClassVar[tuple[tuple[str, str], ...]]
     """Words of a rejection, and the setting to change. The first match counts."""
     own_variables: ClassVar[tuple[str, ...]] = ()
-    """Those that a job file imitates for other targets, and that are real here."""
+    """The variables that a job file imitates for other targets, and that this batch system really sets."""
     settings: BatchSettings
 
     @accepts_released_keywords
@@ -78,13 +78,13 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     def _batch_request(
         self, job: Job, nodes: int, machine: Machine, cluster: str | None, *, connected: bool
     ) -> BatchRequest:
-        """Unless `connected`, it asks nobody."""
+        """Renders the job for one kind of machine. It asks the site only if `connected`."""
 
     def _is_by_hand(self, job: Job) -> bool:
         return False
 
     def _wants_launcher(self, job: Job) -> bool:
-        """Whether even a job of one node has to be started through it."""
+        """Whether even a job of one node has to be started through the launcher."""
         return False
 
     def route(self, host: str) -> Route:
@@ -131,7 +131,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     def _submit(
         self, launches: Sequence[Launch], submissions: Sequence[Submission], secrets: dict[str, str]
     ) -> list[Launch]:
-        """Several are the lanes of one pool, and become a job array."""
+        """Submits one launch, or the trial workers of one queue as a job array."""
         launch, submission = launches[0], submissions[0]
         job, probed, self._probed = submission.job, self._probed, None
         asked = script.for_worker(job, self.settings) if submission.trial_worker else job
@@ -218,7 +218,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         return LoginClient(self.scheduler_context.sessions, self.route(""), self.target.name, may_prompt=may_prompt)
 
     def _choose(self, job: Job, cluster: str | None, *, connected: bool) -> BatchRequest:
-        """For the first kind of machine that the site has."""
+        """Renders the job for the first of its kinds of machine that the site has."""
         most = sites.SITES[site].gpus if (site := self.target.settings.get("site")) else _USUAL_GPUS
         shapes = list(fitting.shapes(job, 4096))
         refusals = []
@@ -249,7 +249,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         return found
 
     def _is_copied(self, given: Input) -> bool:
-        """A mount needs the network for as long as the job runs."""
+        """Whether a streamed input has to be copied, because a mount needs the network for as long as the job runs."""
         if self.settings.internet or given.mode != "stream" or not is_url(given.source):
             return False
         if given.writable:

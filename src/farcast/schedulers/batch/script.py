@@ -26,7 +26,7 @@ class BatchRequest(Struct, frozen=True, kw_only=True):
     script: str
     nodes: int
     gpus: int
-    """On each node."""
+    """The GPUs on each node."""
     seconds: float | None
     shape: dict[str, float | str]
     """A held allocation serves a job whose numbers are no larger, and whose texts are the same or empty."""
@@ -34,7 +34,7 @@ class BatchRequest(Struct, frozen=True, kw_only=True):
 
 
 def queue_name(job: Job, prefix: str | None, cluster: str | None) -> str:
-    """In the letters that both systems take. Accents are dropped."""
+    """The job's name in the queue, in the letters that both systems take. Accents are dropped."""
     letters = unicodedata.normalize("NFKD", (prefix or "") + (cluster or job.name or ""))
     bare = "".join(letter for letter in letters if not unicodedata.combining(letter))
     name = re.sub(r"[^A-Za-z0-9._+-]+", "_", bare).strip("_")[:200] or "farcast"
@@ -42,13 +42,13 @@ def queue_name(job: Job, prefix: str | None, cluster: str | None) -> str:
 
 
 def wanted_seconds(job: Job, settings: BatchSettings, *, held: bool) -> float | None:
-    """`setup` and `prepare` with limits of their own are no part of `timeout`, but need the nodes too."""
+    """The time to ask for. It adds the limits of `setup` and `prepare`, which are no part of `timeout`."""
     seconds = job.timeout and job.timeout + (job.setup_timeout or 0) + (job.prepare_timeout or 0)
     return max(seconds or 0, settings.hold_time) if held else seconds or settings.time
 
 
 def for_worker(job: Job, settings: BatchSettings) -> Job:
-    """What a lane asks for: it may be requeued, and the target's usual time lets several trials share an allocation."""
+    """The job that a trial worker asks for. It may be requeued, and has the target's usual time, for several trials."""
     timeout = job.timeout and max(job.timeout, settings.time or 0)
     return replace(job, timeout=timeout, retry=replace(job.retry, attempts=max(2, job.retry.attempts)))
 
@@ -93,6 +93,6 @@ def compose(
 
 
 def _quoted(key: str, text: str | None) -> list[str]:
-    """For the reader only. The runner has its own copy, so nothing in it is ever read as part of this script."""
+    """Shows a script as a comment. The runner has its own copy, so none of it is read as part of the batch script."""
     lines = ["".join(c if c.isprintable() or c == "\t" else "?" for c in line) for line in (text or "").splitlines()]
     return [f"# {key}:", *(f"#   | {line}".rstrip() for line in lines)] if lines else []

@@ -15,7 +15,7 @@ class BatchSettings(NodeSettings, frozen=True, kw_only=True):
     python: Line | None = None
     peer_timeout: Duration = 30
     time: Duration | None = None
-    """Asked for when the job has no `timeout`."""
+    """The time to ask for when the job has no `timeout`."""
     hold_time: Duration = 3600
     idle_timeout: Pause = 600
     internet: bool = False

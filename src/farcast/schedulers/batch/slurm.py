@@ -43,7 +43,7 @@ def batch_request_of(
     kinds: Sequence[gpu_types.NodeKind] | None,
     cluster: str | None,
 ) -> BatchRequest:
-    """Pure. `cluster` names an allocation to hold, and `kinds` is what the site has said about its GPUs."""
+    """Renders a job for Slurm. `cluster` names an allocation to hold, and `kinds` are the site's GPUs. Pure."""
     section = merged(job.slurm, settings)
     section = replace(section, prologue=sites.prologue(settings.site, section.prologue))
     given = directives.read("slurm", section.directives)
@@ -188,7 +188,7 @@ class SlurmScheduler(BatchScheduler):
         return bool(job.slurm.srun_args or self.settings.srun_args)
 
     def _node_kinds(self, *, ask: bool, connected: bool) -> list[gpu_types.NodeKind] | None:
-        """Kept for a day. That spares the site a query per job, and lets `render` be exact without a connection."""
+        """The site's GPUs, cached for a day. That spares it a query per job, and lets `render` be exact offline."""
         place = digest_of(f"{self.target.name} {self.settings.host}".encode())[:16]
         path = os.path.join(self.scheduler_context.home, "sites", f"{place}.v{_KINDS_FORMAT}.json")
         data = read_file(path)

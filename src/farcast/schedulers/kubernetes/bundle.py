@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Spec
 
 MOST = 3 * 2**20
-"""Compressed bytes. The API server keeps every Secret in etcd and in memory, which all of a cluster's users share."""
+"""The largest bundle, in compressed bytes. The API server keeps every Secret in etcd and in memory."""
 _PART = 750_000
 """A Secret holds 1 MiB, and the first has the runner too."""
 _WORTH_COMPRESSING = 20 * MOST
 
 
 def pack(store: Snapshots, snapshots: Sequence[Snapshot], specs: "list[Spec]") -> list[bytes] | None:
-    """None if it is too large."""
+    """Packs the bundle into parts. Returns None if it is too large."""
     if sum(snapshot.bytes for snapshot in snapshots) > _WORTH_COMPRESSING:
         return None
     sources = [(snapshot, *contents_of(store, snapshot)) for snapshot in snapshots]

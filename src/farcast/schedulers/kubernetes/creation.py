@@ -66,7 +66,7 @@ def create(
 
 
 def edition(launch: Launch) -> str:
-    """Only a named cluster's workloads share their name."""
+    """The part of a Secret's name that tells launches apart. Only a named cluster's workloads share their name."""
     return f"{launch.job}-{launch.attempt}-" if launch.named else ""
 
 

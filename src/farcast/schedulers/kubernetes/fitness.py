@@ -25,7 +25,7 @@ _RIGHTS = {
 
 
 def was_made_for(launch: Launch, status: PodStatus) -> bool:
-    """Rather than for an earlier job of a named cluster."""
+    """Whether the workload was made for this launch, and not for an earlier job of a named cluster."""
     thing = status.pod or status.workload
     return thing is not None and thing["metadata"]["labels"].get(manifests.JOB) == f"{launch.job}-{launch.attempt}"
 

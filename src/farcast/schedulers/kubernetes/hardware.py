@@ -93,7 +93,7 @@ _GPUS_AND_INTERFACES = {
 
 
 def gpus_of(job: Job) -> Gpus | None:
-    """With `count` set. An instance type stands for all of its GPUs, unless the job says how many."""
+    """The job's GPUs, with `count` set. An instance type stands for all of its GPUs, unless the job says how many."""
     gpus = job.resources.gpus or next((other.gpus for other in job.resources.any_of if other.gpus), None)
     if gpus is None:
         count = _GPUS_AND_INTERFACES.get(_instance_type(job), (0, 0))[0]

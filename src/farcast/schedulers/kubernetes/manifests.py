@@ -40,11 +40,11 @@ class Workload(Struct, frozen=True, kw_only=True):
     job: Job
     labels: dict[str, str]
     parts: int = 1
-    """How many Secrets its parcel takes."""
+    """How many Secrets the bundle takes."""
     has_secrets: bool = False
     has_registry_login: bool = False
     edition: str = ""
-    """In the names of its Secrets. A kubelet may serve new pods an immutable one from before it was replaced."""
+    """It is part of the Secrets' names, because a kubelet may serve new pods an immutable Secret that was replaced."""
 
     def secret_name(self, part: str) -> str:
         return f"{self.name}-{self.edition}{part}"
@@ -64,7 +64,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 def valid_name(text: str, unique: str) -> str:
-    """Short enough for a Service, and for the suffixes of pods and replicas."""
+    """A name that is short enough for a Service, with the suffixes of pods and replicas."""
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:30].strip("-")
     plain = plain if plain[:1].isalpha() else f"job-{plain}".strip("-")
     return f"{plain}-{digest_of(unique.encode(errors='replace'))[:8]}"
@@ -221,7 +221,7 @@ def _main(workload: Workload, mounts: list[Object]) -> Object:
 
 
 _NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
-"""CUDA images set it to `all`, which shows a container GPUs that it has not asked for."""
+"""CUDA images set this variable to `all`, which shows a container GPUs that it has not asked for."""
 
 
 def _standby(workload: Workload, mounts: list[Object]) -> Object:

@@ -39,7 +39,7 @@ class PodStatus(Struct, frozen=True, kw_only=True):
     container: str | None = None
     termination: Termination | None = None
     workload: Object | None = None
-    """Looked up only when there is no pod."""
+    """The workload is looked up only when there is no pod."""
 
 
 class Namespace:
@@ -56,7 +56,7 @@ class Namespace:
         return _COLLECTIONS[kind].format(urllib.parse.quote(self.name, "")) + (f"/{name}" if name else "")
 
     def statuses(self, places: Collection[tuple[str, int]]) -> dict[tuple[str, int], PodStatus]:
-        """For each workload and rank. It takes one request, and one more if a pod is missing."""
+        """The status of each workload and rank. It takes one request, and one more if a pod is missing."""
         names = {name for name, _ in places}
         pods, version = self.api.items(self.path("Pod"), labelSelector=self._selector(names))
         self._versions |= dict.fromkeys(names, version)
@@ -74,7 +74,7 @@ class Namespace:
         }
 
     def explain(self, status: PodStatus) -> str | None:
-        """Why it has not started, if there is more to say than that it takes a moment."""
+        """Why the pod has not started, if there is more to say than that it takes a moment."""
         if status.pod and (reason := states.wait_of(status.pod)):
             return reason
         thing = status.pod or status.workload
@@ -97,7 +97,7 @@ class Namespace:
         return states.without_pod_name(latest["message"]) if latest else None
 
     def await_change(self, workload: str, seconds: float) -> None:
-        """To its pods, since they were last looked at."""
+        """Waits for a change to the workload's pods since they were last looked at."""
         version = self._versions.get(workload, "")
         self.api.await_change(self.path("Pod"), version, seconds, labelSelector=self._selector([workload]))
 

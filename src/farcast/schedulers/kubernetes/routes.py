@@ -82,7 +82,7 @@ class PodRoute:
         from farcast.transport.kubernetes.execution import Execution, PodChannel
 
         finding = bootstrap.find_python(program, None, first=manifests.INJECTED_PYTHON)
-        # Until its keeper has unpacked the job and made this file, the pod would say that it has no such job.
+        # Until its init has unpacked the job and made this file, the pod would say that it has no such job.
         ready = f"until [ -e {manifests.USED} ] || [ -e {manifests.DONE} ]; do sleep 0.02; done; : > {manifests.USED}; "
         script = finding if container == manifests.STANDBY else ready + finding
         try:

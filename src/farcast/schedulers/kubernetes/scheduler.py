@@ -248,7 +248,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
                 warm_up(self.scheduler_context, route)
 
     def _clear_way(self, launch: Launch, routes: list[PodRoute]) -> bool:
-        """For a named cluster: True unless it has pods from an earlier job. What is left of dead ones is deleted."""
+        """Deletes a named cluster's dead pods. Returns True unless it still has live pods from an earlier job."""
         statuses = self._look(routes).values()
         if not any(status.termination for status in statuses):
             return any(fitness.was_made_for(launch, status) for status in statuses)
@@ -270,7 +270,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
     def _create(
         self, workload: Workload, launch: Launch, submission: Submission, specs: "list[Spec]", secrets: dict[str, str]
     ) -> bool:
-        """False if the pods come without the job, which the client then has to bring."""
+        """Creates the workload. Returns False if the pods come without the job, which the client then has to bring."""
         from farcast.schedulers.kubernetes import bundle, creation
 
         job, store = submission.job, self.scheduler_context.snapshots
@@ -287,7 +287,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         return parts is not None
 
     def _reader(self) -> PodRoute:
-        """A small pod with the volume, which removes itself when idle."""
+        """The route to a small pod that mounts the volume, and removes itself when idle."""
         from farcast.schedulers.kubernetes import creation
 
         settings = replace(self.settings, kind="Job", queue=None, priority_class=None)

@@ -34,7 +34,7 @@ DEFAULT_IMAGE = "python:3.12"
 
 
 def for_job(settings: KubernetesSettings, job: Job) -> KubernetesSettings:
-    """With the job's own choices in place of the target's, for all that is needed to reach its files again."""
+    """The settings with the job's own choices in place of the target's, so that its files can be reached again."""
     own = job.kubernetes
     claim, path = results_place(job) or (settings.volume, settings.root)
     return replace(

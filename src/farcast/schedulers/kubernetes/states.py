@@ -94,7 +94,7 @@ def is_finished(workload: Object) -> bool:
 
 
 def kueue_reason(workload: Object) -> str | None:
-    """Of one of Kueue's Workloads."""
+    """Why one of Kueue's Workloads has not been admitted."""
     for kind in ("QuotaReserved", "Admitted"):
         if (condition := _condition(workload, kind)).get("status") == "False":
             return str(condition.get("message") or condition["reason"])
@@ -139,6 +139,6 @@ def _condition(thing: Object, kind: str) -> Object:
 
 
 def without_pod_name(message: str) -> str:
-    """A controller's every try has another name, which would make the same refusal look like news."""
+    """Removes the pod's name from a refusal. Each try has another name, which would make the same refusal look new."""
     message = re.sub(r"^\(combined from similar events\): ", "", message)
     return re.sub(r'^Error creating: pods "[^"]*"', "its pod", message)

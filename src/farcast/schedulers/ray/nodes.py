@@ -12,7 +12,7 @@ from farcast.model.resources import Machine
 from farcast.schedulers import fitting
 
 Node = Mapping[str, Any]
-"""As Ray's state API lists it."""
+"""A node, as Ray's state API lists it."""
 Usage = Mapping[str, Mapping[str, Sequence[float]]]
 
 _MODEL = "accelerator_type:"
@@ -28,7 +28,7 @@ def choose(
     pinned: bool,
     taken: Mapping[str, int] = {},
 ) -> tuple[RankPlacement, ...] | None:
-    """Those with room first. With `pinned`, the `warm` ones come before even that."""
+    """Prefers the nodes that have room. With `pinned`, the `warm` nodes come before even those."""
 
     def cost(placement: RankPlacement) -> tuple[object, ...]:
         total = nodes[placement.host]["resources_total"]
@@ -54,7 +54,7 @@ def choose(
 
 
 def spread(job: Job, nodes: Mapping[str, Node], usage: Usage, count: int) -> list[tuple[RankPlacement, ...]]:
-    """Seats for the lanes of a sweep. Each goes where there is room, and else where there are the fewest."""
+    """Places the trial workers of a sweep. Each goes where there is room, or else where there are the fewest."""
     used = {host: {name: list(pair) for name, pair in _used(host, nodes, usage).items()} for host in nodes}
     workers: list[tuple[RankPlacement, ...]] = []
     taken = Counter[str]()

@@ -144,7 +144,7 @@ class RayScheduler(WithQueue, Scheduler):
     def _completed(
         self, launch: Launch, rank: int, report: NodeReport, job: dict[str, object] | None, alive: Collection[str]
     ) -> NodeReport:
-        """With what only Ray knows: that the node is gone, or that the runner has yet to start or never will."""
+        """Adds what only Ray knows: that the node is gone, or that the runner has yet to start or never will."""
         host, folder = launch.placements[rank].host, launch.folder(rank)
         if host not in alive:
             return NodeReport([reported_ending(outcome("lost", "it has left the Ray cluster", rank))])

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from farcast.model import layout
 from farcast.model.job import Job
-from farcast.model.launch import Launch
 from farcast.model.submission import Submission
 from farcast.runner.protocol.manifest import digest_of
 
@@ -13,14 +12,13 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Peers, RaySpec, Scaling, Spec
 
 _OBJECT_STORE = 0.3
-"""Its part of the memory, as Ray divides a whole machine's."""
+"""The object store's fraction of the memory, as Ray divides a whole machine's."""
 _IDLE = 300
 
 
-def add_ray(spec: "Spec", launch: Launch, submission: Submission) -> None:
+def add_ray(spec: "Spec", submission: Submission, *, rented: bool) -> None:
     job, joins, rank = submission.job, submission.joins, spec["rank"]
     assert job.ray is not None
-    rented = launch.target.type == "cloud"
     members = [] if joins else layout.beside_head(job) if rented else layout.workers(job)
     group = members[rank - 1] if rank else layout.HEAD
     role, elastic = layout.role(job, group), layout.is_elastic(job)

@@ -37,7 +37,7 @@ class ApiError(InfrastructureError):
 
 
 class Api:
-    """Safe to share between threads. Raises UnreachableError, or ApiError."""
+    """A client that threads can share. Its methods raise UnreachableError or ApiError."""
 
     def __init__(self, kubeconfig: str, context: str | None) -> None:
         self._source = (kubeconfig, context)
@@ -46,7 +46,10 @@ class Api:
         self._adopt(access(kubeconfig, context))
 
     def request(self, method: str, path: str, body: object = None, **query: object) -> Object:
-        """Repeats itself after a broken connection or a busy server, so every request must be safe to repeat."""
+        """Sends a request, again after a broken connection or a busy server.
+
+        So every request must be safe to repeat.
+        """
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else json.dumps(body).encode()
         for attempt in range(1, _TRIES + 1):
@@ -118,7 +121,7 @@ class Api:
         time.sleep(min(0.25, seconds))
 
     def open_socket(self) -> socket.socket:
-        """Connected to the server, for another protocol."""
+        """Returns a socket that is connected to the server, for another protocol."""
         opened: socket.socket = self._connect().sock
         return opened
 

@@ -86,7 +86,7 @@ class Execution:
                         del self._outgoing[: link.send(self._outgoing[: 2**14])]
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """Ends the connection. Any thread may call this."""
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 

@@ -28,10 +28,10 @@ class Dashboard(Struct, frozen=True):
     address: str
     token_file: str | None = None
     python: str = "python"
-    """The one that has Ray, on the nodes."""
+    """The Python on the nodes that has Ray."""
 
     def nodes(self) -> dict[str, dict[str, Any]]:
-        """Those that are alive, by address."""
+        """The nodes that are alive, by address."""
         query = "limit=10000&filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"
         listed = self.ask("GET", f"/api/v0/nodes?{query}")["data"]["result"]["result"]
         return {node["node_ip"]: node for node in sorted(listed, key=lambda node: node["node_id"])}
@@ -104,7 +104,7 @@ class Dashboard(Struct, frozen=True):
         raise Refused(f"{self.address}: {said[-1].strip()[:500] if said else response.reason}", response.status)
 
     def _headers(self) -> dict[str, str]:
-        """As Ray's own client finds them."""
+        """The headers with the token, which is looked up as Ray's own client does."""
         path = self.token_file or os.environ.get("RAY_AUTH_TOKEN_PATH")
         token = "" if self.token_file else os.environ.get("RAY_AUTH_TOKEN", "")
         if not token and (path or os.path.exists(os.path.expanduser("~/.ray/auth_token"))):

@@ -23,7 +23,7 @@ from farcast.transport import bootstrap
 from farcast.transport.ray.api import ENDED, Dashboard, Refused
 
 SHARE = 0.001
-"""Of the resource that stands for a node, which is how a job is sent to that one."""
+"""The share of a node's own resource that a job asks for, which sends the job to that node."""
 
 _BRIDGE = "ray/bridge.py"
 _FRAME = struct.Struct("!cI")
@@ -54,7 +54,7 @@ class RayRoute(Struct, frozen=True):
 class RayLink:
     def __init__(self, route: RayRoute, script: str, on_error: Callable[[bytes], object] | None = None) -> None:
         self.status: int | None = None
-        """The command's, once it has ended."""
+        """The command's exit status, once it has ended."""
         self._dashboard = route.dashboard
         if (node := route.dashboard.nodes().get(route.name)) is None:
             raise GoneError(f"{route.name} is no longer a node of the Ray cluster")
@@ -99,7 +99,7 @@ class RayLink:
         self._far.close()
 
     def _start(self, route: RayRoute, script: str) -> object:
-        """Gives the time at which the bridge that has answered began."""
+        """Starts the bridge if need be, and opens the channel. Returns the start time of the bridge that answered."""
         deadline, submitted, opened = time.monotonic() + _START_TIMEOUT, False, False
         for pause in Backoff(0.02, 0.3).pauses():
             job = self._dashboard.job(self._bridge)
@@ -135,7 +135,10 @@ class RayLink:
             self._spoken.set()
 
     def _fetch(self, segment: int) -> bytes:
-        """Not as a stream: the dashboard has room for a hundred of those, and keeps them when their readers go."""
+        """Fetches a whole file.
+
+        The dashboard has room for only a hundred streams, and keeps them after their readers go.
+        """
         query = f"node_id={self._node}&filename=farcast-{self._name}-{segment}&lines=-1"
         return self._dashboard.fetch("GET", f"/api/v0/logs/file?{query}")
 
@@ -165,7 +168,7 @@ class RayLink:
         self._send(b"x" if self._closed else b"e")
 
     def _downwards(self) -> None:
-        """It looks often after a request, and ever more rarely after that."""
+        """Polls for output, often after a request and ever more rarely after that."""
         segment = offset = 0
         while not self._closed:
             data = self._fetch(segment)
