@@ -246,7 +246,7 @@ def test_wait_gives_back_a_machine_that_was_silent_at_the_end(farcast, new_cloud
 def test_a_job_whose_client_died_just_after_recording_it_keeps_its_machine(farcast, new_cloud):
     cloud = new_cloud("lambda")
     program = (
-        "import os, farcast; from farcast.lifecycle.actions import submit; submit.hand_over = lambda *_: os._exit(9)\n"
+        "import os, farcast; from farcast.lifecycle.actions import start; start.hand_over = lambda *_: os._exit(9)\n"
         "farcast.run({'run': 'echo ran'}, on='lambda', yes=True)"
     )
     assert subprocess.run([sys.executable, "-c", program], env=farcast.env, cwd=farcast.project).returncode == 9

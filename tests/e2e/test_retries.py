@@ -1,5 +1,7 @@
 """Attempts that take a new launch, because a node or its runner is gone."""
 
+import contextlib
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -154,8 +156,8 @@ def test_a_retry_never_deletes_a_machine_that_has_stopped_with_a_checkpoint(farc
     eventually(lambda: first.state == "stopped")
     first.hurry_timer(600)
     farcast.jobs()
-    for noticed in farcast.home.glob("jobs/*/noticed-1"):
-        noticed.write_text("-1000 -1000")
+    with contextlib.closing(sqlite3.connect(farcast.home / "state.db")) as store, store:
+        store.execute("UPDATE jobs SET facts = json_set(facts, '$.noticed', json('[-1000, -1000]'))")
     farcast.jobs()
     farcast("wait", job)
     assert "1-0" in {Path(name).name for name in farcast.outputs()}

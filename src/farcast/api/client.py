@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from farcast.api.handle import JobHandle
 from farcast.api.records import Records
 from farcast.api.suites import Suites
+from farcast.controller import commands
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.events import Event, Listener, Notice
@@ -74,14 +75,9 @@ class Client(Records, Suites):
         Raises InputError only if nothing was launched.
         """
         from farcast.api.sources import read
-        from farcast.lifecycle.actions.submit import submit
 
         found, origin, secrets = read(job, overrides, command, format, self._context.warn)
-        return self._handle(
-            submit(
-                self._context, found, origin, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
-            )
-        )
+        return self._submit(found, origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes)
 
     def sweep(
         self,
@@ -149,7 +145,7 @@ class Client(Records, Suites):
         A sweep or suite is one row, whose `kind` says so.
         """
         if refresh:
-            self._catch_up()
+            commands.catch_up(self._context)
         active = [job for job in self._context.jobs.open() if job.active] if limit is not None else []
         found = {job.id: job for job in self._context.jobs.ungrouped(limit) + active if not job.group}
         groups = self.groups(limit) + [self.group(group) for group in {job.group for job in active} if group]
@@ -194,7 +190,7 @@ class Client(Records, Suites):
 
     def clusters(self, *, refresh: bool = True) -> list[ClusterStatus]:
         if refresh:
-            self._catch_up()
+            commands.catch_up(self._context)
         found = self._context.clusters.statuses()
         return self._with_power(found) if self._has_rented() else found
 
@@ -211,22 +207,10 @@ class Client(Records, Suites):
     ) -> JobHandle:
         """Makes or updates a cluster with the job's code, inputs and `setup`. The handle is of the job that does so."""
         from farcast.api.sources import read
-        from farcast.lifecycle.actions.submit import submit
         from farcast.lifecycle.clusters import setup_only
 
         found, origin, secrets = read(job, overrides, ["true"], format, self._context.warn, bare_without_file=True)
-        return self._handle(
-            submit(
-                self._context,
-                setup_only(found),
-                origin,
-                on=on,
-                cluster=cluster,
-                force_setup=setup,
-                given_secrets=secrets,
-                yes=yes,
-            )
-        )
+        return self._submit(setup_only(found), origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes)
 
     def cluster(self, name: str) -> ClusterStatus:
         self._context.clusters.require(name)
@@ -234,9 +218,7 @@ class Client(Records, Suites):
 
     def down(self, cluster: str, *, force: bool = False) -> None:
         """Fetches waiting outputs, runs `teardown` and deletes the workspaces. `force` cancels its active jobs."""
-        from farcast.lifecycle.clusters import down
-
-        down(self._context, cluster, force=force)
+        commands.down(self._context, cluster, force=force)
 
     def shell_command(
         self, place: str, command: Sequence[str] = (), *, node: int = 0, terminal: bool = False, host: bool = False
@@ -291,10 +273,37 @@ class Client(Records, Suites):
         """
         from farcast.lifecycle.garbage import collect_garbage
 
+        commands.catch_up(self._context, rentals=False)
         chosen = None if only is None else set(only)
         return collect_garbage(
             self._context, older_than=older_than, force=force, replaced=replaced, dry_run=dry_run, only=chosen
         )
+
+    def _submit(
+        self,
+        job: "Job",
+        origin: str,
+        secrets: Mapping[str, str],
+        *,
+        on: str | None,
+        yes: "Consent",
+        cluster: str | None = None,
+        setup: bool = False,
+    ) -> JobHandle:
+        from farcast.lifecycle.actions.submit import submit
+
+        identifier = submit(
+            self._context,
+            job,
+            origin,
+            on=on,
+            cluster=cluster,
+            force_setup=setup,
+            given_secrets=secrets,
+            yes=yes,
+            meanwhile=commands.load,
+        )
+        return self._handle(commands.submitted(self._context, identifier))
 
     def _handle(self, job: str) -> JobHandle:
         return JobHandle(self._context, job, owner=self)
@@ -303,17 +312,6 @@ class Client(Records, Suites):
         from farcast.api.group import GroupHandle
 
         return GroupHandle(self._context, group, owner=self)
-
-    def _catch_up(self) -> None:
-        self._reap()
-        if unsettled := self._context.jobs.open():
-            from farcast.lifecycle.reconcile import catch_up
-
-            catch_up(self._context, unsettled)
-        for job in self._context.jobs.undelivered():
-            from farcast.lifecycle.actions.pausing import review
-
-            review(self._context, job.id)
 
 
 def _log(event: Event) -> None:

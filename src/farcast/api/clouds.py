@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from farcast.fleet import has_rentals
 from farcast.lifecycle.context import Context
 from farcast.model.status import ClusterStatus
 
@@ -49,8 +50,10 @@ class Clouds:
         """Estimates, dearest first. With `since`, only of machines that existed within so many seconds."""
         from farcast.fleet.spending import report
 
-        if refresh:
-            self._reap()
+        if refresh and has_rentals(self._context.home.path):
+            from farcast.fleet.reaping import reap
+
+            reap(self._context.fleet)
         return report(self._context.fleet, by, 0 if since is None else time.time() - since)
 
     def daily_cost(self, days: int = 30) -> "list[DailySpend]":
@@ -86,13 +89,6 @@ class Clouds:
 
     def _has_rented(self) -> bool:
         return os.path.isdir(os.path.join(self._context.home.path, "rentals"))
-
-    def _reap(self) -> None:
-        folder = os.path.join(self._context.home.path, "rentals")
-        if self._has_rented() and any(name.endswith(".json") for name in os.listdir(folder)):
-            from farcast.fleet.reaping import reap
-
-            reap(self._context.fleet)
 
     def _with_power(self, clusters: list[ClusterStatus]) -> list[ClusterStatus]:
         from farcast.fleet.power import with_state

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from farcast.api.handle import JobHandle
+from farcast.controller import commands
 from farcast.lifecycle import summaries
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
@@ -31,10 +32,8 @@ class GroupHandle:
 
     def status(self, *, refresh: bool = True) -> JobStatus:
         """Its row in `jobs`. With `refresh`, the nodes are asked first, for a few seconds at most."""
-        if refresh and (unsettled := [job for job in self._context.jobs.open() if job.group == self.id]):
-            from farcast.lifecycle.reconcile import catch_up
-
-            catch_up(self._context, unsettled)
+        if refresh:
+            commands.catch_up_group(self._context, self.id)
         return summaries.status_of(self._context, self.group)
 
     def trials(self, *, refresh: bool = True) -> list[Trial]:
@@ -49,7 +48,7 @@ class GroupHandle:
 
     def watch(self, timeout: float | None = None, *, pull: bool = True) -> Iterator[Trial]:
         """Yields each trial once it has ended, until all have. With `pull`, their outputs are fetched meanwhile."""
-        from farcast.lifecycle.sweeps.watching import watch
+        from farcast.controller.groups import watch
 
         return watch(
             self._context, self.group, pull=pull, deadline=None if timeout is None else time.monotonic() + timeout
@@ -65,7 +64,7 @@ class GroupHandle:
 
     def events(self, *, follow: bool = False, trial: int | None = None) -> Iterator[Event]:
         """The output of every trial, or of one. A chunk's `node` is its trial's number, or -1 for `setup`."""
-        from farcast.lifecycle.sweeps.watching import output
+        from farcast.controller.groups import output
 
         self.status()
         return output(self._context, self.group, live=follow, only=trial)
@@ -74,15 +73,21 @@ class GroupHandle:
         """Stops the trials that run, and starts no more."""
         from farcast.lifecycle.cancel import cancel_all
 
+        if self.id in self._context.groups.unfinished():
+            from farcast.workloads.suites.steps import Suite
+
+            Suite(self._context, self.id).cancel()
         cancel_all(self._context, [job.id for job in self._context.jobs.of_group(self.id)], force=force)
         return self.wait() if wait else self.status(refresh=False)
 
     def pull(self, directory: str | os.PathLike[str] | None = None) -> list[Delivery]:
         """Fetches the outputs of the trials that have ended, also while others run."""
-        from farcast.lifecycle.sweeps.fetching import pull
+        from farcast.workloads.sweeps.fetching import pull
 
         self.status()
-        return pull(self._context, self.group, None if directory is None else os.path.expanduser(directory))
+        deliveries = pull(self._context, self.group, None if directory is None else os.path.expanduser(directory))
+        commands.wind_down(self._context, [job.id for job in self.jobs()])
+        return deliveries
 
     def resume(self) -> JobStatus:
         """Delivers what its paused jobs still hold."""
@@ -101,12 +106,13 @@ class GroupHandle:
         yes: "Consent" = False,
     ) -> "GroupHandle":
         """A new sweep with this one's files. With `failed`, it has only the trials that did not succeed."""
-        from farcast.lifecycle.sweeps.launching import rerun
+        from farcast.workloads.sweeps.launching import rerun
 
         if self.group.kind != "sweep":
             raise InputError(f"{self.id} is a suite. Run `farcast suite` again, with `--failed` for its failed tests.")
         self.status()
         again = rerun(self._context, self.group, failed=failed, on=on, cluster=cluster, force_setup=setup, yes=yes)
+        commands.submitted(self._context, again.id)
         return GroupHandle(self._context, again, owner=self._owner)
 
     def jobs(self) -> list[JobHandle]:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from farcast.controller import commands
+from farcast.controller.scope import Following
 from farcast.fleet import rental_of
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
@@ -36,30 +38,22 @@ class JobHandle:
 
     def status(self, *, refresh: bool = True) -> JobStatus:
         """With `refresh`, the nodes are asked first, for a few seconds at most."""
-        if refresh and self._context.jobs.is_open(self.id):
-            from farcast.lifecycle.reconcile import reconcile
-
-            reconcile(self._context, [self.id], glance=True)
-        if refresh and (known := self._context.jobs.get(self.id)).outputs == "waiting" and not known.active:
-            from farcast.lifecycle.actions.pausing import review
-
-            review(self._context, self.id)
+        if refresh:
+            commands.catch_up_job(self._context, self.id)
         return self._context.jobs.get(self.id)
 
     def wait(self, timeout: float | None = None, *, pull: bool = True) -> JobStatus:
         """Waits for the end, and fetches the outputs. Raises TimeoutError after `timeout` seconds; the job goes on."""
-        if self._context.jobs.get(self.id).active:
-            from farcast.lifecycle.follow import follow
-            from farcast.lifecycle.journals.feeds import save_logs
-
+        status = self._context.jobs.get(self.id)
+        if status.active:
             deadline = None if timeout is None else time.monotonic() + timeout
-            for event in follow(self._context, self.id, live=True, logs=False, deadline=deadline, drives=True):
+            for event in commands.follow(self._context, self.id, Following(logs=False, drives=True), deadline):
                 self._context.listener(event)
-            save_logs(self._context, self.id)
-        if pull and self._context.jobs.get(self.id).outputs == "waiting":
-            from farcast.lifecycle.actions.collect import collect
+        if status.active or (pull and status.outputs == "waiting"):
+            from farcast.lifecycle.finalize import finalize
 
-            collect(self._context, self.id)
+            finalize(self._context, self.id, fetch=pull)
+        commands.wind_down(self._context, [self.id])
         return self._context.jobs.get(self.id)
 
     def events(
@@ -69,11 +63,13 @@ class JobHandle:
 
         With `drive` too, a script that is to run on the client runs here, as it does in `wait`.
         """
-        from farcast.lifecycle.follow import follow as stream
+        if follow:
+            return commands.follow(self._context, self.id, Following(node=node, tail=tail, drives=drive))
+        from farcast.lifecycle.journals import logs
 
-        if not follow and not self._context.jobs.launches(self.id)[-1].submitted:
+        if not self._context.jobs.launches(self.id)[-1].submitted:
             self.status()
-        return stream(self._context, self.id, live=follow, node=node, tail=tail, drives=drive)
+        return logs.read(self._context, self._context.jobs.launches(self.id), node, tail)
 
     def logs(self, *, follow: bool = False, node: int | None = None, tail: int | None = None) -> Iterator[str]:
         """Lines of stdout and stderr with their line ends. With several nodes, each starts with `[rank] `."""
@@ -144,13 +140,15 @@ class JobHandle:
 
     def pull(self, directory: str | os.PathLike[str] | None = None) -> list[Delivery]:
         """Fetches the outputs to where the job says, or all under `directory`. Files that are there are skipped."""
-        from farcast.lifecycle.actions.collect import collect
+        from farcast.lifecycle.finalize import pull
 
         if (status := self.status()).active:
             detail = f" as far as is known ({status.unreachable})" if status.unreachable else ""
             raise InputError(f"job {self.id} is {status.state}{detail}. `farcast wait {self.id}` fetches at its end.")
         folder = None if directory is None else os.path.expanduser(directory)
-        return collect(self._context, self.id, folder, insist=True)
+        deliveries = pull(self._context, self.id, folder)
+        commands.wind_down(self._context, [self.id])
+        return deliveries
 
     def resume(self) -> JobStatus:
         """Delivers what a paused job still holds. If that fails again, it raises and the job stays paused."""
@@ -160,9 +158,9 @@ class JobHandle:
 
     def attend(self) -> Callable[[], None]:
         """This process will fetch the outputs, so the job pauses if it dies first. Calling the result undoes that."""
-        from farcast.lifecycle.actions.pausing import Expectation
+        from farcast.lifecycle.actions.attend import Attendant
 
-        return Expectation(self._context, self.id).leave
+        return Attendant(self._context, self.id).leave
 
     def rerun(
         self, *, on: str | None = None, cluster: str | None = None, setup: bool = False, yes: "Consent" = False
@@ -171,4 +169,4 @@ class JobHandle:
         from farcast.lifecycle.actions.submit import rerun
 
         again = rerun(self._context, self.id, on=on, cluster=cluster, force_setup=setup, yes=yes)
-        return JobHandle(self._context, again, owner=self._owner)
+        return JobHandle(self._context, commands.submitted(self._context, again), owner=self._owner)

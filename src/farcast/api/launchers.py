@@ -7,7 +7,6 @@ from farcast.api.group import GroupHandle
 from farcast.api.handle import JobHandle
 from farcast.api.sources import read
 from farcast.api.sweeps import start
-from farcast.lifecycle.actions.submit import submit
 from farcast.model.clouds import Consent
 from farcast.model.groups import Axis, TrialBatch
 from farcast.model.job import Job
@@ -25,7 +24,7 @@ class LauncherClient(Client):
         return job
 
     def run_one(self, job: Job, origin: str, *, on: str | None, yes: Consent) -> JobHandle:
-        return self._handle(submit(self._context, job, origin, on=on, given_secrets=self._secrets, yes=yes))
+        return self._submit(job, origin, self._secrets, on=on, yes=yes)
 
     def run_trials(
         self,

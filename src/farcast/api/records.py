@@ -1,4 +1,4 @@
-"""The part of the client that a long-running front needs: pages of jobs, buckets, and tending with nobody attached."""
+"""The part of the client that a long-running front needs: pages of jobs, buckets, and a controller for every job."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from farcast.api.clouds import Clouds
 
 if TYPE_CHECKING:
+    from farcast.controller.commands import Tender
     from farcast.lifecycle.presence import Presence
-    from farcast.lifecycle.tending import Tender
     from farcast.model.buckets import BucketStatus
     from farcast.model.listing import Choices, JobFilter, JobPage
 
@@ -57,9 +57,9 @@ class Records(Clouds):
 
     def tender(self) -> "Tender":
         """While its `tend` is called every second or so, jobs are retried, fetched and reported as if followed."""
-        from farcast.lifecycle.tending import Tender
+        from farcast.controller.commands import Tender
 
-        return Tender(self._context, self._reap)
+        return Tender(self._context)
 
     def console_presence(self) -> "Presence":
         from farcast.lifecycle.presence import Presence

@@ -27,17 +27,22 @@ class Suites:
         on: str | None = None,
         format: str | None = None,
         yes: "Consent" = False,
+        yes_later: bool = False,
         watcher: "Callable[[SuiteReport], None] | None" = None,
     ) -> "SuiteReport":
         """Runs a Ray release suite or a list of native jobs, and returns once every test has ended.
 
         `only` holds glob patterns for names or groups. `failed` keeps the tests that did not pass in the file's latest
-        run. `watcher` is given the report so far at each change, from any thread.
+        run. `watcher` is given the report so far at each change.
+
+        If this process dies, later commands carry the suite on. They rent only at prices that `yes` has agreed to,
+        unless `yes` or `yes_later` is True.
         """
+        from farcast.controller.groups import complete
         from farcast.formats.files import read_job_file
-        from farcast.lifecycle.suites import cases, running
         from farcast.model.reading import FileError
         from farcast.model.reports import SuiteReport
+        from farcast.workloads.suites import cases, freezing
 
         if parallel < 1:
             raise InputError(f"`parallel` is {parallel}. Give 1 or more.")
@@ -47,17 +52,18 @@ class Suites:
             raise FileError(reading.file, reading.errors)
         for warning in reading.warnings:
             self._context.warn(warning.describe(reading.file))
-        among = running.failed_last_time(self._context, reading.file) if failed else None
+        among = freezing.failed_last_time(self._context, reading.file) if failed else None
         if not (found := cases.chosen(cases.cases(reading.jobs, on, smoke=smoke), only, among)):
             return SuiteReport(id="", file=reading.file, smoke=smoke, folder="", tests=())
-        run = running.Run(
+        with freezing.begin(
             self._context,
             reading.file,
             found,
             on=on,
             smoke=smoke,
+            parallel=parallel,
             secrets=reading.secret_values,
             yes=yes,
-            watcher=watcher,
-        )
-        return run.complete(parallel)
+            rents_unasked=yes is True or yes_later,
+        ) as suite:
+            return complete(self._context, suite, watcher)

@@ -10,12 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from farcast.api.sources import read
+from farcast.controller import commands
 from farcast.formats.sweeps import split_sweep
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.sweeps import launching
 from farcast.model.errors import InputError
 from farcast.model.groups import Axis, Group, TrialBatch
 from farcast.model.job import Job
+from farcast.workloads.sweeps import launching
 
 if TYPE_CHECKING:
     from farcast.api.client import Source
@@ -67,7 +68,7 @@ def start(
 ) -> Group:
     if parallel is not None and parallel < 1:
         raise InputError(f"`parallel` is {parallel}. Give 1 or more.")
-    wish = Group(
+    request = Group(
         id="",
         kind="sweep",
         name=batches[0].job.name or "sweep",
@@ -81,9 +82,11 @@ def start(
         maximize=maximize,
         parallel=parallel,
     )
-    return launching.launch(
-        context, wish, batches, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
+    group = launching.launch(
+        context, request, batches, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
     )
+    commands.submitted(context, group.id)
+    return group
 
 
 def _batches(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> tuple[list[Axis], list[TrialBatch]]:

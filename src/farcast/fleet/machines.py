@@ -125,6 +125,13 @@ class Machines:
             self.note(idle_since=time.time())
             self._await_logins()
 
+    def claim_teardown(self) -> bool:
+        """Returns True, once, if these machines go with their last use and so have yet to run its `teardown`."""
+        with self.lock():
+            rental = self.record
+            is_due = rental.state == "running" and not (rental.named or rental.torn_down or rental.lost)
+            return is_due and self.note(torn_down=True).torn_down
+
     def delete(self) -> Rental:
         with self.lock():
             return self._delete()

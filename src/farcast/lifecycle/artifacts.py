@@ -49,7 +49,7 @@ def _delivered(context: Context, job: str) -> Iterator[Entry]:
     own = os.path.join(os.path.realpath(os.path.join(submission.origin, OUTPUTS_FOLDER)), sweep or job)
     trials = {str(trial.number) for trial in context.groups.trials(sweep) if trial.job == job} if sweep else None
     for folder, folders, files in () if os.path.islink(own) else os.walk(own):
-        if folder == own and trials is not None:  # The lanes of a sweep share this folder.
+        if folder == own and trials is not None:  # The workers of a sweep share this folder.
             folders[:] = trials.intersection(folders)
         for name in (*files, *folders):
             path = os.path.join(folder, name)

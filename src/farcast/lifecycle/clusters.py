@@ -1,28 +1,26 @@
-"""Clusters: making one ready, and deleting it."""
+"""Clusters: making one ready, stopping it and deleting it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from farcast.fleet import rental_of
-from farcast.lifecycle.actions import submit
-from farcast.lifecycle.actions.collect import collect
+from farcast.lifecycle.actions import teardown
 from farcast.lifecycle.cancel import cancel
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.follow import follow
-from farcast.lifecycle.journals.feeds import save_logs
-from farcast.lifecycle.reconcile import catch_up, reconcile
-from farcast.model.clouds import Plan
+from farcast.lifecycle.finalize import finalize, pull
+from farcast.lifecycle.reconcile import reconcile
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
-from farcast.model.job import Job, Retry
+from farcast.model.job import Job
 from farcast.model.launch import Cluster
-from farcast.model.resources import Resources
 from farcast.model.status import JobStatus
 from farcast.schedulers.capabilities import WithSharedWorkspace
+from farcast.store.store import Store
 
 
 def setup_only(job: Job) -> Job:
-    """The job that `up` runs: it leaves the code, inputs and environment in place, and produces nothing."""
+    """Returns the job that `up` runs. It leaves the code, inputs and environment in place, and produces nothing."""
     mode = "once" if job.setup_mode == "inline" else job.setup_mode
     ray = job.ray and replace(job.ray, driver="head", wait_for_nodes=None)
     return replace(
@@ -30,8 +28,21 @@ def setup_only(job: Job) -> Job:
     )
 
 
-def down(context: Context, name: str, *, force: bool) -> None:
-    """Fetches what is waiting, runs `teardown`, deletes the workspaces. `force` cancels jobs and skips failures."""
+class Await(NamedTuple):
+    """A job that has to end before `down` can go on."""
+
+    job: str
+    is_teardown: bool = False
+
+
+Steps = Generator[Await, None, None]
+
+
+def down(context: Context, name: str, *, force: bool) -> Steps:
+    """Fetches what is waiting, runs `teardown` and deletes the workspaces. `force` cancels jobs and skips failures.
+
+    The caller waits for each job that this yields, and throws in any error that kept it from doing so.
+    """
     if rental_of(context.clusters.require(name).target):
         from farcast.fleet import launches
 
@@ -47,8 +58,7 @@ def down(context: Context, name: str, *, force: bool) -> None:
     for job in active:
         cancel(context, job, force=True)
     for job in active:
-        for _ in follow(context, job, live=True, logs=False):
-            pass
+        yield Await(job)
     for status in reversed(context.jobs.of_cluster(name)):
         try:
             _fetch_before_down(context, status)
@@ -56,7 +66,11 @@ def down(context: Context, name: str, *, force: bool) -> None:
             _pass_over(context, name, error, force=force)
     try:
         for holder, hosts in () if _is_gone(context, cluster) else _teardowns(context, cluster):
-            tear_down(context, cluster, holder, hosts)
+            job = teardown.submit(context, cluster, holder, hosts)
+            yield Await(job, is_teardown=True)
+            finalize(context, job)
+            if problem := teardown.problem(context.jobs.get(job)):
+                raise InfrastructureError(problem)
     except FarcastError as error:
         _pass_over(context, name, error, force=force)
     try:
@@ -64,15 +78,6 @@ def down(context: Context, name: str, *, force: bool) -> None:
     except FarcastError as error:
         _pass_over(context, name, error, force=force)
     context.clusters.remove(name)
-
-
-def teardown_holders(context: Context, cluster: str) -> list[JobStatus]:
-    """For each project of the cluster, its latest job that has a `teardown`."""
-    found: dict[str, JobStatus] = {}
-    for status in context.jobs.of_cluster(cluster, since=context.clusters.created(cluster)):
-        if status.project not in found and context.jobs.submission(status.id).job.teardown:
-            found[status.project] = status
-    return list(found.values())
 
 
 def _fetch_before_down(context: Context, status: JobStatus) -> None:
@@ -83,8 +88,8 @@ def _fetch_before_down(context: Context, status: JobStatus) -> None:
     is_last_chance = not launch.released and not context.scheduler(launch.target).keeps_files
     is_unheard = launch.silent or (launch.submitted and not launch.ended)
     if status.outputs == "waiting" or (is_unheard and is_last_chance):
-        save_logs(context, status.id)
-        collect(context, status.id, insist=is_last_chance)
+        finalize(context, status.id, fetch=False)
+        pull(context, status.id, insist=is_last_chance)
 
 
 def _is_gone(context: Context, cluster: Cluster) -> bool:
@@ -95,10 +100,6 @@ def _is_gone(context: Context, cluster: Cluster) -> bool:
     return not Machines(context.fleet, rental).refresh().exists
 
 
-def _only_restarts(plan: Plan) -> bool:
-    return plan.restarts is not None
-
-
 def _pass_over(context: Context, name: str, error: FarcastError, *, force: bool) -> None:
     if not force:
         raise InfrastructureError(f"{error}\n{name} is still there. `farcast down --force {name}` goes on regardless.")
@@ -106,7 +107,7 @@ def _pass_over(context: Context, name: str, error: FarcastError, *, force: bool)
 
 
 def _teardowns(context: Context, cluster: Cluster) -> Iterator[tuple[str, list[str]]]:
-    """On the nodes of each project's latest job together, and on each other host that the project has used."""
+    """Each project is torn down on its latest job's nodes together, and on each other host that it has used."""
     for status in teardown_holders(context, cluster.name):
         latest = [placement.host for placement in context.jobs.launches(status.id)[-1].placements]
         yield status.id, latest[:1] if isinstance(context.scheduler(cluster.target), WithSharedWorkspace) else latest
@@ -122,45 +123,20 @@ def _teardowns(context: Context, cluster: Cluster) -> Iterator[tuple[str, list[s
             yield from ((status.id, [host]) for host in sorted(others & used))
 
 
-def tear_down(context: Context, cluster: Cluster, holder: str, hosts: list[str]) -> None:
-    """Runs the `teardown` of the job `holder`."""
-    job = (submission := context.jobs.submission(holder)).job
-    assert job.teardown
-    closing = Job(
-        name=f"teardown-{job.name}"[:200],
-        run=job.teardown,
-        nodes=len(hosts),
-        resources=Resources(),
-        retry=Retry(),
-        slurm=job.slurm,
-        pbs=job.pbs,
-        kubernetes=job.kubernetes,
-        volumes=job.volumes,
-        notify=(),
-        **{name: getattr(job, name) for name in ("workdir", "image", "env", "node_env", "secrets", "inputs", "shell")},
-    )
-    pinned = replace(cluster, hosts=tuple(hosts), implicit=False)
-    identifier = submit.submit_again(
-        context,
-        replace(submission, job=closing, force_setup=False),
-        [pinned],
-        _only_restarts,
-        given_secrets=context.given_secrets.get(holder),
-    )
-    for event in follow(context, identifier, live=True):
-        context.listener(event)
-    status = context.jobs.get(identifier)
-    if status.outputs == "waiting":
-        collect(context, identifier)
-    if status.state != "succeeded":
-        raise InfrastructureError(f"`teardown` {status.state}: {status.reason}. See `farcast logs {identifier}`.")
-
-
 def stop(context: Context, name: str) -> None:
     from farcast.fleet.power import machines_of
 
     machines = machines_of(context.fleet, name)
-    catch_up(context, context.jobs.of_cluster(name))
+    reconcile(context, [job.id for job in context.jobs.of_cluster(name)], quick=True)
     if active := [job.id for job in context.jobs.of_cluster(name) if job.active]:
         raise InputError(f"{name} still has active jobs: {', '.join(active)}. Wait for them, or cancel them.")
     machines.stop()
+
+
+def teardown_holders(store: Store, cluster: str) -> list[JobStatus]:
+    """Returns the latest job with a `teardown` of each project that has used the cluster."""
+    found: dict[str, JobStatus] = {}
+    for status in store.jobs.of_cluster(cluster, since=store.clusters.created(cluster)):
+        if status.project not in found and store.jobs.submission(status.id).job.teardown:
+            found[status.project] = status
+    return list(found.values())

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from farcast.data import checkouts
 from farcast.lifecycle.clusters import teardown_holders
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.reconcile import catch_up
 from farcast.model.errors import FarcastError, InfrastructureError
 from farcast.model.status import Cleanup, JobStatus
 from farcast.runner.shared.files import remove_tree, tree_size
@@ -16,16 +15,15 @@ from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
 _TIMEOUT = 5
-"""Seconds. A command that submits holds the snapshots, for hours if it runs a suite. The next `gc` deletes them."""
+"""Seconds. A command that submits holds the snapshots meanwhile, and then the next `gc` deletes them."""
 
 
 def collect_garbage(
     context: Context, *, older_than: float, force: bool, replaced: bool, dry_run: bool, only: set[str] | None = None
 ) -> Cleanup:
     """`force` also deletes outputs that exist nowhere else with the nodes that hold them, and forgets silent nodes."""
-    catch_up(context, context.jobs.open())
     old = [job for job in context.jobs.ended_before(time.time() - older_than) if only is None or job.id in only]
-    at_work = {job.group for job in context.jobs.open() if job.group and job.active}
+    at_work = {job.group for job in context.jobs.open() if job.group and job.active} | {*context.groups.unfinished()}
     old = [job for job in old if job.group not in at_work]
     needed = {job.id: job.cluster for c in context.clusters.statuses() for job in teardown_holders(context, c.name)}
     kept = {job.id: why for job in old if (why := _reason_to_keep(job, needed, force=force, replaced=replaced))}
@@ -107,7 +105,7 @@ def _forget(context: Context, jobs: list[str], *, dry_run: bool) -> int:
     if not (lock := context.snapshots.lock(shared=False)).acquire_within(_TIMEOUT):
         return freed
     with lock:
-        kept = context.jobs.snapshots(without=set(jobs))
+        kept = context.jobs.snapshots(without=set(jobs)) + context.groups.snapshots()
         cache = os.path.join(context.home.path, "checkouts")
         freed += checkouts.keep_only(cache, {snapshot.source for snapshot in kept}, dry_run=dry_run)
         return freed + context.snapshots.keep_only(kept, dry_run=dry_run)

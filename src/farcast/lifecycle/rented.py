@@ -88,7 +88,6 @@ class CloudScheduler(WithTransientNodes, SshScheduler):
                     uses={launch.job: (time.time(), None)} | rental.uses,
                 )
                 self._guard(rental)
-            self._store.jobs.update(launch.job, target=self.target.name)
             job = spending.within_budget(self._fleet, _own_share(submission, rental), launch.job, rental)
             launch = super().start(launch, replace(submission, job=job), secrets)
         except BaseException as error:
@@ -127,13 +126,6 @@ class CloudScheduler(WithTransientNodes, SshScheduler):
             except FarcastError as error:
                 self._fleet.warn(f"the machines could not be deleted, and the next command tries again: {error}")
             launches.claim(self._fleet, self.machines.id)
-
-    def claim_teardown(self) -> bool:
-        """Returns True, once, if these machines go with their last job and so have yet to run its `teardown`."""
-        with self.machines.lock():
-            rental = self.machines.record
-            is_due = rental.state == "running" and not (rental.named or rental.torn_down or rental.lost)
-            return is_due and self.machines.note(torn_down=True).torn_down
 
     def release_launch(self, launch: Launch) -> None:
         rental = self.machines.record

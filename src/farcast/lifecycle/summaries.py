@@ -1,4 +1,4 @@
-"""How a sweep or suite stands, from its stored trials and its jobs. It asks no node."""
+"""The status of a sweep or suite, from its stored trials and its jobs. It asks no node."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,27 +7,22 @@ from msgspec.structs import replace
 
 from farcast.model.groups import Group, Trial
 from farcast.model.status import ACTIVE, JobStatus, Outputs, State
-from farcast.runner.shared.files import is_held
 from farcast.store.store import Store
 
 _MOST_URGENT: tuple[Outputs, ...] = ("waiting", "replaced", "delivered", "none")
 
 
-def suite_lock(store: Store, group: str) -> str:
-    """The file that the command holds which submits a suite's tests one after another."""
-    return store.home.file("locks", group)
-
-
 def trials_of(store: Store, group: Group) -> list[Trial]:
-    """Every trial, in order."""
+    """Returns every trial, in order."""
     jobs = {job.id: job for job in store.jobs.of_group(group.id)}
     stored = {trial.number: trial for trial in store.groups.trials(group.id)}
-    state, reason = _unstarted(store, group, list(jobs.values()))
+    is_planned = group.id in store.groups.unfinished()
+    state, reason = _unstarted(list(jobs.values()), is_planned=is_planned)
     found = []
     for number in group.numbers:
         trial = stored.get(number) or Trial(number=number, state=state, reason=reason)
         if job := jobs.get(trial.job or ""):
-            if shared := _shared_state(group, trial.state, trial.outputs, job):
+            if shared := _shared_state(group, trial.state, trial.outputs, job, is_planned=is_planned):
                 reason_ = job.reason if trial.active else f"its outputs were lost with its node: {job.reason}"
                 trial = replace(trial, state=shared, reason=reason_, exit_code=job.exit_code, ended=job.ended)
             if trial.outputs == "waiting" and not job.active:
@@ -42,19 +37,22 @@ def described(group: Group, trial: Trial) -> Trial:
     return replace(trial, parameters=group.parameters(trial.number)) if group.axes else trial
 
 
-def counts_of(store: Store, group: Group, jobs: Sequence[JobStatus]) -> Counter[State]:
+def _counts(store: Store, group: Group, jobs: Sequence[JobStatus], *, is_planned: bool) -> Counter[State]:
     by_id, counts = {job.id: job for job in jobs}, Counter[State]()
     for state, job, outputs, count in store.groups.tally(group.id):
-        counts[(job in by_id and _shared_state(group, state, outputs, by_id[job])) or state] += count
-    counts[_unstarted(store, group, jobs)[0]] += group.size - counts.total()
+        shared = _shared_state(group, state, outputs, by_id[job], is_planned=is_planned) if job in by_id else None
+        counts[shared or state] += count
+    counts[_unstarted(jobs, is_planned=is_planned)[0]] += group.size - counts.total()
     return +counts
 
 
 def status_of(store: Store, group: Group) -> JobStatus:
-    """The group as one row among the jobs."""
-    jobs = store.jobs.of_group(group.id)
-    counts = counts_of(store, group, jobs)
+    """Returns the group as one row among the jobs."""
+    is_planned, jobs = group.id in store.groups.unfinished(), store.jobs.of_group(group.id)
+    counts = _counts(store, group, jobs, is_planned=is_planned)
     state = _state(counts, jobs)
+    if is_planned and state not in ACTIVE:  # Its clusters have yet to be given back, or its reports to be written.
+        state = "running"
     told = [f"{counts.pop('succeeded', 0)} of {group.size} succeeded"]
     told += [f"{count} {name.replace('_', ' ')}" for name, count in sorted(counts.items())]
     why = next((job.reason for job in reversed(jobs) if job.reason and job.state == state), None)
@@ -90,17 +88,21 @@ def _state(counts: Counter[State], jobs: Sequence[JobStatus]) -> State:
     return "cancelled" if "cancelled" in states else "failed" if states - {"succeeded"} else "succeeded"
 
 
-def _shared_state(group: Group, state: State, outputs: Outputs, job: JobStatus) -> State | None:
-    """A test is its job until it has been judged. A sweep's trial that its job has not seen out ended with it."""
+def _shared_state(group: Group, state: State, outputs: Outputs, job: JobStatus, *, is_planned: bool) -> State | None:
+    """Returns the state that a trial takes from its job, or None if its own state holds.
+
+    Until a test has a verdict, it reports its job's state, but never that job's end. A sweep's trial that was still
+    running when its job ended has ended with it.
+    """
     if (state, outputs) == ("succeeded", "waiting") and job.outputs == "none" and job.state in ("failed", "lost"):
         return None if job.unreachable else "lost"
-    if state not in ACTIVE or (job.active and group.kind == "sweep"):
+    if state not in ACTIVE or (job.active and group.kind == "sweep") or (is_planned and not job.active):
         return None
     return "lost" if group.kind == "sweep" and job.state in ("succeeded", "paused") else job.state
 
 
-def _unstarted(store: Store, group: Group, jobs: Sequence[JobStatus]) -> tuple[State, str | None]:
-    if any(job.active for job in jobs) or (group.kind == "suite" and is_held(suite_lock(store, group.id))):
+def _unstarted(jobs: Sequence[JobStatus], *, is_planned: bool) -> tuple[State, str | None]:
+    if any(job.active for job in jobs) or is_planned:
         return "queued", None
     if broken := next((job for job in jobs if job.state in ("failed", "lost", "timed_out")), None):
         return "failed", f"never started: {broken.reason}"

@@ -1,10 +1,12 @@
 """Which kind of machine each node of a Ray job is. Groups are numbered from 0 in `ray.workers`. Pure."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from farcast.model.errors import InputError
-from farcast.model.job import Job
-from farcast.model.ray import RayHead, RayWorkers
+from farcast.model.job import Job, Retry
+from farcast.model.ray import Ray, RayHead, RayWorkers
 from farcast.model.resources import Machine, Resources
 
 HEAD = -1
@@ -110,3 +112,12 @@ def first_rental(job: Job) -> Job:
     if job.ray is None:
         return job
     return replace(job, nodes=1 + len(beside_head(job)), resources=resources(job, HEAD), ray=None)
+
+
+def worker_job(job: Job, group: int) -> Job:
+    """Returns the job of one worker that is submitted apart from its head. That worker is its job's first node."""
+    own = role(job, group)
+    ray = Ray(head=RayHead(provides=own.provides, setup=own.setup, start=own.start), elastic=is_elastic(job))
+    machine = replace(resources(job, group), persistent_disk=None)
+    unset: dict[str, Any] = dict.fromkeys(("prepare", "teardown", "timeout", "max_cost", "cluster", "test"))
+    return replace(job, nodes=1, resources=machine, ray=ray, retry=Retry(), notify=(), on_idle="down", **unset)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,14 @@ import msgspec
 from farcast.model.errors import InfrastructureError, InputError
 from farcast.store.home import Home
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
+
+def _read_markers(connection: sqlite3.Connection, home: str) -> None:
+    from farcast.store.markers import migrate
+
+    migrate(connection, home)
+
+
+MIGRATIONS: tuple[tuple[str | Callable[[sqlite3.Connection, str], None], ...], ...] = (
     (
         """CREATE TABLE jobs (
             seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL, state TEXT NOT NULL,
@@ -47,8 +54,20 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE, attempt INTEGER NOT NULL, bytes INTEGER NOT NULL,
             PRIMARY KEY (job, attempt))""",
     ),
+    (
+        "ALTER TABLE jobs ADD COLUMN parent TEXT",
+        "ALTER TABLE jobs ADD COLUMN facts TEXT NOT NULL DEFAULT '{}'",
+        "CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL",
+        "ALTER TABLE groups ADD COLUMN plan BLOB",
+        "ALTER TABLE groups ADD COLUMN progress BLOB",
+        "CREATE INDEX unfinished_groups ON groups (id) WHERE plan IS NOT NULL",
+        _read_markers,
+    ),
 )
-"""Entry N takes the store from version N to N + 1. Released entries are never edited."""
+"""Entry N takes the store from version N to N + 1, by SQL or by a function of the connection and the home.
+
+Released entries are never edited.
+"""
 
 _LOCK_TIMEOUT = 120
 
@@ -71,7 +90,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """May be nested. It takes the write lock first, so it waits for its turn instead of failing halfway."""
+        """May be nested. It takes the write lock first, so it waits for other writers instead of failing halfway."""
         with self._connected() as connection:
             if connection.in_transaction:
                 yield
@@ -111,8 +130,11 @@ class Database:
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 for migration in MIGRATIONS[_version(connection, path) :]:
-                    for statement in migration:
-                        connection.execute(statement)
+                    for step in migration:
+                        if isinstance(step, str):
+                            connection.execute(step)
+                        else:
+                            step(connection, self._home.path)
                 connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
         return connection
 

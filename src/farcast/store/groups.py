@@ -1,6 +1,7 @@
 """The record of sweeps and suites. A sweep's trial has a row only once it has started."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -8,14 +9,42 @@ from farcast.model.groups import Group, Trial
 from farcast.model.status import Outputs, State
 from farcast.store.database import Database, decoded, encoded
 
+if TYPE_CHECKING:
+    from farcast.model.launch import Snapshot
+
 
 class Groups:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, group: Group) -> None:
-        row = (group.id, group.name, group.created, encoded(group))
-        self._database.query("INSERT INTO groups VALUES (?, ?, ?, ?)", row)
+    def add(self, group: Group, plan: object = None, progress: object = None) -> None:
+        """A group with a `plan` has jobs that are yet to be created, and is unfinished until `finish`."""
+        row = (group.id, group.name, group.created, encoded(group), plan and encoded(plan), encoded(progress))
+        self._database.query("INSERT INTO groups VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def unfinished(self) -> list[str]:
+        return [group for (group,) in self._database.query("SELECT id FROM groups WHERE plan IS NOT NULL")]
+
+    def plan(self, group: str) -> Any:
+        """Returns the plan as plain data, or None once the group has finished."""
+        rows = self._database.query("SELECT plan FROM groups WHERE id = ? AND plan IS NOT NULL", (group,))
+        return decoded(rows[0][0]) if rows else None
+
+    def progress(self, group: str) -> Any:
+        return decoded(self._database.query("SELECT progress FROM groups WHERE id = ?", (group,))[0][0])
+
+    def save_progress(self, group: str, progress: object) -> None:
+        self._database.query("UPDATE groups SET progress = ? WHERE id = ?", (encoded(progress), group))
+
+    def finish(self, group: str) -> None:
+        self._database.query("UPDATE groups SET plan = NULL WHERE id = ?", (group,))
+
+    def snapshots(self) -> "list[Snapshot]":
+        """Returns those that the unfinished groups have frozen. Every plan lists its own under `snapshots`."""
+        from farcast.model.launch import Snapshot
+
+        plans = filter(None, map(self.plan, self.unfinished()))
+        return [msgspec.convert(snapshot, Snapshot) for plan in plans for snapshot in plan["snapshots"]]
 
     def get(self, group: str) -> Group | None:
         return next(iter(self._select("id = ?", group)), None)
@@ -54,7 +83,7 @@ class Groups:
         return rows[-1][0] if rows else cursor, [msgspec.convert(decoded(body), Trial) for _, body in rows]
 
     def offset(self, job: str, attempt: int) -> int:
-        """How far a lane's own record of its trials has been read."""
+        """Returns how far a trial worker's own record of its trials has been read."""
         rows = self._database.query("SELECT bytes FROM trials_read WHERE job = ? AND attempt = ?", (job, attempt))
         return int(rows[0][0]) if rows else 0
 
@@ -62,7 +91,7 @@ class Groups:
         self._database.query("INSERT OR REPLACE INTO trials_read VALUES (?, ?, ?)", (job, attempt, offset))
 
     def tally(self, group: str) -> list[tuple[State, str | None, Outputs, int]]:
-        """How many of the stored trials have each state, job and standing of their outputs."""
+        """Counts the stored trials by their state, their job and the state of their outputs."""
         sql = 'SELECT state, job, outputs, count(*) FROM trials WHERE "group" = ? GROUP BY state, job, outputs'
         return self._database.query(sql, (group,))
 

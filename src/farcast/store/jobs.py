@@ -1,5 +1,6 @@
 """The record of jobs: what was asked for, where it was sent, and what was last heard."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from farcast.store.database import Database, decoded, encoded
 if TYPE_CHECKING:
     from farcast.model.launch import Launch, Snapshot
     from farcast.model.listing import JobFilter
+    from farcast.model.record import JobRecord
     from farcast.model.submission import Submission
 
 _FIELDS = JobStatus.__struct_fields__
@@ -21,31 +23,73 @@ _WHILE_PAUSED = {
 }
 """How the job ended stays stored, and shows again once `paused` is cleared."""
 _SHOWN = ", ".join(_WHILE_PAUSED.get(name, f'"{name}"') for name in _FIELDS)
+_RECORD_COLUMNS = (
+    *("id", "project", "created", "target", "group", "parent", "state", "reason", "exit_code", "attempts", "started"),
+    *("ended", "cancel", "open", "unreachable", "last_contact", "outputs", "paused"),
+)
+"""The fields of a `JobRecord` that queries need. The others are in the column `facts`, as JSON."""
 _DIRTY = _FIELDS.index("dirty")
 _BOOLEANS = {None: None, 0: False, 1: True}
 
 
 class Jobs:
-    """A job is `open` until every one of its nodes has been heard to have ended, and given back if it is transient."""
-
     def __init__(self, database: Database) -> None:
         self._database = database
         self._submissions: dict[str, Submission] = {}
 
-    def add(self, status: JobStatus, submission: "Submission") -> None:
+    def add(self, status: JobStatus, submission: "Submission", launch: "Launch", parent: str | None) -> None:
         with self._database.transaction():
-            values = msgspec.structs.astuple(status)
-            self._database.query(f"INSERT INTO jobs ({_COLUMNS}) VALUES ({', '.join('?' * len(values))})", values)
+            values = (*msgspec.structs.astuple(status), parent)
+            marks = ", ".join("?" * len(values))
+            self._database.query(f"INSERT INTO jobs ({_COLUMNS}, parent) VALUES ({marks})", values)
             self._database.query("INSERT INTO submissions VALUES (?, ?)", (status.id, encoded(submission)))
+            self._save_launch(launch)
         self._submissions = {status.id: submission}
 
-    def update(self, job: str, **changes: object) -> None:
-        assignments = ", ".join(f'"{name}" = ?' for name in changes)
-        self._database.query(f"UPDATE jobs SET {assignments} WHERE id = ?", (*changes.values(), job))
+    def compare_and_set(self, before: "JobRecord", after: "JobRecord") -> bool:
+        """Stores `after` if the record is still `before`. Only `lifecycle.state.writer` calls this."""
+        with self._database.transaction():
+            if self.record(before.id) != before:
+                return False
+            facts = msgspec.structs.asdict(after)
+            if facts.pop("launch") != before.launch:
+                self._save_launch(after.launch)
+            columns = {name: facts.pop(name) for name in _RECORD_COLUMNS}
+            changed = {name: value for name, value in columns.items() if value != getattr(before, name)}
+            changed["facts"] = encoded(facts).decode()
+            assignments = ", ".join(f'"{name}" = ?' for name in changed)
+            self._database.query(f"UPDATE jobs SET {assignments} WHERE id = ?", (*changed.values(), after.id))
+        return True
 
-    def mark_replaced(self, jobs: set[str]) -> None:
-        sql = "UPDATE jobs SET outputs = 'replaced' WHERE id = ? AND outputs = 'delivered'"
-        self._database.run_many(sql, [(job,) for job in jobs])
+    def record(self, job: str) -> "JobRecord":
+        if not (found := self._records("id = ?", job)):
+            raise _unknown(job)
+        return found[0]
+
+    def records(self, jobs: Sequence[str] = (), groups: Sequence[str] = ()) -> "list[JobRecord]":
+        """Returns the records of these jobs, of the jobs of these groups, and of the jobs that serve any of those."""
+        listed = "SELECT value FROM json_each(?{})".format
+        chosen = f'SELECT id FROM jobs WHERE id IN ({listed(1)}) OR "group" IN ({listed(2)})'
+        condition = f"id IN ({chosen} UNION SELECT id FROM jobs WHERE parent IN ({chosen}))"
+        return self._records(condition, encoded(jobs).decode(), encoded(groups).decode())
+
+    def unsettled(self) -> "list[JobRecord]":
+        """Returns the records of the jobs that are open, or whose outputs are only on their nodes."""
+        waiting = "SELECT seq FROM jobs WHERE outputs = 'waiting'"
+        return self._records(f"seq IN (SELECT seq FROM jobs WHERE open UNION {waiting})")
+
+    def children(self, job: str) -> list[JobStatus]:
+        return self._select("parent = ?", job)
+
+    def open_children(self, job: str) -> list[JobStatus]:
+        return self._select("parent = ? AND +open", job)
+
+    def needs_a_look(self, job: str | None = None) -> bool:
+        """Returns whether this job, or any, is open or has undelivered outputs that a command was to fetch."""
+        claimed = "json_extract(facts, '$.attended') OR json_extract(facts, '$.fetching')"
+        conditions = ("open", f"outputs = 'waiting' AND paused IS NULL AND ({claimed})")
+        which, values = (" AND id = ?", (job,)) if job else ("", ())
+        return any(self._database.query(f"SELECT 1 FROM jobs WHERE {one}{which} LIMIT 1", values) for one in conditions)
 
     def remove(self, jobs: list[str]) -> None:
         self._database.run_many("DELETE FROM jobs WHERE id = ?", [(job,) for job in jobs])
@@ -53,7 +97,7 @@ class Jobs:
     def get(self, job: str) -> JobStatus:
         found = self._select("id = ?", job)
         if not found:
-            raise InputError(f"there is no job `{job}`. `farcast jobs` lists them.")
+            raise _unknown(job)
         return found[0]
 
     def find(self, reference: str) -> JobStatus:
@@ -82,9 +126,6 @@ class Jobs:
 
     def open(self) -> list[JobStatus]:
         return self._select("open")
-
-    def open_in_groups(self) -> set[str]:
-        return {job for (job,) in self._database.query('SELECT id FROM jobs WHERE open AND +"group" IS NOT NULL')}
 
     def undelivered(self) -> list[JobStatus]:
         """Ended jobs with outputs that are only on their nodes."""
@@ -138,9 +179,6 @@ class Jobs:
     def count(self) -> int:
         return int(self._database.query("SELECT count(*) FROM jobs")[0][0])
 
-    def cancel_requested(self, job: str) -> bool:
-        return bool(self._database.query("SELECT 1 FROM jobs WHERE id = ? AND cancel", (job,)))
-
     def submission(self, job: str) -> "Submission":
         if (known := self._submissions.get(job)) is None:
             from farcast.model.submission import Submission
@@ -170,9 +208,22 @@ class Jobs:
         rows = self._database.query("SELECT body FROM launches WHERE job = ? ORDER BY attempt", (job,))
         return [msgspec.convert(decoded(body), Launch) for (body,) in rows]
 
-    def save_launch(self, launch: "Launch") -> None:
+    def _save_launch(self, launch: "Launch") -> None:
         row = (launch.job, launch.attempt, encoded(launch))
         self._database.query("INSERT OR REPLACE INTO launches VALUES (?, ?, ?)", row)
+
+    def _records(self, condition: str, *parameters: object) -> "list[JobRecord]":
+        """Returns the newest first. One query reads a row and its launch, so the two always agree."""
+        from farcast.model.record import JobRecord
+
+        columns = ", ".join(f'"{name}"' for name in _RECORD_COLUMNS)
+        latest = "SELECT body FROM launches WHERE job = jobs.id ORDER BY attempt DESC LIMIT 1"
+        sql = f"SELECT facts, ({latest}), {columns} FROM jobs WHERE {condition} ORDER BY seq DESC"
+        found = []
+        for facts, launch, *values in self._database.query(sql, parameters):
+            fields = decoded(facts) | dict(zip(_RECORD_COLUMNS, values, strict=True), launch=decoded(launch))
+            found.append(msgspec.convert(fields, JobRecord, strict=False))  # SQLite's booleans are integers.
+        return found
 
     def _select(
         self, condition: str, *parameters: object, limit: int | None = None, order: str = "seq"
@@ -181,3 +232,7 @@ class Jobs:
         rows = self._database.query(sql, (*parameters, -1 if limit is None else limit))
         fields: list[Any] = [(*row[:_DIRTY], _BOOLEANS[row[_DIRTY]], *row[_DIRTY + 1 :]) for row in rows]
         return [JobStatus(*values) for values in fields]
+
+
+def _unknown(job: str) -> InputError:
+    return InputError(f"there is no job `{job}`. `farcast jobs` lists them.")

@@ -64,6 +64,7 @@ def command(
             on=on,
             format=format,
             yes=ask,
+            yes_later=yes,
             watcher=shown.update,
         )
     if junit:

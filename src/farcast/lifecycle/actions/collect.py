@@ -5,20 +5,22 @@ import os
 import time
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from farcast.data.destination import Destination, ignored_folder
 from farcast.data.download import DamagedError, download
 from farcast.data.merging import OutputFile, checked, merge
 from farcast.data.meter import Meter
-from farcast.lifecycle.actions import pausing
+from farcast.lifecycle.actions.notify import notify
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
-from farcast.lifecycle.reconcile import reconcile
+from farcast.lifecycle.state import writer
+from farcast.lifecycle.state.decide import Notify
+from farcast.lifecycle.state.observations import FetchBegan, Fetched, FetchFailed, Replaced
 from farcast.model.errors import FarcastError, GoneError, InfrastructureError, InputError, NotYetError, UnreachableError
 from farcast.model.events import Delivery, Notice
 from farcast.model.job import is_url
 from farcast.model.launch import Launch
+from farcast.model.status import Outputs
 from farcast.model.submission import Submission
 from farcast.model.transfers import deliverables
 from farcast.model.units import counted
@@ -39,45 +41,52 @@ class _Source(Struct, frozen=True):
     label: str
     """Where its files go when another source has different ones of the same name."""
     doubtful: bool
-    """It may be gone for good."""
+    """Its node may be gone for good."""
 
 
 def collect(
     context: Context, job: str, directory: str | None = None, *, insist: bool = False, quiet: bool = False
 ) -> list[Delivery]:
-    """With `directory`, everything goes there instead of where the job says. If `quiet`, the caller tells of it.
+    """With `directory`, everything goes there instead of where the job says. With `quiet`, nothing is announced.
 
-    A node that was silent when the job or an attempt ended gets a few seconds and a warning, unless we `insist`.
+    A node that was silent when the job or an attempt ended gets a few seconds and a warning, unless the caller says `insist`.
     """
     if not any(map(context.has_files, context.jobs.launches(job))):
         if directory is None or context.jobs.get(job).outputs == "none":
             context.listener(Notice(f"The nodes of {job} are gone, so there is nothing more to fetch."))
             return []
         raise InputError(f"the nodes of {job} are gone. Its outputs were delivered where its file says: copy them.")
-    with context.job_lock(job):
+    with context.job_lock(job), context.job_lock(job, "fetching"):
+        began = time.time()
+        writer.apply(context.jobs, job, FetchBegan())
         try:
-            with pausing.fetching(context, job):
-                deliveries = _run(context, job, directory, insist=insist, quiet=quiet)
+            deliveries, outputs = _run(context, job, directory, insist=insist, quiet=quiet)
         except (OSError, FarcastError) as error:
-            reason = str(error).rstrip(".")
-            if isinstance(error, OSError):
-                place = f" to {os.fsdecode(error.filename)}" if error.filename else ""
-                reason = f"cannot write the outputs of {job}{place}: {error.strerror}"
-            kind = UnreachableError if isinstance(error, UnreachableError) else InfrastructureError
-            if not pausing.pause(context, job, reason, link_failed=type(error) is UnreachableError):
-                raise kind(f"{reason}.") from None
-            raise kind(
-                f"{reason}. Job {job} is paused, and its outputs are safe on the nodes: "
-                f"fix that and run `farcast resume {job}`, or `farcast pull {job} DIR`."
-            ) from None
-        pausing.unpause(context, job)
-    if context.jobs.get(job).outputs != "waiting":
-        reconcile(context, [job])  # A node that was silent has answered now, or one can be given back.
+            raise _paused(context, job, error) from None
+        if writer.apply(context.jobs, job, Fetched(outputs, began)).actions:
+            notify(context, job)
     return deliveries
 
 
+def _paused(context: Context, job: str, error: OSError | FarcastError) -> FarcastError:
+    """Pauses the job if its nodes still hold outputs, and returns the error to raise."""
+    reason = str(error).rstrip(".")
+    if isinstance(error, OSError):
+        place = f" to {os.fsdecode(error.filename)}" if error.filename else ""
+        reason = f"cannot write the outputs of {job}{place}: {error.strerror}"
+    kind = UnreachableError if isinstance(error, UnreachableError) else InfrastructureError
+    decision = writer.apply(context.jobs, job, FetchFailed(reason, link_failed=type(error) is UnreachableError))
+    if not decision.actions:
+        return kind(f"{reason}.")
+    notify(context, job, node_will=Notify(node_will=True) in decision.actions)
+    return kind(
+        f"{reason}. Job {job} is paused, and its outputs are safe on the nodes: "
+        f"fix that and run `farcast resume {job}`, or `farcast pull {job} DIR`."
+    )
+
+
 def collect_trials(context: Context, job: str, trials: set[str], directory: str | None) -> tuple[list[Delivery], bool]:
-    """Fetches these trials' folders from a lane that is still at work, and says if that was all that they have."""
+    """Fetches these trials' folders from a worker that is still running, and says whether that was all."""
     with context.job_lock(job):
         try:
             return _Collector(context, job, directory, _sources(context, job, insist=False)).run_early(trials)
@@ -88,12 +97,14 @@ def collect_trials(context: Context, job: str, trials: set[str], directory: str 
 def rescue(context: Context, job: str) -> None:
     """Delivers what an attempt has left, before its nodes go. The caller holds the job's lock."""
     try:
-        _run(context, job, None, insist=False, quiet=False)
+        writer.apply(context.jobs, job, Fetched(_run(context, job, None, insist=False, quiet=False)[1]))
     except OSError as error:
         raise UnreachableError(f"cannot write the outputs of its last attempt: {error.strerror}") from None
 
 
-def _run(context: Context, job: str, directory: str | None, *, insist: bool, quiet: bool) -> list[Delivery]:
+def _run(
+    context: Context, job: str, directory: str | None, *, insist: bool, quiet: bool
+) -> tuple[list[Delivery], Outputs]:
     """Tries again after a failure that passes by itself, as when a pod has just ended and its volume is there."""
     first_failure = None
     while True:
@@ -101,14 +112,14 @@ def _run(context: Context, job: str, directory: str | None, *, insist: bool, qui
             return _Collector(context, job, directory, _sources(context, job, insist=insist)).run(quiet=quiet)
         except UnreachableError as error:
             first_failure = first_failure or time.monotonic()
-            patience = context.scheduler(context.jobs.launches(job)[-1].target).retry_timeout_for(error)
-            if time.monotonic() - first_failure >= patience:
+            timeout = context.scheduler(context.jobs.launches(job)[-1].target).retry_timeout_for(error)
+            if time.monotonic() - first_failure >= timeout:
                 raise
         time.sleep(0.5)
 
 
 def output_filters(submission: Submission) -> list[Filters]:
-    """By the outputs' numbers. A lane's files are in a folder for each trial, which no pattern mentions."""
+    """By the outputs' numbers. A trial worker's files are in a folder for each trial, which no pattern names."""
     skipped = int(bool(submission.trial_worker))
     return [Filters(()), *(Filters(output.filters, skipped=skipped) for _, output in deliverables(submission.job))]
 
@@ -127,15 +138,14 @@ class _Collector:
         self._remote = {number for number, output in enumerate(self._outputs, 1) if is_url(output.to) and not directory}
         self._earlier: dict[str, dict[bytes, tuple[int, int, str]]] = {}
 
-    def run(self, *, quiet: bool) -> list[Delivery]:
+    def run(self, *, quiet: bool) -> tuple[list[Delivery], Outputs]:
         files, holders, failures = self._list(is_final=True)
         uploaders = {file.source for file in files if file.number in self._remote}
         deliveries = self._bring([file for file in files if file.number not in self._remote])
-        self._tell(deliveries, quiet=quiet)
-        deliveries += self._tell(self._upload([self._sources[index] for index in sorted(uploaders)]), quiet=quiet)
+        self._announce(deliveries, quiet=quiet)
+        deliveries += self._announce(self._upload([self._sources[index] for index in sorted(uploaders)]), quiet=quiet)
         do_each(lambda source: self._context.sessions.ask(source.route, "delivered", folder=source.folder), holders)
-        self._conclude(failures, delivered=bool(deliveries or uploaders))
-        return deliveries
+        return deliveries, self._conclude(failures, delivered=bool(deliveries or uploaders))
 
     def run_early(self, trials: set[str]) -> tuple[list[Delivery], bool]:
         files, _, failures = self._list(is_final=False)
@@ -221,7 +231,7 @@ class _Collector:
 
         return [delivery for found in do_each(ask, sources).values() for delivery in found]
 
-    def _tell(self, deliveries: list[Delivery], *, quiet: bool) -> list[Delivery]:
+    def _announce(self, deliveries: list[Delivery], *, quiet: bool) -> list[Delivery]:
         for delivery in () if quiet else deliveries:
             self._context.listener(delivery)
         return deliveries
@@ -286,7 +296,8 @@ class _Collector:
         finally:
             with self._context.database.transaction():
                 self._context.deliveries.add(self._job, installed)
-                self._context.jobs.mark_replaced(replaced - {self._job})
+                for job in filter(self._context.jobs.launches, replaced - {self._job}):  # `gc` may have deleted it.
+                    writer.apply(self._context.jobs, job, Replaced())
         if earlier_jobs := sorted(replaced - {self._job}):
             self._context.warn(
                 f"files of job {', '.join(earlier_jobs)} were replaced. "
@@ -307,25 +318,21 @@ class _Collector:
                     f"stood in the way and moved to {os.path.join(self._own_folder, 'replaced')}."
                 )
 
-    def _conclude(self, failures: dict[_Source, FarcastError], *, delivered: bool) -> None:
+    def _conclude(self, failures: dict[_Source, FarcastError], *, delivered: bool) -> Outputs:
         if not failures:
-            jobs = self._context.jobs
-            with self._context.database.transaction():
-                jobs.update(self._job, outputs="delivered" if delivered else "none")
-                if (launch := jobs.launches(self._job)[-1]).silent and jobs.get(self._job).ended:
-                    jobs.save_launch(replace(launch, silent=()))
-            return
-        self._context.jobs.update(self._job, outputs="waiting")
+            return "delivered" if delivered else "none"
         why = "; ".join(dict.fromkeys(str(error).rstrip(".") for error in failures.values()))
         if not all(source.doubtful for source in failures) or len(failures) == len(self._sources):
+            writer.apply(self._context.jobs, self._job, Fetched("waiting"))
             raise UnreachableError(why)
         self._context.warn(
             f"{why}. Any outputs of {self._job} there stay until `farcast pull {self._job}` reaches them."
         )
+        return "waiting"
 
 
 def _sources(context: Context, job: str, *, insist: bool) -> list[_Source]:
-    """The last launch's nodes first."""
+    """Lists the last launch's folders first."""
     launches = context.jobs.launches(job)
 
     def may_be_gone(launch: Launch, rank: int) -> bool:

@@ -10,22 +10,21 @@ from msgspec.structs import replace
 
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
+from farcast.lifecycle.actions import start
 from farcast.lifecycle.context import Context
-from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
-from farcast.model.events import Notice
+from farcast.lifecycle.state import writer
+from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Launch, RankPlacement
-from farcast.model.status import JobStatus
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
+from farcast.store.store import Store
 from farcast.transport.parallel import Task
 
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
-_TRIES = 3
-_WITHDRAW_TIMEOUT = 5
 
 Placement = tuple[Cluster, tuple[RankPlacement, ...]]
 
@@ -40,9 +39,12 @@ def submit(
     force_setup: bool = False,
     given_secrets: Mapping[str, str] | None = None,
     yes: "Consent" = False,
-    group: str | None = None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> str:
-    """Returns the job's id. Raises InputError only if nothing was launched."""
+    """Records the job, makes one try to hand it over, and returns its id. InputError means that nothing was launched.
+
+    `meanwhile` is called if there is time to spare while the nodes are asked.
+    """
     from farcast.lifecycle import packing
 
     job = validation.completed(job, on)
@@ -56,11 +58,9 @@ def submit(
         clusters,
         known,
         given_secrets or {},
-        lambda: replace(
-            packing.pack(context, job, project, origin, force_setup=force_setup, given_secrets=given_secrets),
-            group=group,
-        ),
+        lambda: packing.pack(context, job, project, origin, force_setup=force_setup, given_secrets=given_secrets),
         yes,
+        meanwhile=meanwhile,
     )
 
 
@@ -71,9 +71,10 @@ def submit_again(
     yes: "Consent" = False,
     *,
     identifier: str | None = None,
+    parent: str | None = None,
     given_secrets: Mapping[str, str] | None = None,
 ) -> str:
-    """A new job from files that are frozen already."""
+    """Does `submit` for a new job whose files are frozen already."""
     return _submit(
         context,
         submission.job,
@@ -83,6 +84,7 @@ def submit_again(
         lambda: submission,
         yes,
         identifier,
+        parent,
     )
 
 
@@ -105,49 +107,6 @@ def known_snapshots(context: Context, submission: Submission) -> list[str]:
     return [known for one in submission.snapshots for known in (one.id, *context.snapshots.history(one.source))]
 
 
-def hand_over(
-    context: Context, launch: Launch, submission: Submission, secrets: dict[str, str], *, waits: bool = True
-) -> None:
-    """The caller holds the job's lock. After an UnreachableError it may be repeated; any other error ends the job.
-
-    Unless it `waits`, a job whose files cannot be sent before its nodes start is left to a later call.
-    """
-    scheduler = context.scheduler(launch.target)
-    submission = replace(submission, job=scheduler.fitted(submission.job))
-    tries_left, said = _TRIES, None
-    while True:
-        try:
-            context.jobs.save_launch(scheduler.start(launch, submission, secrets))
-            return
-        except NotYetError as waiting:
-            if not waits:
-                reason = f"{waiting}; `farcast wait {launch.job}` sends its files once it can"
-                context.jobs.update(launch.job, reason=reason, unreachable=None)
-                return
-            if waiting.reason not in (None, said):
-                context.listener(Notice(f"Queued: {(said := waiting.reason)}"))
-            waiting.pause(2)
-        except UnreachableError as error:
-            if not (tries_left := tries_left - 1):
-                context.jobs.update(launch.job, unreachable=str(error))
-                raise
-            time.sleep(0.2)
-        except OSError as error:
-            raise UnreachableError(f"{error.filename or 'a file here'} could not be used: {error.strerror}") from None
-        except FarcastError as error:
-            withdraw(context, launch, state="failed", reason=str(error))
-            raise
-        if context.jobs.cancel_requested(launch.job):  # Another try would ask for its nodes again.
-            return
-
-
-def withdraw(context: Context, launch: Launch, *, state: str, reason: str | None) -> None:
-    """Ends a job that may have reached some of its nodes. Those that do not hear of it now will at a later command."""
-    context.jobs.update(launch.job, state=state, reason=reason, ended=time.time(), cancel=True)
-    cancelling = Task(lambda: context.scheduler(launch.target).cancel(launch, may_prompt=False))
-    cancelling.outcome(time.monotonic() + _WITHDRAW_TIMEOUT)
-
-
 def new_launch(job: str, attempt: int, placement: Placement, priority: int, earlier: int | None = None) -> Launch:
     cluster, placements = placement
     return Launch(
@@ -166,7 +125,7 @@ def new_launch(job: str, attempt: int, placement: Placement, priority: int, earl
 def place(
     context: Context, job: Job, clusters: Sequence[Cluster], snapshots: Sequence[str], avoid: Collection[str] = ()
 ) -> Placement:
-    """On the first of these clusters that can run the job."""
+    """Places the job on the first of these clusters that can run it."""
     refusals = []
     for cluster in clusters:
         try:
@@ -194,6 +153,8 @@ def _submit(
     freeze: Callable[[], Submission],
     yes: "Consent",
     identifier: str | None = None,
+    parent: str | None = None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> str:
     secrets = validation.secret_values(context, job, given_secrets)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
@@ -204,8 +165,8 @@ def _submit(
     with contextlib.ExitStack() as held:
         held.enter_context(context.snapshots.lock(shared=True))
         submission = freeze()
-        if not placing.done:  # Time that is spent waiting anyway.
-            import farcast.lifecycle.follow  # noqa: F401
+        if meanwhile and not placing.done:
+            meanwhile()
         if testing:
             testing.result()
         placed = placing.outcome()
@@ -230,20 +191,11 @@ def _submit(
         launch = new_launch(identifier, 1, placed, time.time_ns())
         held.enter_context(context.job_lock(identifier))
         try:
-            record(context, launch, cluster, submission)
-            hand_over(context, launch, submission, secrets)
-        except KeyboardInterrupt:
-            withdraw(context, launch, state="cancelled", reason="interrupted while it was being submitted")
+            record(context, launch, cluster, submission, parent)
+            start.hand_over(context, launch, submission, secrets)
+        except KeyboardInterrupt as interrupt:
+            start.withdraw(context, launch, interrupt)
             raise
-        except UnreachableError as error:
-            raise UnreachableError(
-                f"{error}. Job {identifier} is recorded: `farcast wait {identifier}` goes on submitting it, as does "
-                f"`farcast jobs`, and `farcast cancel {identifier}` drops it."
-            ) from None
-    if submission.worker_offers:
-        from farcast.lifecycle.ray.workers import bring_first
-
-        bring_first(context, identifier)
     return identifier
 
 
@@ -254,29 +206,10 @@ def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
         preflight.test_buckets(context, job, secrets)
 
 
-def record(context: Context, launch: Launch, cluster: Cluster, submission: Submission) -> None:
-    """A new job, before any node hears of it."""
-    status = JobStatus(
-        id=launch.job,
-        name=submission.job.name or launch.job,
-        state="queued",
-        exit_code=None,
-        reason=None,
-        target=launch.target.name,
-        cluster=launch.cluster,
-        attempts=1,
-        project=submission.project,
-        nodes=len(launch.placements),
-        created=time.time(),
-        last_contact=time.time(),
-        commit=submission.commit,
-        dirty=submission.dirty,
-        group=submission.group,
-    )
-    with context.database.transaction():
-        context.jobs.add(status, submission)
-        context.jobs.save_launch(launch)
-        context.clusters.use(cluster, [placement.host for placement in launch.placements], status.created)
+def record(store: Store, launch: Launch, cluster: Cluster, submission: Submission, parent: str | None = None) -> None:
+    with store.database.transaction():
+        writer.create(store.jobs, launch, submission, parent)
+        store.clusters.use(cluster, [placement.host for placement in launch.placements], time.time())
 
 
 def new_id() -> str:

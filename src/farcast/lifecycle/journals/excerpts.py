@@ -49,7 +49,7 @@ class Log:
         return Matches(matches, _cursor(answer["end"]) if answer["more"] else None)
 
     def start_of_trial(self, number: int) -> str | None:
-        """The cursor at which this lane of a sweep began a trial, if it has."""
+        """Returns the cursor at which this trial worker began a trial, if it has."""
         answer: dict[str, Any] = {"end": (0, 0), "more": True}
         while answer["more"]:
             answer, _ = self._ask("trial", _cursor(answer["end"]), 1, str(number))

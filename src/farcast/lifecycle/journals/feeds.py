@@ -8,11 +8,12 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import NodeContext
+from farcast.model.backoff import Backoff
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.launch import Launch, NodeReport
 from farcast.runner.protocol import journal
@@ -21,7 +22,8 @@ from farcast.transport.session import Session
 
 _SILENCE = 12
 """An agent sends a sign of life every second or two. This many seconds without one mean that the link is dead."""
-_LONGEST_PAUSE = 5
+_WHILE_PENDING = Backoff(0.5, 5, 1.1)
+_AFTER_FAILURES = Backoff(0.25, 5, 2.5)
 
 
 class Frames(Struct, frozen=True):
@@ -76,18 +78,40 @@ class _Cursor:
         return frames
 
 
+Item = Frames | Report | _Finished
+Inbox = queue.Queue["tuple[Feeds, Item] | None"]
+"""Where feeds leave what they read. None only wakes the reader."""
+
+
+def new_inbox() -> Inbox:
+    """It is short, so that a slow reader slows the nodes' agents down and nothing piles up here."""
+    return queue.Queue(4)
+
+
 class Feeds:
     def __init__(
-        self, context: Context, launch: Launch, ranks: Collection[int], *, live: bool, tail: int | None, replay: bool
+        self,
+        context: NodeContext,
+        launch: Launch,
+        ranks: Collection[int],
+        *,
+        tail: int | None = None,
+        replay: bool = True,
+        inbox: Inbox | None = None,
     ) -> None:
-        """Journals of `ranks`, and events of all. Without `replay`, only what the client's copy lacks."""
+        """Reads the journals of `ranks`. Without `replay`, it passes on only what the client's copy lacks.
+
+        With an `inbox` it follows the launch to its end, and also passes on the events of every rank. Without one it
+        reads what is there now, for `items`.
+        """
+        live = inbox is not None
         self.heard = dict.fromkeys(range(len(launch.placements)), time.monotonic())
         """When each rank's agent last gave a sign of life."""
         self._context = context
         self._launch = launch
         self._live = live
         self._replay = replay
-        self._queue: queue.Queue[Frames | Report | _Finished] = queue.Queue(4)
+        self._inbox = inbox or new_inbox()
         self._closed = threading.Event()
         self._sessions: set[Session] = set()
         self._cursors: list[_Cursor] = []
@@ -111,11 +135,14 @@ class Feeds:
     def kept_all(self) -> bool:
         return not any(cursor.missed for cursor in self._cursors)
 
-    def get(self, seconds: float) -> Frames | Report | None:
-        try:
-            item = self._queue.get(timeout=seconds)
-        except queue.Empty:
-            return None
+    def items(self) -> Iterator[Frames | Report]:
+        with contextlib.closing(self):
+            while not self.exhausted:
+                if (entry := self._inbox.get()) and (item := self.take(entry[1])):
+                    yield item
+
+    def take(self, item: Item) -> Frames | Report | None:
+        """Accounts for an item from the inbox. Returns it, unless it only says that a route is done."""
         if not isinstance(item, _Finished):
             return item
         self._running -= 1
@@ -131,10 +158,10 @@ class Feeds:
     def _copy(self, route: Route, rank: int) -> str | None:
         return None if is_local(route) else _copy_of(self._context, self._launch, rank)
 
-    def _put(self, item: Frames | Report | _Finished) -> None:
+    def _put(self, item: Item) -> None:
         while not self._closed.is_set():
             with contextlib.suppress(queue.Full):
-                return self._queue.put(item, timeout=0.5)
+                return self._inbox.put((self, item), timeout=0.5)
         raise _Closed
 
     def _run(self, route: Route, cursors: dict[str, _Cursor]) -> None:
@@ -152,7 +179,7 @@ class Feeds:
                 self._put(_Finished(None))
 
     def _read_copy(self, cursor: _Cursor) -> bool:
-        """True if the copy is the whole journal."""
+        """Passes the copy on, and returns True if it is the whole journal."""
         if cursor.copy is None or cursor.offset is None or not os.path.exists(cursor.copy):
             return False
         with open(cursor.copy, "rb", buffering=0) as file:
@@ -170,7 +197,7 @@ class Feeds:
             return complete and cursor.offset == os.fstat(file.fileno()).st_size
 
     def _pump(self, route: Route, cursors: dict[str, _Cursor]) -> None:
-        failures = 0
+        failures, pending = 0, _WHILE_PENDING.pauses()
         while cursors:
             began = time.monotonic()
             try:
@@ -187,13 +214,13 @@ class Feeds:
                     self._put(Report(cursor.rank, NodeReport([], waiting=waiting.reason)))
                 if not self._live:
                     return
-                waiting.pause(min(_LONGEST_PAUSE, 0.5 + (time.monotonic() - self._began) / 10))
+                waiting.pause(next(pending))
             except GoneError:
                 self._say_gone(cursors)
                 return
             except FarcastError as error:
-                patience = 0 if self._live else self._context.scheduler(self._launch.target).retry_timeout_for(error)
-                if time.monotonic() - self._began < patience and not self._closed.wait(0.5):
+                timeout = 0 if self._live else self._context.scheduler(self._launch.target).retry_timeout_for(error)
+                if time.monotonic() - self._began < timeout and not self._closed.wait(0.5):
                     continue
                 # A kept session may simply have gone stale, so only a second failure in a row is worth a word.
                 failures = 1 if time.monotonic() - began > 2 * _SILENCE else failures + 1
@@ -202,7 +229,7 @@ class Feeds:
                         self._put(Report(cursor.rank, NodeReport(unreachable=str(error))))
                     if not self._live:
                         return
-                if self._closed.wait(min(_LONGEST_PAUSE, 0.25 * (failures - 1) ** 2)):
+                if self._closed.wait(_AFTER_FAILURES.pause(failures - 2) if failures > 1 else 0):
                     return
 
     def _say_gone(self, cursors: dict[str, _Cursor]) -> None:
@@ -235,20 +262,17 @@ class Feeds:
                 self._put(cursor.advance(received[1]))
 
 
-def save_logs(context: Context, job: str) -> bool:
-    """Completes the client's copy of the last launch's logs. False if a node may still have more."""
-    launch, complete = context.jobs.launches(job)[-1], True
-    if ranks := _copied_ranks(context, launch):
-        with contextlib.closing(Feeds(context, launch, ranks, live=False, tail=None, replay=False)) as feeds:
-            while not feeds.exhausted:
-                if isinstance(item := feeds.get(1), Report) and item.report.unreachable:
-                    complete = False
-            complete &= feeds.kept_all
-    return complete
+def save_logs(context: NodeContext, launch: Launch) -> bool:
+    """Completes the client's copy of the launch's logs. Returns False if a node may still have more."""
+    if has_logs(context, launch):
+        return True
+    feeds = Feeds(context, launch, _copied_ranks(context, launch), replay=False)
+    silent = [item for item in feeds.items() if isinstance(item, Report) and item.report.unreachable]
+    return not silent and feeds.kept_all
 
 
-def has_logs(context: Context, launch: Launch) -> bool:
-    """Whether `save_logs` has nothing left to ask the nodes for."""
+def has_logs(context: NodeContext, launch: Launch) -> bool:
+    """Returns whether `save_logs` has nothing left to ask the nodes for."""
     for rank in _copied_ranks(context, launch):
         try:
             with open(_copy_of(context, launch, rank), "rb", buffering=0) as file:
@@ -259,7 +283,7 @@ def has_logs(context: Context, launch: Launch) -> bool:
     return True
 
 
-def _copied_ranks(context: Context, launch: Launch) -> set[int]:
+def _copied_ranks(context: NodeContext, launch: Launch) -> set[int]:
     if not launch.submitted or launch.released:
         return set()
     routes = context.scheduler(launch.target).ranks_by_route(launch)
@@ -267,5 +291,5 @@ def _copied_ranks(context: Context, launch: Launch) -> set[int]:
     return remote - set(launch.silent)
 
 
-def _copy_of(context: Context, launch: Launch, rank: int) -> str:
+def _copy_of(context: NodeContext, launch: Launch, rank: int) -> str:
     return context.job_file(launch.job, f"{launch.folder(rank)}.journal")

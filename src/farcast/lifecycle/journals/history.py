@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from farcast.fleet import rental_of
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import Context, NodeContext
 from farcast.lifecycle.journals import timeline
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import History, Sample, Stage
 from farcast.model.launch import Launch
 from farcast.runner.shared.files import read_file, replace_file
+from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.parallel import try_each
 
 FORMAT = 1
@@ -36,16 +37,16 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
         for rank, record in enumerate(records):
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
         rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
-        told = timeline.Telling(status, launch, is_last=launch is launches[-1])
-        stages += told.stages(records[0], rental, after=stages[-1].end if stages else None)
-        attempts += told.attempts(records[0]["events"])
-    if fetched := read_file(os.path.join(context.home.path, "jobs", job, "fetched")):
-        began, ended = map(float, fetched.split())
-        stages.append(Stage("outputs", began, ended, status.attempts))
+        uploads_late = not rental_of(launch.target) and _is_transient(context, launch)
+        line = timeline.Timeline(status, launch, is_last=launch is launches[-1], uploads_late=uploads_late)
+        stages += line.stages(records[0], rental, after=stages[-1].end if stages else None)
+        attempts += line.attempts(records[0]["events"])
+    if fetched := context.jobs.record(job).fetched:
+        stages.append(Stage("outputs", *fetched, status.attempts))
     return History(stages=stages, attempts=attempts, usage=usage, problems=list(dict.fromkeys(problems)))
 
 
-def keep(context: Context, launch: Launch) -> list[str]:
+def keep(context: NodeContext, launch: Launch) -> list[str]:
     """Brings the copy up to date, and says what stood in the way."""
     if not (launch.submitted and context.has_files(launch)):
         return []
@@ -84,13 +85,19 @@ def _is_fresh(context: Context, launch: Launch) -> bool:
     return False
 
 
-def _path(context: Context, launch: Launch, rank: int) -> str:
+def _path(context: NodeContext, launch: Launch, rank: int) -> str:
     return context.job_file(launch.job, f"{launch.folder(rank)}.history")
 
 
-def _kept(context: Context, launch: Launch, rank: int) -> Record:
+def _kept(context: NodeContext, launch: Launch, rank: int) -> Record:
     data = read_file(_path(context, launch, rank))
     with contextlib.suppress(ValueError):
         if data and (record := json.loads(data))["format"] == FORMAT:
             return dict(record)
     return {"arrived": None, "events": [], "samples": []}
+
+
+def _is_transient(context: NodeContext, launch: Launch) -> bool:
+    with contextlib.suppress(FarcastError):  # Its plugin may have been removed since.
+        return isinstance(context.scheduler(launch.target), WithTransientNodes)
+    return False

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
+from farcast.fleet import rental_of
 from farcast.lifecycle.state.assess import describe
 from farcast.model.clouds import Rental
 from farcast.model.history import Attempt, Stage
@@ -12,11 +13,13 @@ from farcast.model.status import JobStatus
 _BEGINS = {"started": "setup", "retrying": "queued", "interrupted": "queued", "decided": "outputs", "ended": None}
 
 
-class Telling:
-    def __init__(self, status: JobStatus, launch: Launch, *, is_last: bool) -> None:
+class Timeline:
+    def __init__(self, status: JobStatus, launch: Launch, *, is_last: bool, uploads_late: bool) -> None:
+        """With `uploads_late`, the files go only to nodes that the scheduler has started, as they do to pods."""
         self._status = status
         self._launch = launch
         self._is_last = is_last
+        self._uploads_late = uploads_late
 
     def stages(self, record: dict[str, Any], rental: Rental | None, after: float | None) -> list[Stage]:
         """`after` is the end of the launch before. Where two clocks disagree, a stage is empty and never negative."""
@@ -26,8 +29,7 @@ class Telling:
         if rental and next(iter(sorted(rental.uses, key=lambda job: rental.uses[job][0])), None) == status.id:
             marks.append(("provisioning", max(after or 0, rental.created), attempt))
             began = max(began, rental.uses[status.id][0])
-        # A pod gets its files only once it has a node, so most of that time is waiting.
-        waits_first = self._launch.target.type == "kubernetes" or (after and not rental)
+        waits_first = self._uploads_late or (after and not rental)
         marks.append(("queued" if waits_first else "upload", began, attempt))
         if record["arrived"]:
             marks.append(("queued", record["arrived"], attempt))
@@ -59,7 +61,7 @@ class Telling:
                 facts.setdefault(event["attempt"], {}).update(ending)
         if "outcome" not in (last := facts[max(facts)]):
             if not self._is_last:
-                last["outcome"] = "preemption" if "rental" in launch.target.settings else "node_failure"
+                last["outcome"] = "preemption" if rental_of(launch.target) else "node_failure"
             elif not status.active:
                 last |= {"ended": status.ended, "outcome": status.state, "message": status.reason}
         return [Attempt(number=number, hosts=hosts, **known) for number, known in sorted(facts.items())]

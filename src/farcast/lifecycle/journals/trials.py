@@ -1,4 +1,4 @@
-"""Brings what the lanes have written down about their trials into the store."""
+"""Brings what the trial workers have written down about their trials into the store."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,18 +6,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.state.assess import state_of
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.groups import Trial
 from farcast.model.launch import Launch
+from farcast.model.record import END_STATES, end_code
 from farcast.model.submission import Submission
 from farcast.schedulers.base import ANSWER_TIMEOUT
+from farcast.store.store import Store
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
 
-def hear(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
-    """One request to each route. Returns why one that may still have news did not answer."""
+def fetch(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
+    """Makes one request to each route. Returns the error of a route that may still have news."""
     by_route: dict[Route, dict[str, Launch]] = {}
     for launch in filter(context.has_files, launches):
         route = context.scheduler(launch.target).route(launch.placements[0].host)
@@ -36,30 +37,30 @@ def hear(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
     return next((one for one in problems if one and not isinstance(one, GoneError | NotYetError)), None)
 
 
-def carried_on(context: Context, job: str, submission: Submission, *, outputs_survive: bool) -> Submission:
-    """For a lane that starts anew on other nodes: it goes on with its own trial, and repeats nobody's."""
+def carried_on(store: Store, job: str, submission: Submission, *, outputs_survive: bool) -> Submission:
+    """Prepares a trial worker for other nodes, where it goes on with its own trial and repeats no other."""
     assert submission.trial_worker is not None
     assert submission.group is not None
-    trials = context.groups.trials(submission.group)
+    trials = store.groups.trials(submission.group)
     done = tuple(one.number for one in trials if one.job != job or outputs_survive or one.outputs != "waiting")
     begun = next(((one.number, one.attempts) for one in trials if one.job == job and one.active), None)
     return replace(submission, lane=replace(submission.trial_worker, done=done, begun=begun))
 
 
-def _keep(context: Context, launch: Launch, offset: int, page: dict[str, Any]) -> None:
+def _keep(store: Store, launch: Launch, offset: int, page: dict[str, Any]) -> None:
     latest = {record["number"]: record for record in page["records"]}
-    with context.database.transaction():
-        is_next = context.groups.offset(launch.job, launch.attempt) == offset
-        if is_next and (group := context.jobs.get(launch.job).group):
-            context.groups.save_trials(group, [_trial(launch.job, record) for record in latest.values()])
-            context.groups.set_offset(launch.job, launch.attempt, page["offset"])
+    with store.database.transaction():
+        is_next = store.groups.offset(launch.job, launch.attempt) == offset
+        if is_next and (group := store.jobs.get(launch.job).group):
+            store.groups.save_trials(group, [_trial(launch.job, record) for record in latest.values()])
+            store.groups.set_offset(launch.job, launch.attempt, page["offset"])
 
 
 def _trial(job: str, record: dict[str, Any]) -> Trial:
     retrying = record.get("last") and f"retrying after: {record['last']['message']}"
     return Trial(
         number=record["number"],
-        state=state_of(record["cause"]) if record["cause"] else "running",
+        state=END_STATES[end_code(record["cause"])] if record["cause"] else "running",
         exit_code=record.get("exit_code"),
         reason=record.get("message") or retrying or None,
         metrics=record.get("metrics", {}),

@@ -39,7 +39,7 @@ def completed(job: Job) -> Job:
 
 
 def for_trials(job: Job, warn: Callable[[str], None]) -> Job:
-    """A sweep's lane starts Ray anew for each trial, with no client to help it."""
+    """A trial worker starts Ray anew for each trial, with no client to help it."""
     ray = job.ray
     assert ray is not None
     if ray.driver == "client":

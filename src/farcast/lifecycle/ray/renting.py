@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from farcast.fleet import offers, rental_of, renting
 from farcast.fleet.context import Fleet
-from farcast.lifecycle.ray.workers import worker_job
 from farcast.model import layout
 from farcast.model.clouds import Consent, Offer, Plan, Rental
 from farcast.model.errors import FarcastError, InputError
@@ -34,7 +33,7 @@ def arrange(
         return renting.arrange(fleet, first, submission.project, cluster, yes, refusal), submission
     clouds, kinds = (
         renting.usable(fleet, first, cluster, refusal),
-        {group: worker_job(job, group) for group in groups},
+        {group: layout.worker_job(job, group) for group in groups},
     )
     found = {
         group: _cheapest(offers.rentable(fleet, kind, cluster.target.name, clouds, most=None)[1])

@@ -6,15 +6,15 @@ from typing import Any
 from msgspec import Struct
 
 from farcast.model.launch import Launch, NodeReport
+from farcast.model.record import END_STATES, EndCode, end_code
 from farcast.model.status import State
 
 Ending = dict[str, Any]
 
-_STATES: dict[str, State] = {"succeeded": "succeeded", "timeout": "timed_out", "cancelled": "cancelled", "lost": "lost"}
-_DOINGS = {"image": "pulling the image", "inputs": "fetching inputs", "restore": "restoring outputs"}
-_DOINGS |= {"ray": "starting Ray", "driver": "waiting for a client to run its script, as `farcast wait` does"}
+_PHASES = {"image": "pulling the image", "inputs": "fetching inputs", "restore": "restoring outputs"}
+_PHASES |= {"ray": "starting Ray", "driver": "waiting for a client to run its script, as `farcast wait` does"}
 _DEATHS = ("lost", "node_failure")
-_ASIDES = ("notice", "ray")
+_NOT_STEPS = ("notice", "ray")
 
 
 class Assessment(Struct, frozen=True, kw_only=True):
@@ -22,16 +22,18 @@ class Assessment(Struct, frozen=True, kw_only=True):
     attempt: int
     reason: str | None = None
     exit_code: int | None = None
-    cause: str | None = None
-    """The runner's word for how it ended; None while it is active."""
+    cause: EndCode | None = None
+    """How the launch ended. It is None while the launch is active."""
+    ran: bool = False
+    """The first node's last attempt got as far as the `run` script."""
     blamed: int | None = None
-    """The rank that it went wrong on."""
+    """The rank on which the launch went wrong."""
     started: float | None = None
     ended: float | None = None
     silent: tuple[int, ...] = ()
-    """Once it has ended: the ranks that have not been heard to."""
+    """The ranks of an ended launch that have not been heard to end."""
     files: int = 0
-    """Those that are only on the nodes."""
+    """How many output files are only on the nodes."""
     uploaded: bool = False
     paused: str | None = None
     """Why a node could not upload its outputs."""
@@ -39,7 +41,7 @@ class Assessment(Struct, frozen=True, kw_only=True):
 
 
 def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
-    """None if no node answered. A launch has ended once one node says so and no node that answers says otherwise."""
+    """Returns None if no node answered. A launch has ended once every node that answers says so."""
     heard = {rank: report for rank, report in enumerate(reports) if report.unreachable is None}
     if not heard:
         return None
@@ -62,10 +64,11 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
     blamed = heard.get(verdict["node"], NodeReport())
     host = next((event["host"] for event in reversed(blamed.events or []) if event["event"] == "arrived"), None)
     return Assessment(
-        state=state_of(verdict["cause"]),
+        state=END_STATES[end_code(verdict["cause"])],
         reason=describe(launch, verdict, host),
         exit_code=verdict["exit_code"],
-        cause=verdict["cause"],
+        cause=end_code(verdict["cause"]),
+        ran=_ran(reports[0]),
         blamed=verdict["node"],
         ended=next((ending["time"] for ending in endings.values() if "time" in ending), None),
         silent=tuple(rank for rank in range(len(reports)) if rank not in endings),
@@ -74,10 +77,6 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
         paused=next(filter(None, (ending.get("paused") for ending in endings.values())), None),
         **common,
     )
-
-
-def state_of(cause: str) -> State:
-    return _STATES.get(cause, "failed")
 
 
 def describe(launch: Launch, outcome: Ending, host: str | None = None) -> str | None:
@@ -93,7 +92,7 @@ def _ending(rank: int, report: NodeReport) -> Ending | None:
 
 
 def _verdict(endings: dict[int, Ending]) -> Ending:
-    """Rank 0 hears of the first failure, so its word counts. A node that it only saw vanish may know why."""
+    """Rank 0 hears of the first failure, so its ending counts, unless it saw a node vanish that knows why."""
     informed = [ending for ending in endings.values() if ending["cause"] != "lost"]
     verdict = (informed or list(endings.values()))[0]
     own = endings.get(verdict["node"]) if verdict["cause"] == "node_failure" else None
@@ -102,7 +101,7 @@ def _verdict(endings: dict[int, Ending]) -> Ending:
 
 def _progress(launch: Launch, events: dict[int, list[dict[str, Any]]]) -> tuple[State, str | None]:
     steps = {
-        rank: next((event for event in reversed(own) if event["event"] not in _ASIDES), {"event": "submitted"})
+        rank: next((event for event in reversed(own) if event["event"] not in _NOT_STEPS), {"event": "submitted"})
         for rank, own in events.items()
     }
     for step in steps.values():
@@ -116,9 +115,14 @@ def _progress(launch: Launch, events: dict[int, list[dict[str, Any]]]) -> tuple[
         return "running", None
     if any(step["event"] in ("arrived", "started", "phase") for step in steps.values()):
         return "starting", next(
-            (_DOINGS.get(phase, f"running {phase}") for step in steps.values() if (phase := step.get("phase"))), None
+            (_PHASES.get(phase, f"running {phase}") for step in steps.values() if (phase := step.get("phase"))), None
         )
     waiting = (
         f"{step['message']} on {launch.placements[rank].host}" for rank, step in steps.items() if "message" in step
     )
     return "queued", next(waiting, None)
+
+
+def _ran(first: NodeReport) -> bool:
+    steps = [event for event in first.events or () if event["event"] in ("queued", "started", "phase", "retrying")]
+    return bool(steps) and steps[-1].get("phase") == "run"

@@ -1,4 +1,4 @@
-"""From a sweep to its lanes. All are recorded before any starts, so that a later command can start the rest."""
+"""From a sweep to its trial workers. All are recorded before any starts, so a later command can start the rest."""
 
 import contextlib
 import json
@@ -11,29 +11,27 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from farcast.lifecycle import packing, summaries, targets, validation
-from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions import start, submit
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.sweeps.placing import place_trial_workers
-from farcast.model.errors import FarcastError, InputError, UnreachableError
+from farcast.model.errors import FarcastError, InputError
 from farcast.model.groups import Group, TrialBatch
 from farcast.model.job import Input, Job
-from farcast.model.launch import Launch
 from farcast.model.submission import Submission, TrialWorker
 from farcast.model.transfers import remote_transfers
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.trials import TABLE
-from farcast.transport.parallel import try_each
+from farcast.workloads.sweeps.placing import place_trial_workers
 
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
 Work = tuple[Submission, int]
-"""A first lane, and how many trials its pool has."""
+"""The first worker of a trial queue, and how many trials its queue has."""
 
 
 def launch(
     context: Context,
-    wish: Group,
+    request: Group,
     batches: Sequence[TrialBatch],
     *,
     on: str | None,
@@ -42,9 +40,9 @@ def launch(
     given_secrets: Mapping[str, str],
     yes: "Consent",
 ) -> Group:
-    """`wish` lacks what only the launch decides. Raises InputError only if nothing was launched."""
-    origin = os.path.realpath(wish.origin)
-    group = replace(wish, id=submit.new_id(), origin=origin, project=targets.project_of(batches[0].job, origin))
+    """`request` lacks what only the launch decides. Raises InputError only if nothing was launched."""
+    origin = os.path.realpath(request.origin)
+    group = replace(request, id=submit.new_id(), origin=origin, project=targets.project_of(batches[0].job, origin))
     jobs = [validation.completed(batch.job, on, of_sweep=context) for batch in batches]
 
     def freeze() -> list[Work]:
@@ -53,14 +51,14 @@ def launch(
             with tempfile.TemporaryDirectory(dir=context.home.folder()) as folder:
                 with open(path := os.path.join(folder, "trials.json"), "w") as table:
                     table.write(json.dumps({"format": FORMAT, "trials": batch.trials}))
-                own = replace(_lane_job(context, job), inputs={**job.inputs, TABLE: Input(source=path)})
+                own = replace(_worker_job(context, job), inputs={**job.inputs, TABLE: Input(source=path)})
                 again = force_setup or job.setup_mode == "always"
                 packed = packing.pack(
                     context, own, group.project, origin, force_setup=again, given_secrets=given_secrets
                 )
             numbers = tuple(trial[0] for trial in batch.trials) if batches[1:] else None
-            lane = TrialWorker(numbers=numbers, resident=batch.resident, notify=job.notify)
-            works.append((replace(packed, lane=lane), len(batch.trials)))
+            worker = TrialWorker(numbers=numbers, resident=batch.resident, notify=job.notify)
+            works.append((replace(packed, lane=worker), len(batch.trials)))
         return works
 
     return _launch(context, group, freeze, on, cluster, given_secrets, yes)
@@ -76,7 +74,7 @@ def rerun(
     force_setup: bool,
     yes: "Consent",
 ) -> Group:
-    """A new sweep from the same files, whose trials keep their numbers."""
+    """Starts a new sweep from the same files, whose trials keep their numbers."""
     trials = summaries.trials_of(context, group)
     if failed and any(trial.active for trial in trials):
         raise InputError(f"sweep {group.id} has not ended. Wait for it, or cancel it first.")
@@ -93,61 +91,13 @@ def rerun(
         assert first.trial_worker is not None
         own = numbers if first.trial_worker.numbers is None else sorted({*numbers} & {*first.trial_worker.numbers})
         if own:
-            lane = replace(first.trial_worker, numbers=tuple(own))
-            works.append((replace(first, force_setup=force_setup or first.force_setup, lane=lane), len(own)))
+            worker = replace(first.trial_worker, numbers=tuple(own))
+            works.append((replace(first, force_setup=force_setup or first.force_setup, lane=worker), len(own)))
     if sum(size for _, size in works) < len(numbers):
         raise InputError(f"`gc` has deleted some jobs of {group.id}. Start the sweep anew.")
     only = tuple(numbers) if failed else group.only
-    wish = replace(group, id=submit.new_id(), size=len(numbers), only=only)
-    return _launch(context, wish, lambda: works, on, cluster, {}, yes)
-
-
-def hand_over(context: Context, group: str, *, waits: bool = True) -> None:
-    """Starts the lanes that have not been. The caller holds the group's lock. Like a job's, it may be repeated."""
-    pools: dict[str, list[tuple[Launch, Submission]]] = {}
-    for job in reversed(context.jobs.of_group(group)):
-        first, submission = context.jobs.launches(job.id)[0], context.jobs.submission(job.id)
-        if submission.trial_worker and job.active and not first.submitted:
-            pools.setdefault(submission.trial_worker.queue, []).append((first, submission))
-    problems = []
-    for lanes in pools.values():
-        problems += _start_pool(context, lanes, validation.secrets_again(context, lanes[0][0].job), waits=waits)
-    if problems:
-        raise problems[0]
-
-
-def _start_pool(
-    context: Context, lanes: list[tuple[Launch, Submission]], secrets: dict[str, str], *, waits: bool
-) -> list[FarcastError]:
-    launches = [launch for launch, _ in lanes]
-    scheduler = context.scheduler(launches[0].target)
-    submissions = [replace(submission, job=scheduler.fitted(submission.job)) for _, submission in lanes]
-    try:
-        started = scheduler.start_together(launches, submissions, secrets)
-    except FarcastError as error:
-        for launch in launches:
-            if isinstance(error, UnreachableError):
-                context.jobs.update(launch.job, unreachable=str(error))
-            else:
-                submit.withdraw(context, launch, state="failed", reason=str(error))
-        return [error]
-    if started is not None:
-        with context.database.transaction():
-            for launch in started:
-                context.jobs.save_launch(launch)
-        return []
-    scheduler.share_files(launches, submissions[0])
-    # Those of one host go in turn, so that its files travel once.
-    by_host: dict[str, list[tuple[Launch, Submission]]] = {}
-    for lane in lanes:
-        if not context.jobs.cancel_requested(lane[0].job):
-            by_host.setdefault(lane[0].placements[0].host, []).append(lane)
-
-    def start(host: str) -> None:
-        for launch, submission in by_host[host]:
-            submit.hand_over(context, launch, submission, secrets, waits=waits)
-
-    return list(filter(None, try_each(start, by_host).values()))
+    request = replace(group, id=submit.new_id(), size=len(numbers), only=only)
+    return _launch(context, request, lambda: works, on, cluster, {}, yes)
 
 
 def _launch(
@@ -164,39 +114,33 @@ def _launch(
         works = freeze()
         for job in {repr(remote_transfers(first.job)): first.job for first, _ in works}.values():
             submit.test_buckets(context, job, validation.secret_values(context, job, given_secrets))
-        lanes = []
-        for pool, ((first, size), share) in enumerate(zip(works, _shares(context, group, works), strict=True)):
+        workers = []
+        for number, ((first, size), share) in enumerate(zip(works, _shares(context, group, works), strict=True)):
             assert first.trial_worker is not None
             clusters = targets.destinations(context, first.job, first.project, on, cluster or first.job.cluster)
             job, placements = place_trial_workers(context, first, clusters, share, size, size / group.size, yes)
             for index, placement in enumerate(placements):
-                lane = replace(first.trial_worker, pool=f"{group.id}-{pool}", index=index, count=len(placements))
+                worker = replace(first.trial_worker, pool=f"{group.id}-{number}", index=index, count=len(placements))
                 launch = submit.new_launch(submit.new_id(), 1, placement, time.time_ns())
-                lanes.append((launch, placement[0], replace(first, job=job, group=group.id, lane=lane)))
-        group = replace(group, target=lanes[0][0].target.name, created=time.time())
+                workers.append((launch, placement[0], replace(first, job=job, group=group.id, lane=worker)))
+        group = replace(group, target=workers[0][0].target.name, created=time.time())
         held.enter_context(context.job_lock(group.id))
         try:
             with context.database.transaction():
                 context.groups.add(group)
-                for launch, home, submission in lanes:
+                for launch, home, submission in workers:
                     submit.record(context, launch, home, submission)
-            context.given_secrets |= {launch.job: given_secrets for launch, _, _ in lanes}
-            hand_over(context, group.id)
-        except UnreachableError as error:
-            raise UnreachableError(
-                f"{error}. Sweep {group.id} is recorded: `farcast wait {group.id}` goes on submitting it, "
-                f"and `farcast cancel {group.id}` drops it."
-            ) from None
+            context.given_secrets |= {launch.job: given_secrets for launch, _, _ in workers}
+            start.hand_over_sweep(context, group.id)
         except (KeyboardInterrupt, FarcastError) as error:
-            for job_ in filter(lambda job: job.active, context.jobs.of_group(group.id)):
-                reason = str(error) or "interrupted while it was being submitted"
-                submit.withdraw(context, context.jobs.launches(job_.id)[-1], state="cancelled", reason=reason)
+            for launch, _, _ in workers:
+                start.withdraw(context, launch, error)
             raise
     return group
 
 
 def _shares(context: Context, group: Group, works: list[Work]) -> list[int | None]:
-    """How many lanes each pool is to have."""
+    """Returns how many workers each trial queue is to have."""
     if group.parallel is None:
         return [None] * len(works)
     if group.parallel < len(works):
@@ -210,8 +154,8 @@ def _shares(context: Context, group: Group, works: list[Work]) -> list[int | Non
     return list(shares)
 
 
-def _lane_job(context: Context, job: Job) -> Job:
-    """The sweep sends one message, and its lanes none."""
+def _worker_job(context: Context, job: Job) -> Job:
+    """The sweep sends one message, and its workers none."""
     if restored := [path for path, output in job.outputs.items() if output.restore]:
         context.warn(
             f"`restore` of the output `{restored[0]}` has no effect in a sweep: a retry finds what its node has."

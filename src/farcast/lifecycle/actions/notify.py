@@ -1,51 +1,51 @@
 """Tells the user about a job, unless its first node has. Each event is sent once on each channel."""
 
-import os
 from typing import Any
 
 from msgspec.structs import replace
 
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.state import writer
+from farcast.lifecycle.state.observations import Notified
 from farcast.model.errors import FarcastError
 
 _NODE_TIMEOUT = 60
 
 
-def tell(context: Context, job: str, *, node_will: bool = False) -> None:
-    """Sends the event that the job's state stands for. `node_will`: if its node cannot be asked, it sends this one."""
+def notify(context: Context, job: str, *, node_will: bool = False) -> None:
+    """Sends the message for the job's state. With `node_will`, a first node that cannot be asked sends it itself."""
     if not context.home.mentions_notify():
         return
     from farcast.lifecycle.credentials import notify_of
     from farcast.runner.shared import messages
 
     status, submission = context.jobs.get(job), context.jobs.submission(job)
-    settings = submission.job
+    settings, holder = submission.job, job
     if submission.trial_worker and (sweep := context.groups.get(submission.group or "")):
         from farcast.lifecycle.summaries import status_of
 
         status, settings = status_of(context, sweep), replace(settings, notify=submission.trial_worker.notify)
+        holder = context.jobs.of_group(sweep.id)[-1].id
     event = messages.event_of(status.state)
-    told = context.job_file(status.id, f"told-{event}")
     try:
-        notify = notify_of(context, settings)
-        if notify is None or event is None or event not in notify["when"]:
+        wanted = notify_of(context, settings)
+        if wanted is None or event is None or event not in wanted["when"]:
             return
-        os.close(os.open(told, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-    except FileExistsError:
-        return
+        if not writer.apply(context.jobs, holder, Notified(event)).changed:
+            return
     except (FarcastError, OSError) as error:
         context.warn(f"no message about {job} was sent: {error}")
         return
-    channels = messages.channels(notify)
+    channels = messages.channels(wanted)
     answer: dict[str, Any] | None = {"channels": channels}
     if not submission.trial_worker:
         answer = ask_first_node(context, job, "claim_message", event=event, channels=channels)
     for channel in answer["channels"] if answer else () if node_will else channels:
         try:
             messages.send(
-                notify,
+                wanted,
                 channel,
-                *messages.compose(status.id, status.name, status.state, status.reason, notify["console"]),
+                *messages.compose(status.id, status.name, status.state, status.reason, wanted["console"]),
             )
         except messages.MessageError as error:
             context.warn(f"{error}. Check `notify` in {context.home.config}.")

@@ -21,7 +21,7 @@ from farcast.transport.parallel import try_each
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent, Plan
 
-MOST_LANES = 1000
+_MOST_WORKERS = 1000
 """Slurm's default limit on an array."""
 
 
@@ -35,7 +35,7 @@ def place_trial_workers(
     yes: "Consent",
 ) -> tuple[Job, list[submit.Placement]]:
     """Also returns the job as it is to run there. `size` trials make up this `part` of the sweep and its budget."""
-    job, known, most = first.job, submit.known_snapshots(context, first), min(size, MOST_LANES)
+    job, known, most = first.job, submit.known_snapshots(context, first), min(size, _MOST_WORKERS)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     try:
         placed, refusal = [submit.place(context, job, owned, known)] if owned else [], None
@@ -54,15 +54,15 @@ def place_trial_workers(
     for warning in validation.unhonoured(job, scheduler):
         context.warn(warning)
     if not is_for_rent(cluster.target) or not clusters[-1].implicit:
-        wish = TrialWorkerRequest(seats=placements, snapshots=known, wanted=wanted, most=most)
-        placed = [(cluster, one) for one in scheduler.place_trial_workers(scheduler.fitted(job), cluster, wish)]
+        request = TrialWorkerRequest(seats=placements, snapshots=known, wanted=wanted, most=most)
+        placed = [(cluster, one) for one in scheduler.place_trial_workers(scheduler.fitted(job), cluster, request)]
     return replace(job, max_cost=job.max_cost and job.max_cost * part / len(placed)), placed
 
 
 def _rent(
     context: Context, first: Submission, cluster: Cluster, count: int, yes: "Consent", refusal: InputError | None
 ) -> list[submit.Placement]:
-    """Machines for `count` lanes, after one question. It goes on with fewer if not all are to be had."""
+    """Rents machines for `count` workers, after one question. It goes on with fewer if not all are to be had."""
     from farcast.fleet import renting
 
     asking, answers = threading.Lock(), list[bool | BaseException]()

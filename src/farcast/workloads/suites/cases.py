@@ -17,7 +17,7 @@ from farcast.model.suite import SuiteEntry
 from farcast.runner.protocol.manifest import digest_of
 
 RESULTS, ARTIFACTS = "results.json", "artifacts"
-"""In a test's folder of outputs."""
+"""These are names in a test's folder of outputs."""
 
 _GETTING_READY = 3600
 """Seconds for `setup`, and for Ray's nodes, where the test gives none. They are no part of its `timeout`."""
@@ -45,11 +45,11 @@ trap 'exit 143' TERM
 
 class Case(Struct, frozen=True, kw_only=True):
     name: str
-    """Unique in its suite."""
+    """The name is unique in its suite."""
     job: Job
     entry: SuiteEntry
     shape: str
-    """The same for tests that can share a cluster."""
+    """Tests with the same shape can share a cluster."""
 
 
 def cases(jobs: Sequence[Job], on: str | None, *, smoke: bool) -> list[Case]:
@@ -103,7 +103,7 @@ def _as_submitted(job: Job, entry: SuiteEntry, on: str | None, *, smoke: bool) -
 
 
 def _keeping(job: Job, entry: SuiteEntry) -> str:
-    """The script, followed by copying its files to the outputs. That works in a container and on the client too."""
+    """Returns the script, followed by copying its files to the outputs. That works wherever the script runs."""
     files = {artifact_path(name, path): _quoted(path) for name, path in entry.artifacts.items()}
     if entry.results or "TEST_OUTPUT_JSON" in job.env:
         files[RESULTS] = '"$TEST_OUTPUT_JSON"'

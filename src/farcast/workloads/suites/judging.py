@@ -6,18 +6,19 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from farcast.lifecycle.suites.cases import RESULTS, Case, artifact_path
 from farcast.model.groups import is_number
+from farcast.model.record import JobRecord
 from farcast.model.reports import TestResult, Verdict
-from farcast.model.status import JobStatus
+from farcast.model.suite import SuiteEntry
 from farcast.runner.shared.files import read_file
+from farcast.workloads.suites.cases import RESULTS, artifact_path
 
 
-def judge(case: Case, result: TestResult, status: JobStatus, folder: str, *, ran: bool) -> TestResult:
-    """`folder` has the job's outputs. `ran`: its last attempt got as far as the script."""
+def judge(entry: SuiteEntry, result: TestResult, job: JobRecord, folder: str) -> TestResult:
+    """Returns the result with its verdict. `folder` has the job's outputs."""
     results, problem = _results(folder)
-    paths = {name: os.path.join(folder, artifact_path(name, path)) for name, path in case.entry.artifacts.items()}
-    verdict, reason = _verdict(case, status, results, ran=ran)
+    paths = {name: os.path.join(folder, artifact_path(name, path)) for name, path in entry.artifacts.items()}
+    verdict, reason = _verdict(entry, job, results)
     if verdict == "passed" and problem:
         verdict, reason = "failed", problem
     elif verdict == "passed" and (missing := [name for name, path in paths.items() if not os.path.exists(path)]):
@@ -26,29 +27,28 @@ def judge(case: Case, result: TestResult, status: JobStatus, folder: str, *, ran
         result,
         verdict=verdict,
         reason=reason,
-        exit_code=status.exit_code,
-        started=status.started,
-        seconds=status.ended - status.started if status.started and status.ended else None,
+        exit_code=job.exit_code,
+        started=job.started,
+        seconds=job.ended - job.started if job.started and job.ended else None,
         results=results,
         artifacts={name: path for name, path in paths.items() if os.path.exists(path)},
     )
 
 
-def _verdict(case: Case, status: JobStatus, results: dict[str, Any], *, ran: bool) -> tuple[Verdict, str | None]:
-    entry = case.entry
-    if status.state == "cancelled":
-        return "cancelled", status.reason
-    if status.state == "timed_out" and ran and not entry.long_running:
-        return "timed_out", status.reason
-    if status.state == "failed" and ran and status.exit_code is not None:
-        return "failed", status.reason
-    if not (status.state == "succeeded" or (status.state == "timed_out" and ran)):
-        return "infrastructure", status.reason
+def _verdict(entry: SuiteEntry, job: JobRecord, results: dict[str, Any]) -> tuple[Verdict, str | None]:
+    if job.state == "cancelled":
+        return "cancelled", job.reason
+    if job.state == "timed_out" and job.ran and not entry.long_running:
+        return "timed_out", job.reason
+    if job.state == "failed" and job.ran and job.exit_code is not None:
+        return "failed", job.reason
+    if not (job.state == "succeeded" or (job.state == "timed_out" and job.ran)):
+        return "infrastructure", job.reason
     if entry.heartbeat_timeout:
         key = entry.heartbeat_key or "last_update"
         if not is_number(results.get(key)):
             return "failed", f"its results have no time in `{key}`"
-        if (age := (status.ended or 0) - results[key]) > entry.heartbeat_timeout:
+        if (age := (job.ended or 0) - results[key]) > entry.heartbeat_timeout:
             return "failed", f"its results were {age:.0f}s old at its end, and may be {entry.heartbeat_timeout:g}s"
     return "passed", None
 

@@ -1,0 +1,105 @@
+"""The loop with the scope and lifetime of each command. The loop itself is imported only if there is work."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from farcast.controller.scope import Following, Scope
+from farcast.fleet import has_rentals
+from farcast.lifecycle.context import Context
+from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
+from farcast.model.events import Event
+
+
+def load() -> None:
+    """Imports the loop ahead of its use, in time that would otherwise be spent waiting for nodes."""
+    import farcast.controller.loop  # noqa: F401
+
+
+def catch_up(context: Context, *, rentals: bool = True) -> None:
+    """Looks at everything once, without a prompt or a long wait, and takes the steps that are due."""
+    if context.jobs.needs_a_look() or context.groups.unfinished() or (rentals and has_rentals(context.home.path)):
+        _complete(context, Scope(lifetime="once", everything=True, rentals=rentals))
+
+
+def catch_up_job(context: Context, job: str) -> None:
+    if context.jobs.needs_a_look(job):
+        _complete(context, Scope(lifetime="once", jobs=[job]))
+
+
+def catch_up_group(context: Context, group: str) -> None:
+    if group in context.groups.unfinished() or any(job.group == group for job in context.jobs.open()):
+        _complete(context, Scope(lifetime="once", groups=[group]))
+
+
+def submitted(context: Context, identifier: str) -> str:
+    """Waits until the nodes have the job or sweep that has just been recorded. An interrupt withdraws it."""
+    from farcast.lifecycle.actions.start import withdraw
+
+    records = context.jobs.records([identifier], [identifier])
+    jobs = [record.id for record in records]
+    if all(record.launch.submitted for record in records) and not context.jobs.submission(jobs[0]).worker_offers:
+        return identifier
+    try:
+        _complete(context, Scope(lifetime="submitted", jobs=jobs))
+        for record in context.jobs.records(jobs):
+            if record.code == "not_submitted" and record.id in jobs:
+                raise InfrastructureError(record.reason)
+    except UnreachableError as error:
+        kind = "Job" if identifier in jobs else "Sweep"
+        raise UnreachableError(
+            f"{error}. {kind} {identifier} is recorded: `farcast wait {identifier}` goes on submitting it, as does "
+            f"`farcast jobs`, and `farcast cancel {identifier}` drops it."
+        ) from None
+    except (KeyboardInterrupt, FarcastError) as error:
+        for record in context.jobs.records(jobs):
+            withdraw(context, record.launch, error)
+        raise
+    return identifier
+
+
+def follow(context: Context, job: str, following: Following, deadline: float | None = None) -> Iterator[Event]:
+    """Yields the job's events until it has ended. Raises TimeoutError at the monotonic `deadline`."""
+    from farcast.controller.loop import Controller
+
+    if following.node is not None:
+        context.jobs.launches(job)[-1].require_rank(following.node)
+    running = Controller(context, Scope(lifetime="ended", jobs=[job], following=following)).run(deadline)
+    try:
+        with contextlib.closing(running):
+            yield from (news[1] for news in running if news)
+    except TimeoutError:
+        raise TimeoutError(f"job {job} has not ended yet") from None
+
+
+def wind_down(context: Context, jobs: Sequence[str]) -> None:
+    """Waits for the teardowns that have begun because these jobs' outputs are safe."""
+    if served := [job for job in jobs if not context.jobs.get(job).active and context.jobs.open_children(job)]:
+        _complete(context, Scope(lifetime="ended", jobs=served))
+
+
+def down(context: Context, cluster: str, *, force: bool) -> None:
+    from farcast.controller.loop import take_steps
+    from farcast.lifecycle import clusters
+
+    take_steps(context, clusters.down(context, cluster, force=force))
+
+
+class Tender:
+    """Does for every job what an attached command does for one: notices its end, retries it and fetches its outputs."""
+
+    def __init__(self, context: Context) -> None:
+        from farcast.controller.loop import Controller
+
+        scope = Scope(lifetime="forever", everything=True, rentals=True, fetches=True)
+        self._controller = Controller(context, scope)
+
+    def tend(self) -> None:
+        """Starts what is due, and returns at once. Call it every second or so."""
+        for _ in self._controller.step():
+            pass
+
+
+def _complete(context: Context, scope: Scope) -> None:
+    from farcast.controller.loop import complete
+
+    complete(context, scope)

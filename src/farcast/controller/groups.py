@@ -1,0 +1,112 @@
+"""The loop for a sweep or suite: its trials as they end, its jobs' output, and a suite's report as it grows."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from farcast.controller.loop import Controller, News
+from farcast.controller.scope import Following, Scope
+from farcast.lifecycle import summaries
+from farcast.lifecycle.context import Context
+from farcast.lifecycle.journals import logs
+from farcast.model.errors import InputError
+from farcast.model.events import Event, LogChunk, Notice, Step
+from farcast.model.groups import Group, Trial
+from farcast.workloads.sweeps.fetching import announce
+
+if TYPE_CHECKING:
+    from farcast.model.reports import SuiteReport
+    from farcast.workloads.suites.steps import Suite
+
+_TESTS = Following(replays=False, drives=True)
+
+
+def watch(context: Context, group: Group, *, pull: bool, deadline: float | None) -> Iterator[Trial]:
+    """Yields each trial when it is heard to have ended, until the group has. Raises TimeoutError at `deadline`."""
+    if group.kind == "suite":  # A test is finalized when it is judged.
+        scope = Scope(lifetime="ended", groups=[group.id], following=replace(_TESTS, logs=False))
+    else:
+        scope = Scope(lifetime="ended", groups=[group.id], saves_logs=True, fetches=pull)
+    controller, cursor, told, said = Controller(context, scope), 0, set[int](), None
+    try:
+        with contextlib.closing(controller.run(deadline)) as running:
+            for _ in (news for news in running if news is None):
+                cursor, changed = context.groups.changes(group.id, cursor)
+                for trial in changed:
+                    if not trial.active and trial.number not in told:
+                        told.add(trial.number)
+                        yield summaries.described(group, trial)
+                if (notice := _why_it_waits(context, group)) and notice != said:
+                    context.listener(said := notice)
+    except TimeoutError:
+        raise TimeoutError(f"{group.kind} {group.id} has not ended yet") from None
+    announce(context.listener, controller.deliveries)
+
+
+def complete(context: Context, suite: "Suite", watcher: "Callable[[SuiteReport], None] | None") -> "SuiteReport":
+    """Runs a suite that this command has begun. An interrupt or a declined price cancels it, and it still reports."""
+    controller = Controller(context, Scope(lifetime="ended", groups=[suite.id], following=_TESTS), [suite])
+    steps: dict[str | None, str] = {}
+    shown, problem = None, None
+    while True:
+        try:
+            for job, event in (news or (None, None) for news in controller.run()):
+                if isinstance(event, Step) and event.node == 0:
+                    steps[job] = event.detail or event.step
+                elif isinstance(event, Notice) and job:
+                    context.listener(replace(event, message=f"{context.jobs.get(job).name}: {event.message}"))
+                if watcher and not isinstance(event, LogChunk) and (report := suite.report(steps)) != shown:
+                    watcher(shown := report)
+            break
+        except BaseException as error:
+            if problem:
+                raise
+            problem = error
+            suite.cancel()
+    if problem and not isinstance(problem, KeyboardInterrupt):
+        raise problem
+    return suite.report()
+
+
+def output(context: Context, group: Group, *, live: bool, only: int | None) -> Iterator[Event]:
+    """Returns the output of all trials, or of one. A chunk's `node` is its trial's number."""
+    if only is not None and only not in group.numbers:
+        raise InputError(f"{group.kind} {group.id} has no trial {only}. `farcast trials {group.id}` lists them.")
+    own = [trial.job for trial in context.groups.trials(group.id) if trial.job and trial.number == only]
+    if live:
+        scope = Scope(lifetime="ended", jobs=own, groups=() if own else [group.id], following=Following())
+        return _by_trial(context, group, filter(None, Controller(context, scope).run()), only)
+    jobs = own or [job.id for job in reversed(context.jobs.of_group(group.id))]
+    stored = ((job, event) for job in jobs for event in logs.read(context, context.jobs.launches(job)))
+    return _by_trial(context, group, stored, only)
+
+
+def _by_trial(context: Context, group: Group, news: Iterator[News], only: int | None) -> Iterator[Event]:
+    """What a trial worker prints before its first trial is its setup's, and has the number -1."""
+    current: dict[tuple[str, int], int] = {}
+    past: set[int] = set()
+    for job, event in news:
+        if isinstance(event, Step) and event.step == "trial":
+            if only is not None and current.get((job, event.node)) == only != int(event.detail):
+                past.add(event.node)
+                if len(past) == context.jobs.get(job).nodes:
+                    return
+            current[job, event.node] = int(event.detail)
+        elif isinstance(event, LogChunk):
+            if (job, event.node) not in current:
+                tests = context.groups.trials(group.id) if group.kind == "suite" else ()
+                current[job, event.node] = next((test.number for test in tests if test.job == job), -1)
+            if only in (None, number := current[job, event.node]):
+                yield replace(event, node=number)
+        else:
+            yield event
+
+
+def _why_it_waits(context: Context, group: Group) -> Notice | None:
+    active = [job for job in reversed(context.jobs.of_group(group.id)) if job.active]
+    if unreachable := next((job.unreachable for job in active if job.unreachable), None):
+        return Notice(unreachable, warning=True)
+    is_waiting = active and active[0].reason and summaries.status_of(context, group).state != "running"
+    return Notice(str(active[0].reason)) if is_waiting else None

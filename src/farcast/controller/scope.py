@@ -1,0 +1,51 @@
+"""What one run of the loop looks after, and for how long."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from farcast.model.record import JobRecord
+
+Lifetime = Literal["once", "submitted", "ended", "forever"]
+"""`once` looks at everything one time, as a listing does. `submitted` lasts until the nodes have the jobs, `ended`
+until the jobs and groups have ended, and `forever` for as long as its caller goes on."""
+
+
+class Following(Struct, frozen=True, kw_only=True):
+    """How the jobs are streamed."""
+
+    logs: bool = True
+    node: int | None = None
+    tail: int | None = None
+    replays: bool = True
+    """The logs of jobs that had ended before are shown too."""
+    drives: bool = False
+    """The script of a Ray job with `driver: client` runs in this process."""
+
+
+class Scope(Struct, frozen=True, kw_only=True):
+    """It always includes the Ray workers and teardowns that serve its jobs."""
+
+    lifetime: Lifetime
+    jobs: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    everything: bool = False
+    """It includes every job and suite that is not settled."""
+    rentals: bool = False
+    following: Following | None = None
+    """Without this, the jobs are polled."""
+    saves_logs: bool = False
+    """The logs of its groups' jobs are saved as they end."""
+    fetches: bool = False
+    """So are their outputs, and now and then those of finished trials."""
+
+    @property
+    def waits(self) -> bool:
+        """A user waits for it, so nodes get all the time they need, and logins may prompt."""
+        return self.lifetime in ("submitted", "ended")
+
+    def names(self, record: "JobRecord") -> bool:
+        """Returns whether the job is in scope in its own right, and not for serving another."""
+        return record.id in self.jobs or (record.parent is None and record.group in self.groups)

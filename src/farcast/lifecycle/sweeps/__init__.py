@@ -1,1 +1,0 @@
-"""Sweeps. Each is a few jobs, its lanes, that share its trials among themselves on the nodes."""

@@ -1,0 +1,215 @@
+"""Takes the steps of a suite. Any command may take any of them, and each may be repeated."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from farcast.data.destination import ignored_folder
+from farcast.lifecycle import clusters, targets, validation
+from farcast.lifecycle.actions.submit import submit_again
+from farcast.lifecycle.cancel import cancel
+from farcast.lifecycle.context import Context
+from farcast.lifecycle.finalize import finalize
+from farcast.lifecycle.journals import logs
+from farcast.model.clouds import Consent, Plan
+from farcast.model.errors import FarcastError, InputError
+from farcast.model.events import LogChunk
+from farcast.model.groups import Trial
+from farcast.model.record import JobRecord
+from farcast.model.reports import SuiteReport, TestResult
+from farcast.model.status import State
+from farcast.runner.shared.files import is_held
+from farcast.workloads.suites.judging import judge
+from farcast.workloads.suites.plan import FORMAT, Progress, Step, SuitePlan, due, schedule
+
+OWNER = "owner"
+"""The lock of the command that began the suite."""
+
+_STATES: dict[str, State] = {"passed": "succeeded", "infrastructure": "failed", "waiting": "queued"}
+_LOG_TAIL = 4000
+
+
+class Owner(NamedTuple):
+    """What only the command that began the suite has. While it lives, it takes every step itself."""
+
+    secrets: Mapping[str, str]
+    yes: Consent
+
+
+class Suite:
+    def __init__(self, context: Context, group: str, owner: Owner | None = None) -> None:
+        self.id = group
+        self._context = context
+        self._owner = owner
+        self._asking = threading.Lock()
+        stored = context.groups.plan(group) or {"tests": (), "snapshots": ()}  # It may have just finished.
+        if stored.get("format", FORMAT) > FORMAT:
+            raise InputError(f"the plan of suite {group} was written by a newer Farcast. Upgrade this one.")
+        self._plan = msgspec.convert(stored, SuitePlan)
+
+    def report(self, steps: Mapping[str | None, str] = {}) -> SuiteReport:
+        """Returns the report so far. `steps` says what the jobs of running tests are doing."""
+        report = self._progress().report
+        tests = (
+            replace(test, reason=steps.get(test.job, test.reason)) if test.verdict == "running" else test
+            for test in report.tests
+        )
+        return replace(report, tests=tuple(tests))
+
+    def cancel(self) -> None:
+        """No further test starts, and the next steps cancel those that run."""
+        self._change(lambda progress: replace(progress, cancel=True))
+
+    def due(self) -> list[Step]:
+        if not self._plan.tests or (not self._owner and is_held(self._context.job_file(self.id, OWNER))):
+            return []
+        running = [self._plan.tests[slot.test].job for slot in self._progress().slots if slot.test is not None]
+        jobs = {record.id: record for record in self._context.jobs.records(running)}
+        return due(self._plan, self._change(lambda progress: schedule(self._plan, progress, jobs)), jobs)
+
+    def take(self, step: Step) -> clusters.Steps:
+        """Takes the step, unless another command is at it or has taken it. It yields any job that it waits for."""
+        if not (lock := self._context.job_lock(self.id, f"slot-{step.cluster}")).acquire(wait=False):
+            return
+        with lock:
+            if step not in self.due():
+                return
+            if step.kind == "submit":
+                self._submit(step.test, step.cluster)
+            elif step.kind == "cancel":
+                cancel(self._context, self._plan.tests[step.test].job)
+            elif step.kind == "judge":
+                self._judge(step.test)
+            elif step.kind == "leave":
+                yield from self._leave(step.cluster)
+            else:
+                self._finish()
+
+    def _submit(self, number: int, cluster: str) -> None:
+        context, test = self._context, self._plan.tests[number]
+        job, secrets = test.submission.job, self._owner.secrets if self._owner else {}
+        if self._progress().cancel:
+            self._set(number, verdict="cancelled", reason="never started")
+            return
+        if not self._owner:  # If it lacks a secret, the test waits for a command that has it.
+            validation.secret_values(context, job, secrets)
+        try:
+            places = targets.destinations(context, job, test.submission.project, self._plan.on, job.cluster or cluster)
+            submit_again(
+                context,
+                test.submission,
+                places,
+                lambda plan: self._agree(test.shape, plan),
+                identifier=test.job,
+                given_secrets=secrets,
+            )
+        except FarcastError as error:
+            if not context.jobs.launches(test.job):  # Otherwise its job has the error, and is judged like any other.
+                self._set(
+                    number, verdict="cancelled" if self._progress().cancel else "infrastructure", reason=str(error)
+                )
+        except BaseException:  # The user has declined a price, for example.
+            self._set(number, verdict="cancelled", reason=None)
+            raise
+
+    def _agree(self, shape: str, plan: Plan) -> bool:
+        """Asks one question at a time. A later command asks none, and rents only what has been agreed to."""
+        with self._asking:
+            progress, price = self._progress(), plan.most_per_hour
+            if progress.cancel:
+                raise InputError("never started")
+            if self._owner is None:
+                if self._plan.rents_unasked or price <= progress.agreed.get(shape, -1):
+                    return True
+                raise InputError("its machines had not been agreed to when the suite's command ended. Use `--failed`.")
+            try:
+                is_agreed = self._owner.yes(plan) if callable(self._owner.yes) else self._owner.yes
+            except BaseException:
+                self.cancel()  # So that the tests which wait for their turn to ask do not.
+                raise
+            if is_agreed and price > progress.agreed.get(shape, -1):
+                self._change(lambda now: replace(now, agreed=now.agreed | {shape: price}))
+            return is_agreed
+
+    def _judge(self, number: int) -> None:
+        test = self._plan.tests[number]
+        try:
+            finalize(self._context, test.job)
+        except FarcastError as error:
+            self._set(number, verdict="infrastructure", reason=str(error))
+            return
+        record, report = self._context.jobs.record(test.job), self._progress().report
+        result = judge(test.entry, report.tests[number], record, os.path.join(os.path.dirname(report.folder), test.job))
+        result = replace(result, log_tail="" if result.verdict == "passed" else self._log_tail(record))
+        self._change(lambda progress: progress.with_test(number, result))
+
+    def _log_tail(self, record: JobRecord) -> str:
+        """Returns the end of the log of the node on which the test went wrong."""
+        tail = b""
+        for event in logs.replay(self._context, record.launch, [record.blamed or 0], _LOG_TAIL):
+            if isinstance(event, LogChunk):
+                tail = (tail + event.data[-_LOG_TAIL:])[-_LOG_TAIL:]
+        return tail.decode(errors="replace")
+
+    def _leave(self, name: str) -> clusters.Steps:
+        """A cluster that a test wants kept for a while is left to its idle timer, and the next run may find it."""
+        context, slot = self._context, next(slot for slot in self._progress().slots if slot.cluster == name)
+        job = next(test.submission.job for test in self._plan.tests if test.shape == slot.shape)
+        stays = not slot.is_broken and (job.idle_timeout or job.on_idle != "down")
+        try:
+            cluster = context.clusters.get(name)
+            if cluster and not stays and (job.teardown or not context.scheduler(cluster.target).cluster_is_free):
+                yield from clusters.down(context, name, force=False)
+        except FarcastError as error:
+            context.warn(str(error))
+        self._change(lambda progress: replace(progress, slots=tuple(one for one in progress.slots if one != slot)))
+
+    def _finish(self) -> None:
+        """The verdicts are in the store, so the suite ends even if its reports cannot be written."""
+        report = self.report()
+        texts = {"report.json": msgspec.json.format(msgspec.json.encode(report)), "junit.xml": report.junit().encode()}
+        try:
+            ignored_folder(os.path.dirname(report.folder))
+            os.makedirs(report.folder, exist_ok=True)
+            for name, text in texts.items():
+                with open(os.path.join(report.folder, name), "wb") as file:
+                    file.write(text)
+        except OSError as error:
+            self._context.warn(f"cannot write the reports of suite {self.id} to {report.folder}: {error.strerror}")
+        self._context.groups.finish(self.id)
+
+    def _progress(self) -> Progress:
+        return msgspec.convert(self._context.groups.progress(self.id), Progress)
+
+    def _set(self, number: int, **changes: object) -> None:
+        self._change(lambda progress: progress.with_test(number, replace(progress.report.tests[number], **changes)))
+
+    def _change(self, change: Callable[[Progress], Progress]) -> Progress:
+        """Stores the changed progress, and keeps the trials that `farcast trials` lists in step with it."""
+        groups = self._context.groups
+        with self._context.database.transaction():
+            after = change(before := self._progress())
+            if after != before:
+                groups.save_progress(self.id, after)
+                pairs = enumerate(zip(before.report.tests, after.report.tests, strict=True))
+                groups.save_trials(self.id, [_as_trial(number, new) for number, (old, new) in pairs if new != old])
+        return after
+
+
+def _as_trial(number: int, test: TestResult) -> Trial:
+    return Trial(
+        number=number,
+        name=test.name,
+        state=_STATES.get(test.verdict, test.verdict),  # type: ignore[arg-type]
+        exit_code=test.exit_code,
+        reason=f"infrastructure: {test.reason}" if test.verdict == "infrastructure" else test.reason,
+        metrics=test.results,
+        job=test.job,
+        attempts=int(test.job is not None),
+        started=test.started,
+        ended=test.started + test.seconds if test.started and test.seconds is not None else None,
+    )
