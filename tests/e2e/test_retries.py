@@ -169,3 +169,12 @@ def test_a_new_launch_starts_with_the_earlier_ones_files_in_place_of_those_submi
     script = "[ $FARCAST_ATTEMPT = 2 ] || { echo 1 > model.pt; echo 2 > state/step; kill -KILL $PPID; sleep 600; }"
     farcast.job_file(retry=2, outputs={"model.pt": "got", "state": "got"}, run=f"{script}; cat model.pt state/step")
     assert farcast("run").stdout == "1\n2\n"
+
+
+def test_a_job_that_is_cancelled_between_two_attempts_ends_as_cancelled(farcast, ssh_target, signals):
+    farcast.job_file(retry={"attempts": 2, "delay": 600}, run=f"{signals.note('ran')}; {DIES_ONCE}")
+    job = farcast.submit("--on", ssh_target)
+    assert farcast.await_reason(job, "retrying after")["state"] == "queued"
+    farcast("cancel", job)
+    farcast("wait", job, status=130)
+    assert (farcast.status(job)["state"], farcast.status(job)["attempts"], signals.notes()) == ("cancelled", 1, ["ran"])

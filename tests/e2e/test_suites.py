@@ -170,3 +170,79 @@ def test_the_advice_to_run_it_again_shows_no_secret(farcast):
         "suite", write_suite(farcast, {"name": "a", "run": "false"}), "secrets.KEY=hidden-1", status=1
     ).stderr
     assert ("secrets.KEY=... --failed" in said, "hidden-1" in said) == (True, False)
+
+
+def killed_suite(farcast, signals, *arguments, second=None):
+    """Kills the suite's command while its first test runs. That test leaves results that are not JSON."""
+    garbled = f"{signals.note('first')}; {signals.wait()}; echo '{{' > $TEST_OUTPUT_JSON"
+    reads = signals.note("second $(cat second/data)")
+    farcast.write("first/data", "unused")
+    farcast.write("second/data", "frozen")
+    file = write_suite(
+        farcast,
+        {"name": "first", "workdir": "first", "run": garbled},
+        {"name": "second", "inputs": {"second": "second"}, "workdir": "first", "run": reads} | (second or {}),
+    )
+    command = farcast.start("suite", file, *arguments)
+    eventually(signals.notes)
+    command.kill()
+    command.wait()
+    return farcast.jobs()[0]["id"]
+
+
+def reported(farcast, suite):
+    report = json.loads((farcast.project / "farcast-outputs" / suite / "report.json").read_text())
+    return [test["verdict"] for test in report["tests"]]
+
+
+def test_wait_carries_a_killed_suite_on_with_its_frozen_files_which_gc_keeps(farcast, ssh_target, signals):
+    suite = killed_suite(farcast, signals, "--on", ssh_target)
+    farcast.write("second/data", "edited")
+    (farcast.project / "tests.yaml").unlink()
+    farcast("gc", "--older-than", "0s", "-y")
+    signals.send()
+    farcast("wait", suite, status=1)
+    assert signals.notes() == ["first", "second frozen"]
+    assert [(test["name"], test["state"]) for test in farcast.trials(suite)] == [
+        ("first", "failed"),
+        ("second", "succeeded"),
+    ]
+    assert reported(farcast, suite) == ["failed", "passed"]
+
+
+def test_listings_alone_carry_a_killed_suite_on_and_run_each_test_once(farcast, signals):
+    suite = killed_suite(farcast, signals)
+    signals.send()
+
+    def has_ended():
+        listings = [farcast.start("jobs") for _ in range(2)]
+        assert [listing.wait() for listing in listings] == [0, 0]
+        return (farcast.project / "farcast-outputs" / suite / "junit.xml").exists()
+
+    eventually(has_ended)
+    assert (signals.notes(), reported(farcast, suite)) == (["first", "second frozen"], ["failed", "passed"])
+
+
+def test_a_killed_suite_that_is_cancelled_starts_no_more_tests_and_reports(farcast, signals):
+    suite = killed_suite(farcast, signals)
+    farcast("cancel", suite)
+    assert (signals.notes(), reported(farcast, suite)) == (["first"], ["cancelled", "cancelled"])
+
+
+def test_a_killed_suite_waits_for_a_command_that_has_its_secret(farcast, signals):
+    farcast.env["KEY"] = "of some length"
+    suite = killed_suite(farcast, signals, second={"secrets": ["KEY"]})
+    del farcast.env["KEY"]
+    signals.send()
+    assert "needs the secret KEY" in farcast("wait", suite, status=2).stderr
+    farcast("wait", suite, status=1, env={"KEY": "of some length"})
+    assert reported(farcast, suite) == ["failed", "passed"]
+
+
+@pytest.mark.parametrize(("options", "verdict", "rented"), [(["-y"], "passed", 1), ([], "infrastructure", 0)])
+def test_a_later_command_rents_for_a_suite_only_with_its_consent(farcast, new_cloud, signals, options, verdict, rented):
+    cloud = new_cloud("gcp")
+    suite = killed_suite(farcast, signals, *options, second={"target": "gcp"})
+    signals.send()
+    farcast("wait", suite, status=1)
+    assert (reported(farcast, suite)[1], len(cloud.machines), cloud.existing()) == (verdict, rented, [])

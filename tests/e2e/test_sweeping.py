@@ -208,3 +208,20 @@ def test_machines_are_rented_after_one_question_and_all_go_again(farcast, new_cl
     farcast(*words, "-y")
     assert (len(farcast.outputs()), len(set(farcast.outputs().values()))) == (4, 2)
     assert (len(cloud.machines), cloud.existing()) == (2, [])
+
+
+def test_down_runs_the_teardown_of_a_sweep_once_and_as_no_trial(farcast, ssh_target, signals):
+    farcast.job_file(grace=0, run=f"{signals.note('trial $N')}; sleep 600", teardown=signals.note("teardown"))
+    sweep = farcast("sweep", "env.N=range(3)", "-j", 1, "-d", "--on", ssh_target, "-c", "dev").stdout.strip()
+    eventually(signals.notes)
+    farcast("cancel", sweep)
+    farcast("down", "dev", "-y")
+    assert (signals.notes(), states(farcast, sweep)) == (["trial 0", "teardown"], ["cancelled"] * 3)
+
+
+def test_down_runs_the_teardown_of_a_sweep_that_has_no_trial_left(farcast, ssh_target, signals):
+    farcast.job_file(run="true", teardown=signals.note("teardown"))
+    sweep = farcast("sweep", "env.N=range(2)", "-j", 1, "-d", "--on", ssh_target, "-c", "dev").stdout.strip()
+    farcast("wait", sweep)
+    farcast("down", "dev", "-y")
+    assert (signals.notes(), states(farcast, sweep)) == (["teardown"], ["succeeded"] * 2)
