@@ -113,9 +113,8 @@ class Stream:
         # The other nodes' logs are still worth waiting for, unless they are the ones that went away.
         if not (found.cause and (silent := {rank for rank, report in enumerate(reports) if report.unreachable})):
             return False
-        lost = {one["worker"] for one in reports[0].events or () if one["event"] == "ray" and one["what"] == "lost"}
         away_for = time.monotonic() - max(self.feeds.heard[rank] for rank in silent)
-        return silent <= {found.blamed, *lost} or away_for > _SILENCE
+        return silent <= {found.blamed, *reports[0].lost_workers} or away_for > _SILENCE
 
     def next_question(self) -> float | None:
         """Returns when to ask the scheduler, if it may know something that the runners cannot."""

@@ -9,7 +9,7 @@ import queue
 import time
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from farcast.controller import fetching, pacing
 from farcast.controller.following import Follower, Stream
@@ -33,6 +33,7 @@ from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 
 if TYPE_CHECKING:
     from farcast.lifecycle.clusters import Steps
+    from farcast.runner.protocol.events import Phase
     from farcast.workloads.suites.plan import Step
     from farcast.workloads.suites.steps import Suite
 
@@ -290,7 +291,7 @@ class Controller:
                 continue
             head = look.first
             if (following := self._scope.following) and following.drives and (call := _driver_call(head)):
-                from farcast.lifecycle.ray.driver import drive
+                from farcast.lifecycle.actions.drive import drive
 
                 work = partial(drive, self._context, look.launch, call)
                 self._tasks.start(("driver", record.id, call["attempt"]), work, every=math.inf)
@@ -397,7 +398,7 @@ def take_steps(context: Context, steps: "Steps") -> None:
                 wanted = next(steps)
 
 
-def _driver_call(head: NodeReport) -> "dict[str, Any] | None":
+def _driver_call(head: NodeReport) -> "Phase | None":
     """Returns the event with which a Ray head asks a client to run its script, while that request stands."""
     last = next((e for e in reversed(head.events or []) if e["event"] in ("phase", "retrying", "decided")), None)
-    return last if last and last.get("phase") == "driver" else None
+    return last if last and last["event"] == "phase" and last["phase"] == "driver" else None

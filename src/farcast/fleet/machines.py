@@ -14,6 +14,7 @@ from farcast.model.events import Notice
 from farcast.providers.base import CloudError, Node, Stopping, until
 from farcast.providers.boot import ROOT
 from farcast.runner.shared.files import Lock
+from farcast.transport.agent import AgentClient
 from farcast.transport.parallel import do_each
 
 if TYPE_CHECKING:
@@ -206,7 +207,7 @@ class Machines:
             nonlocal complaint, looked
             launches.require_wanted(self._fleet, rental.cluster)
             try:
-                self._fleet.sessions().ask(self.route(host), "ping", may_prompt=False)
+                AgentClient(self._fleet.sessions(), self.route(host), may_prompt=False).ping()
             except UnreachableError as error:
                 complaint = str(error)
                 with looking, contextlib.suppress(UnreachableError):

@@ -18,6 +18,7 @@ from farcast.model.history import Artifact
 from farcast.model.job import is_url
 from farcast.model.transfers import deliverables
 from farcast.runner.protocol.wire import CHUNK
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
@@ -65,7 +66,7 @@ def _delivered(context: Context, job: str) -> Iterator[Entry]:
 
 
 def _local(path: str, shown: str, expected: tuple[int, int] | None) -> Iterator[Entry]:
-    """Nothing if the file is no longer the one that was delivered."""
+    """Yields nothing if the file is no longer the one that was delivered."""
     try:
         found = os.lstat(path)
         link = os.readlink(path) if stat.S_ISLNK(found.st_mode) else None
@@ -95,7 +96,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
         entries: list[Entry] = []
         for rank in routes[route]:
             folder, prefix = launch.folder(rank), f"node-{rank}/" * (len(launch.placements) > 1)
-            answer = context.sessions.ask(route, "outputs", may_prompt=False, folder=folder)
+            answer = context.agent(route, may_prompt=False).outputs(folder=folder)
             for file in checked(rank, answer["files"] or (), len(names), route.name):
                 if filters[file.number].keep(file.name):
                     identity, shown = f"{folder}/{file.number}/{file.name}", _joined(names[file.number], file.name)
@@ -114,9 +115,9 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
 
 def _read_there(context: Context, route: Route, folder: str, file: OutputFile) -> Iterator[bytes]:
     with context.sessions.borrow(route, may_prompt=False) as session:
-        session.tell("fetch", folder=folder, wanted=[(file.number, file.name, 0)])
-        while "more" in (received := session.receive(60))[0]:
-            yield bytes(received[1])
+        yield from map(
+            bytes, AgentSession(session, timeout=60).fetch(folder=folder, wanted=[(file.number, file.name, 0)])
+        )
 
 
 def _joined(output: str, name: str) -> str:

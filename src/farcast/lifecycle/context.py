@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from farcast.model.launch import Launch, Target
     from farcast.schedulers.base import Scheduler, SchedulerContext
     from farcast.store.secrets import Secrets
+    from farcast.transport.agent import AgentClient
+    from farcast.transport.channel import Route
     from farcast.transport.session import Sessions
 
 SCHEDULERS = "farcast.schedulers"
@@ -40,6 +42,10 @@ class NodeContext(Protocol):
 
     @property
     def sessions(self) -> "Sessions": ...
+
+    def agent(self, route: "Route", *, may_prompt: bool = True, timeout: float | None = None) -> "AgentClient": ...
+
+    def route(self, launch: "Launch", rank: int) -> "Route": ...
 
     def scheduler(self, target: "Target") -> "Scheduler": ...
 
@@ -77,6 +83,12 @@ class Context(Store):
     @property
     def snapshots(self) -> "Snapshots":
         return self._for_schedulers().snapshots
+
+    def agent(self, route: "Route", *, may_prompt: bool = True, timeout: float | None = None) -> "AgentClient":
+        return self._for_schedulers().agent(route, may_prompt=may_prompt, timeout=timeout)
+
+    def route(self, launch: "Launch", rank: int) -> "Route":
+        return self.scheduler(launch.target).route(launch.placements[rank].host)
 
     def scheduler(self, target: "Target") -> "Scheduler":
         key = msgspec.json.encode(target)

@@ -38,9 +38,7 @@ def collect_garbage(
             else:
                 kept[job.id] = str(error).rstrip(".")
     answers = try_each(
-        lambda route: context.sessions.ask(
-            route, "collect_garbage", folders=list(folders[route]), force=force, dry_run=dry_run
-        ),
+        lambda route: context.agent(route).collect_garbage(folders=list(folders[route]), force=force, dry_run=dry_run),
         folders,
     )
     freed = 0
@@ -65,7 +63,7 @@ def collect_garbage(
 
 
 def _folders(context: Context, job: str, *, force: bool, dry_run: bool) -> Iterator[tuple[Route, str]]:
-    """Those that outlast its nodes. Nodes that it still holds are given back, since nothing would know of them."""
+    """Yields the job's folders that outlast its nodes. It gives back any nodes that the job still holds."""
     for launch in context.jobs.launches(job):
         scheduler = context.scheduler(launch.target) if context.has_files(launch) else None
         if scheduler and isinstance(scheduler, WithTransientNodes) and not launch.released:

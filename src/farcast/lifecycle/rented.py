@@ -19,6 +19,7 @@ from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Tar
 from farcast.model.resources import Machine
 from farcast.model.submission import Submission
 from farcast.providers.base import Guarding
+from farcast.runner.protocol.events import Ended
 from farcast.schedulers.base import SchedulerContext, TrialWorkerRequest
 from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.schedulers.hosts import SshScheduler
@@ -97,7 +98,7 @@ class CloudScheduler(WithTransientNodes, SshScheduler):
         launches.claim(self._fleet, self.machines.id)
         if not self.machines.can_stop:  # Its node then says so if nobody comes for the outputs.
             route = self.route(launch.placements[0].host)
-            self.scheduler_context.sessions.ask(route, "attend", folder=launch.folder(0), present=True)
+            self.scheduler_context.agent(route).attend(folder=launch.folder(0), present=True)
         return launch
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
@@ -133,9 +134,7 @@ class CloudScheduler(WithTransientNodes, SshScheduler):
         for route, ranks in self.ranks_by_route(launch).items() if rental.named else ():
             if not self._routes[route.name].is_gone(rental) and rental.state == "running":
                 for rank in ranks:
-                    self.scheduler_context.sessions.ask(
-                        route, "delivered", may_prompt=False, folder=launch.folder(rank)
-                    )
+                    self.scheduler_context.agent(route, may_prompt=False).delivered(folder=launch.folder(rank))
         with self.machines.lock():
             rental = self.machines.record
             rental = self.machines.note(
@@ -169,12 +168,12 @@ class CloudScheduler(WithTransientNodes, SshScheduler):
         if is_quick and not all(gone) and all(report.unreachable for report in reports):
             return [reports[gone.index(False)]] * len(reports)
         return [
-            NodeReport([self._ending(launch, rental) | {"node": rank}]) if gone[rank] else report
+            NodeReport([self._ending(launch, rental, rank)]) if gone[rank] else report
             for rank, report in enumerate(reports)
         ]
 
-    def _ending(self, launch: Launch, rental: Rental) -> dict[str, object]:
-        """Of a job whose machine is gone."""
+    def _ending(self, launch: Launch, rental: Rental, rank: int) -> Ended:
+        """Returns the ending of a rank whose machine is gone."""
         cause, message = "lost", "it was deleted"
         if rental.offer.spot and self._may_have_finished(launch, rental):
             message = "its spot machine is gone, and the job may have finished before. `farcast rerun` runs it again"
@@ -182,7 +181,7 @@ class CloudScheduler(WithTransientNodes, SshScheduler):
         elif rental.offer.spot:
             cause, message = "preemption", f"{rental.offer.target} took the spot machine back"
         when = rental.ended or time.time()
-        return {"event": "ended", "cause": cause, "message": message, "exit_code": None, "files": 0, "time": when}
+        return Ended(event="ended", cause=cause, message=message, exit_code=None, node=rank, files=0, time=when)
 
     def _may_have_finished(self, launch: Launch, rental: Rental) -> bool:
         """An idle machine that cannot stop deletes itself unless it holds outputs, and then looks preempted."""

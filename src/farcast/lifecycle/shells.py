@@ -25,10 +25,11 @@ def shell_command(
     # As with ssh, one argument is a line for the shell.
     line = command[0] if len(command) == 1 else shlex.join(command)
     is_running = workspace and not any(event["event"] == "decided" for event in report.events or ())
-    if is_running and not host and context.jobs.submission(job).job.image:
-        route = scheduler.route(launch.placements[node].host)
-        if container := context.sessions.ask(route, "container", folder=launch.folder(node))["container"]:
-            inside = f"{enter}cd {shlex.quote(container['folder'])}; {line or 'exec $(command -v bash || echo sh)'}"
-            words = [container["program"], "exec", "--interactive", *["--tty"] * terminal, container["name"]]
-            return scheduler.shell(launch, node, f"exec {shlex.join([*words, 'sh', '-c', inside])}", terminal=terminal)
+    has_container = is_running and not host and context.jobs.submission(job).job.image
+    if has_container and (
+        container := context.agent(context.route(launch, node)).container(folder=launch.folder(node))
+    ):
+        inside = f"{enter}cd {shlex.quote(container['folder'])}; {line or 'exec $(command -v bash || echo sh)'}"
+        words = [container["program"], "exec", "--interactive", *["--tty"] * terminal, container["name"]]
+        return scheduler.shell(launch, node, f"exec {shlex.join([*words, 'sh', '-c', inside])}", terminal=terminal)
     return scheduler.shell(launch, node, enter + (line or 'exec "${SHELL:-sh}" -l'), terminal=terminal)

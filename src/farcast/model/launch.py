@@ -1,13 +1,13 @@
 """A job on its way to its nodes. These types are stored, so a new field needs a default."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from farcast.model.errors import InputError
 
-Ended = Any
-Event = Any  # To become the types of `farcast.runner.protocol.events`, once the lifecycle narrows them.
+if TYPE_CHECKING:
+    from farcast.runner.protocol.events import Ended, Event
 
 
 class Target(Struct, frozen=True):
@@ -105,6 +105,11 @@ class NodeReport(Struct, frozen=True):
     def wants_workers(self) -> bool:
         """Whether this rank is a Ray head that has asked for a worker."""
         return any(event["event"] == "ray" and event["what"] == "wanted" for event in self.events or ())
+
+    @property
+    def lost_workers(self) -> set[int]:
+        """The workers that this rank, if it is a Ray head, has lost."""
+        return {event["worker"] for event in self.events or () if event["event"] == "ray" and event["what"] == "lost"}
 
     @property
     def ending(self) -> "Ended | None":

@@ -4,7 +4,7 @@ The plan is stored already: the head's events hold its requests, and its submiss
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,10 +21,10 @@ from farcast.model.launch import Cluster, Launch, NodeReport
 from farcast.model.ray import Joining
 from farcast.model.status import JobStatus
 from farcast.runner.protocol import ray as protocol
+from farcast.runner.protocol.events import RayMembership as Request
 from farcast.store.jobs import Jobs
 from farcast.transport.parallel import try_each
 
-Request = dict[str, Any]
 Name = tuple[int, int]
 """The head's attempt, and the worker's number."""
 
@@ -115,8 +115,15 @@ def _submit(context: Context, launch: Launch, head: NodeReport, request: Request
         if (host := _free_host(context, launch, head, job, cluster)) is None:
             return
         cluster = replace(cluster, hosts=(host,), implicit=False)
-    place = {key: request[key] for key in ("attempt", "worker", "leader", "timeout")}
-    joins = Joining(job=launch.job, token=launch.token, ports=tuple(request["ports"]), **place)
+    joins = Joining(
+        job=launch.job,
+        token=launch.token,
+        attempt=request["attempt"],
+        worker=request["worker"],
+        leader=request["leader"],
+        ports=tuple(request["ports"]),
+        timeout=request["timeout"],
+    )
     worker = replace(submission, job=job, joins=joins, worker_offers=(), force_setup=False)
     secrets = context.given_secrets.get(launch.job)
     identifier = submit.submit_again(context, worker, [cluster], parent=launch.job, given_secrets=secrets)
@@ -125,8 +132,7 @@ def _submit(context: Context, launch: Launch, head: NodeReport, request: Request
 
 def _free_host(context: Context, launch: Launch, head: NodeReport, job: Job, cluster: Cluster) -> str | None:
     """Returns None until a host answers that has no part in the cluster. That may be the lost one, once it is back."""
-    lost = {event["worker"] for event in head.events or () if event.get("what") == "lost"}
-    taken = {placement.host for rank, placement in enumerate(launch.placements) if rank not in lost}
+    taken = {placement.host for rank, placement in enumerate(launch.placements) if rank not in head.lost_workers}
     others = (job for job in _workers(context.jobs, launch.job).values() if job.active and not job.unreachable)
     taken |= {context.jobs.launches(other.id)[-1].placements[0].host for other in others}
     try:
@@ -137,6 +143,5 @@ def _free_host(context: Context, launch: Launch, head: NodeReport, job: Job, clu
 
 
 def _refuse(context: NodeContext, launch: Launch, request: Request, why: str) -> None:
-    route = context.scheduler(launch.target).route(launch.placements[0].host)
     name = protocol.refusal(request["attempt"], request["worker"])
-    context.sessions.ask(route, "leave_word", may_prompt=False, folder=launch.folder(0), name=name, text=why)
+    context.agent(context.route(launch, 0), may_prompt=False).leave_word(folder=launch.folder(0), name=name, text=why)

@@ -5,7 +5,7 @@ A claim in the record without its lock means that the command died. The job is t
 
 import threading
 
-from farcast.lifecycle.actions.notify import ask_first_node, notify
+from farcast.lifecycle.actions.notify import notify, tell_attendance
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import Abandoned, Attended
@@ -48,10 +48,10 @@ class Attendant:
         self._lock.release()
         if self._messenger:
             self._messenger.join(5)
-            ask_first_node(self._context, self._job, "attend", present=False)
+            tell_attendance(self._context, self._job, present=False)
 
     def _tell_node(self) -> None:
         """A node that a batch system or a cloud has yet to provide does not answer at first."""
-        while not (ask_first_node(self._context, self._job, "attend", present=True) or {}).get("known"):
+        while not tell_attendance(self._context, self._job, present=True):
             if self._left.wait(10):
                 return

@@ -1,6 +1,7 @@
 """Brings an ended job's outputs where they belong. It can be repeated for as long as the nodes keep theirs."""
 
 import functools
+import json
 import os
 import time
 
@@ -24,6 +25,7 @@ from farcast.model.status import Outputs
 from farcast.model.submission import Submission
 from farcast.model.transfers import deliverables
 from farcast.model.units import counted
+from farcast.runner.protocol.answers import OutputEntry
 from farcast.runner.shared.filters import Filters
 from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.channel import Route
@@ -49,7 +51,7 @@ def collect(
 ) -> list[Delivery]:
     """With `directory`, everything goes there instead of where the job says. With `quiet`, nothing is announced.
 
-    A node that was silent when the job or an attempt ended gets a few seconds and a warning, unless the caller says `insist`.
+    Without `insist`, a node that was silent when the job or an attempt ended gets a few seconds, and then a warning.
     """
     if not any(map(context.has_files, context.jobs.launches(job))):
         if directory is None or context.jobs.get(job).outputs == "none":
@@ -119,7 +121,7 @@ def _run(
 
 
 def output_filters(submission: Submission) -> list[Filters]:
-    """By the outputs' numbers. A trial worker's files are in a folder for each trial, which no pattern names."""
+    """Returns each output's filters. A trial worker has a folder for each trial, which no pattern names."""
     skipped = int(bool(submission.trial_worker))
     return [Filters(()), *(Filters(output.filters, skipped=skipped) for _, output in deliverables(submission.job))]
 
@@ -144,7 +146,7 @@ class _Collector:
         deliveries = self._bring([file for file in files if file.number not in self._remote])
         self._announce(deliveries, quiet=quiet)
         deliveries += self._announce(self._upload([self._sources[index] for index in sorted(uploaders)]), quiet=quiet)
-        do_each(lambda source: self._context.sessions.ask(source.route, "delivered", folder=source.folder), holders)
+        do_each(lambda source: self._context.agent(source.route).delivered(folder=source.folder), holders)
         return deliveries, self._conclude(failures, delivered=bool(deliveries or uploaders))
 
     def run_early(self, trials: set[str]) -> tuple[list[Delivery], bool]:
@@ -168,11 +170,9 @@ class _Collector:
             destination.begin()
         self._fetch({file: place for file, place in due.items() if file.link is None})
         self._install(due, names)
-        launch = self._context.jobs.launches(self._job)[-1]
+        scheduler = self._context.scheduler(self._context.jobs.launches(self._job)[-1].target)
         for folder, destination in places.items():
-            if isinstance(
-                self._context.scheduler(launch.target), WithTransientNodes
-            ):  # This is about to be the only copy.
+            if isinstance(scheduler, WithTransientNodes):  # This is about to be the only copy.
                 destination.flush([names[f] for f in names if folders[f.number] == folder and f.link is None])
             destination.finish()
         self._report(names, list(places.values()))
@@ -183,13 +183,11 @@ class _Collector:
         ]
 
     def _list(self, *, is_final: bool) -> tuple[list[OutputFile], list[_Source], dict[_Source, FarcastError]]:
-        def ask(source: _Source) -> list[list[object]] | None:
-            answer = self._context.sessions.ask(
-                source.route, "outputs", may_prompt=not source.doubtful, folder=source.folder
-            )
+        def ask(source: _Source) -> list[OutputEntry] | None:
+            answer = self._context.agent(source.route, may_prompt=not source.doubtful).outputs(folder=source.folder)
             if is_final and answer["at_work"]:
                 raise UnreachableError(f"{source.route.name} has not finished stopping the job")
-            return answer["files"]  # type: ignore[no-any-return]
+            return answer["files"]
 
         answers = try_each(ask, [source for source in self._sources if not source.doubtful])
         doubtful = [source for source in self._sources if source.doubtful]
@@ -222,8 +220,8 @@ class _Collector:
         def ask(source: _Source) -> list[Delivery]:
             # An earlier attempt's checkpoint must not replace a later one's.
             under = source.label if source.label.startswith("attempt-") else ""
-            answer = self._context.sessions.ask(
-                source.route, "upload_outputs", folder=source.folder, private=credentials.encoded(private), under=under
+            answer = self._context.agent(source.route).upload_outputs(
+                folder=source.folder, private=json.dumps(private), under=under
             )
             if answer["problems"]:
                 raise InfrastructureError(f"{source.route.name}: {'; '.join(answer['problems'])}")
@@ -240,8 +238,8 @@ class _Collector:
         def ask(index: int) -> dict[OutputFile, str]:
             source, own = self._sources[index], [file for file in files if file.source == index]
             wanted = [(file.number, file.name, 0) for file in own]
-            answer = self._context.sessions.ask(source.route, "digests", folder=source.folder, wanted=wanted)
-            return dict(zip(own, answer["digests"], strict=True))
+            digests = self._context.agent(source.route).digests(folder=source.folder, wanted=wanted)
+            return dict(zip(own, digests, strict=True))
 
         found = do_each(ask, {file.source for file in files})
         return [found[file.source][file] for file in files]
@@ -342,19 +340,18 @@ def _sources(context: Context, job: str, *, insist: bool) -> list[_Source]:
 
     return [
         _Source(
-            route,
+            context.route(launch, rank),
             launch.folder(rank),
             f"node-{rank}" if launch is launches[-1] else f"attempt-{launch.attempt}-node-{rank}",
             doubtful=not insist and may_be_gone(launch, rank),
         )
         for launch in filter(context.has_files, reversed(launches))
-        for rank, placement in enumerate(launch.placements)
-        for route in [context.scheduler(launch.target).route(placement.host)]
+        for rank in range(len(launch.placements))
     ]
 
 
 def _folders(submission: Submission, own_folder: str, directory: str | None, files: list[OutputFile]) -> list[str]:
-    """The real path of each output's folder on the client, by number."""
+    """Returns the real path of each output's folder on the client, by number."""
     if directory is None:
         return [own_folder, *(os.path.realpath(os.path.expanduser(o.to)) for _, o in deliverables(submission.job))]
     folders = [directory]

@@ -1,6 +1,7 @@
 """Tells the user about a job, unless its first node has. Each event is sent once on each channel."""
 
-from typing import Any
+import contextlib
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -8,6 +9,9 @@ from farcast.lifecycle.context import Context
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import Notified
 from farcast.model.errors import FarcastError
+
+if TYPE_CHECKING:
+    from farcast.transport.agent import AgentClient
 
 _NODE_TIMEOUT = 60
 
@@ -37,10 +41,13 @@ def notify(context: Context, job: str, *, node_will: bool = False) -> None:
         context.warn(f"no message about {job} was sent: {error}")
         return
     channels = messages.channels(wanted)
-    answer: dict[str, Any] | None = {"channels": channels}
     if not submission.trial_worker:
-        answer = ask_first_node(context, job, "claim_message", event=event, channels=channels)
-    for channel in answer["channels"] if answer else () if node_will else channels:
+        try:
+            agent, folder = _first_node(context, job)
+            channels = agent.claim_message(folder=folder, event=event, channels=channels)
+        except FarcastError:
+            channels = [] if node_will else channels
+    for channel in channels:
         try:
             messages.send(
                 wanted,
@@ -51,12 +58,14 @@ def notify(context: Context, job: str, *, node_will: bool = False) -> None:
             context.warn(f"{error}. Check `notify` in {context.home.config}.")
 
 
-def ask_first_node(context: Context, job: str, do: str, **arguments: object) -> dict[str, Any] | None:
+def tell_attendance(context: Context, job: str, *, present: bool) -> bool:
+    """Tells the first node whether a command means to fetch the outputs. Returns whether that node has the job."""
+    with contextlib.suppress(FarcastError):
+        agent, folder = _first_node(context, job)
+        return agent.attend(folder=folder, present=present)
+    return False
+
+
+def _first_node(context: Context, job: str) -> "tuple[AgentClient, str]":
     launch = context.jobs.launches(job)[-1]
-    try:
-        route = context.scheduler(launch.target).route(launch.placements[0].host)
-        return context.sessions.ask(
-            route, do, may_prompt=False, patience=_NODE_TIMEOUT, folder=launch.folder(0), **arguments
-        )
-    except FarcastError:
-        return None
+    return context.agent(context.route(launch, 0), may_prompt=False, timeout=_NODE_TIMEOUT), launch.folder(0)

@@ -158,18 +158,18 @@ def _submit(
 ) -> str:
     secrets = validation.secret_values(context, job, given_secrets)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
-    placing = Task(lambda: place(context, job, owned, known) if owned else None)
-    testing = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
+    placement = Task(lambda: place(context, job, owned, known) if owned else None)
+    bucket_test = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
     identifier = identifier or new_id()
     context.given_secrets[identifier] = given_secrets
     with contextlib.ExitStack() as held:
         held.enter_context(context.snapshots.lock(shared=True))
         submission = freeze()
-        if meanwhile and not placing.done:
+        if meanwhile and not placement.done:
             meanwhile()
-        if testing:
-            testing.result()
-        placed = placing.outcome()
+        if bucket_test:
+            bucket_test.result()
+        placed = placement.outcome()
         # Money is spent only once the files are safe, and only on a job that no target of the user's can ever run.
         if len(owned) < len(clusters) and (placed is None or isinstance(placed, InputError)):
             from farcast.fleet import renting
@@ -207,9 +207,10 @@ def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
 
 
 def record(store: Store, launch: Launch, cluster: Cluster, submission: Submission, parent: str | None = None) -> None:
+    """A new cluster is exactly as old as its first job. Older jobs belong to an earlier cluster of that name."""
     with store.database.transaction():
-        writer.create(store.jobs, launch, submission, parent)
-        store.clusters.use(cluster, [placement.host for placement in launch.placements], time.time())
+        status = writer.create(store.jobs, launch, submission, parent)
+        store.clusters.use(cluster, [placement.host for placement in launch.placements], status.created)
 
 
 def new_id() -> str:

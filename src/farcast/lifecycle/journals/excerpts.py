@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
 from farcast.model.history import Excerpt, Match, Matches
 from farcast.runner.protocol import journal
+from farcast.runner.protocol.answers import Excerpt as Answer
 from farcast.runner.shared import excerpts
 
 _TIMEOUT = 30
@@ -33,51 +33,51 @@ class Log:
         self.host = self._launch.placements[node].host
 
     def before(self, cursor: str | None = None, size: int = _SCREENFULS) -> Excerpt:
-        """Whole lines, of about `size` bytes, up to the cursor or the end."""
+        """Returns whole lines, of about `size` bytes, up to the cursor or the end."""
         return self._excerpt("before", cursor, size)
 
     def after(self, cursor: str | None = None, size: int = _SCREENFULS) -> Excerpt:
-        """At most `size` bytes from the cursor or the start."""
+        """Returns at most `size` bytes from the cursor or the start."""
         return self._excerpt("after", cursor, size)
 
     def search(self, word: str, cursor: str | None = None, most: int = 200) -> Matches:
-        """Lines with `word`, whatever the case of its ASCII letters. One call reads up to 64 MB."""
+        """Finds the lines with `word`, whatever the case of its ASCII letters. One call reads up to 64 MB."""
         if not word or len(word) > 1000 or "\n" in word or "\r" in word:
             raise InputError("search for one line of text, of 1 to 1,000 characters.")
-        answer, _ = self._ask("search", cursor, max(1, most), word)
+        answer, _, _ = self._ask("search", cursor, max(1, most), word)
         matches = [Match(_cursor(place), line) for place, line in answer["matches"]]
         return Matches(matches, _cursor(answer["end"]) if answer["more"] else None)
 
     def start_of_trial(self, number: int) -> str | None:
         """Returns the cursor at which this trial worker began a trial, if it has."""
-        answer: dict[str, Any] = {"end": (0, 0), "more": True}
+        answer: Answer = {"end": (0, 0), "more": True}
         while answer["more"]:
-            answer, _ = self._ask("trial", _cursor(answer["end"]), 1, str(number))
+            answer, _, _ = self._ask("trial", _cursor(answer["end"]), 1, str(number))
         return next((_cursor(place) for place, _ in answer["matches"]), None)
 
     def chunks(self) -> Iterator[bytes]:
-        """All that there is now, unchanged."""
+        """Yields the whole log so far, unchanged."""
         cursor, more = None, True
         while more:
-            answer, data = self._ask("after", cursor, _LARGEST)
+            answer, data, _ = self._ask("after", cursor, _LARGEST)
             cursor, more = _cursor(answer["end"]), answer["more"]
             yield data
 
     def _excerpt(self, action: str, cursor: str | None, size: int) -> Excerpt:
-        answer, data = self._ask(action, cursor, max(16, min(size, _LARGEST)), must_be_whole=False)
+        answer, data, problem = self._ask(action, cursor, max(16, min(size, _LARGEST)), must_be_whole=False)
         return Excerpt(
             text=data.decode(errors="replace"),
             start=_cursor(answer["start"]),
             end=_cursor(answer["end"]),
             more=answer["more"],
             ended=answer["ended"] or ("absent" in answer and self._is_over()),
-            problem=answer.get("problem"),
+            problem=problem,
         )
 
     def _ask(
         self, action: str, cursor: str | None, limit: int, word: str = "", *, must_be_whole: bool = True
-    ) -> tuple[dict[str, Any], bytes]:
-        """Unless it `must_be_whole`, the copy stands in for a node that does not answer."""
+    ) -> tuple[Answer, bytes, str | None]:
+        """Without `must_be_whole`, the copy stands in for a node that does not answer, and a warning comes with it."""
         if cursor is not None and not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,6}", cursor):
             raise InputError(f"{cursor!r} is no cursor. Use the `start` or `end` of an excerpt.")
         place = None if cursor is None else (int(cursor.partition("-")[0]), int(cursor.partition("-")[2]))
@@ -86,7 +86,10 @@ class Log:
             try:
                 if not context.has_files(launch):
                     raise UnreachableError(f"{self.host} is gone")
-                return _valid(*self._from_node(action=action, place=place, limit=limit, word=word), cursor)
+                agent = context.agent(context.route(launch, self._node), may_prompt=False, timeout=_TIMEOUT)
+                folder = launch.folder(self._node)
+                answer, data = agent.excerpt(folder=folder, action=action, place=place, limit=limit, word=word)
+                return _valid(answer, cursor), data, None
             except NotYetError:
                 pass
             except UnreachableError as error:
@@ -97,16 +100,8 @@ class Log:
         if problem and place and place != (0, 0) and ("invalid" in answer or "absent" in answer):
             answer = {"start": place, "end": place, "more": False, "ended": False, "matches": []}
         if problem:
-            answer |= {"problem": problem, "ended": self._is_over()}
-        return _valid(answer, data, cursor)
-
-    def _from_node(self, **request: object) -> tuple[dict[str, Any], bytes]:
-        route = self._context.scheduler(self._launch.target).route(self.host)
-        folder = self._launch.folder(self._node)
-        answer = self._context.sessions.ask(
-            route, "excerpt", may_prompt=False, patience=_TIMEOUT, folder=folder, **request
-        )
-        return answer, answer.pop("bytes").encode("latin-1")
+            answer["ended"] = self._is_over()
+        return _valid(answer, cursor), data, problem
 
     def _copy_is_whole(self) -> bool:
         try:
@@ -123,10 +118,10 @@ class Log:
             return True
 
 
-def _valid(answer: dict[str, Any], data: bytes, cursor: str | None) -> tuple[dict[str, Any], bytes]:
+def _valid(answer: Answer, cursor: str | None) -> Answer:
     if "invalid" in answer:
         raise InputError(f"this log has no place {cursor}. Use a cursor of the same node and attempt.")
-    return answer, data
+    return answer
 
 
 def _cursor(place: tuple[int, int]) -> str:

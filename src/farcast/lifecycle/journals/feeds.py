@@ -17,6 +17,7 @@ from farcast.model.backoff import Backoff
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.launch import Launch, NodeReport
 from farcast.runner.protocol import journal
+from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route, is_local
 from farcast.transport.session import Session
 
@@ -244,11 +245,11 @@ class Feeds:
         """Removes a cursor once its rank has ended."""
         for folder, cursor in cursors.items():
             if cursor.tail is not None:
-                cursor.offset, cursor.skip, _ = session.ask("tail", folder=folder, lines=cursor.tail)["start"]
+                cursor.offset, cursor.skip, _ = AgentSession(session).tail(folder=folder, lines=cursor.tail)
                 cursor.tail = None
         offsets = {folder: cursor.offset for folder, cursor in cursors.items()}
-        session.tell("journal", offsets=offsets, follow=self._live, nodes=len(self._launch.placements))
-        while "more" in (message := (received := session.receive(_SILENCE))[0]):
+        agent = AgentSession(session, timeout=_SILENCE)
+        for message, frames in agent.journal(offsets=offsets, follow=self._live, nodes=len(self._launch.placements)):
             for cursor in cursors.values():
                 self.heard[cursor.rank] = time.monotonic()
             if "events" in message:
@@ -258,8 +259,8 @@ class Feeds:
                     del cursors[message["folder"]]
             elif "folder" in message:
                 cursor = cursors[message["folder"]]
-                cursor.keep(received[1])
-                self._put(cursor.advance(received[1]))
+                cursor.keep(frames)
+                self._put(cursor.advance(frames))
 
 
 def save_logs(context: NodeContext, launch: Launch) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import time
-from typing import Any
 
 import msgspec
 
@@ -14,15 +13,14 @@ from farcast.lifecycle.journals import timeline
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import History, Sample, Stage
 from farcast.model.launch import Launch
+from farcast.runner.protocol.answers import History as Record
 from farcast.runner.shared.files import read_file, replace_file
 from farcast.schedulers.capabilities import WithTransientNodes
+from farcast.transport.events import decode_events
 from farcast.transport.parallel import try_each
 
 FORMAT = 1
 _TIMEOUT = 5
-
-Record = dict[str, Any]
-"""Of one rank: when the job `arrived`, its `events` and its `samples`."""
 
 
 def history(context: Context, job: str, *, refresh: bool) -> History:
@@ -37,7 +35,7 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
         for rank, record in enumerate(records):
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
         rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
-        uploads_late = not rental_of(launch.target) and _is_transient(context, launch)
+        uploads_late = not rental_of(launch.target) and _has_transient_nodes(context, launch)
         line = timeline.Timeline(status, launch, is_last=launch is launches[-1], uploads_late=uploads_late)
         stages += line.stages(records[0], rental, after=stages[-1].end if stages else None)
         attempts += line.attempts(records[0]["events"])
@@ -52,8 +50,8 @@ def keep(context: NodeContext, launch: Launch) -> list[str]:
         return []
 
     def fetch(rank: int) -> None:
-        route = context.scheduler(launch.target).route(launch.placements[rank].host)
-        record = context.sessions.ask(route, "history", may_prompt=False, patience=30, folder=launch.folder(rank))
+        agent = context.agent(context.route(launch, rank), may_prompt=False, timeout=30)
+        record = agent.history(folder=launch.folder(rank))
         if record["arrived"]:
             with contextlib.suppress(OSError):
                 replace_file(_path(context, launch, rank), json.dumps({"format": FORMAT, **record}).encode())
@@ -93,11 +91,11 @@ def _kept(context: NodeContext, launch: Launch, rank: int) -> Record:
     data = read_file(_path(context, launch, rank))
     with contextlib.suppress(ValueError):
         if data and (record := json.loads(data))["format"] == FORMAT:
-            return dict(record)
+            return Record(arrived=record["arrived"], events=decode_events(record["events"]), samples=record["samples"])
     return {"arrived": None, "events": [], "samples": []}
 
 
-def _is_transient(context: NodeContext, launch: Launch) -> bool:
+def _has_transient_nodes(context: NodeContext, launch: Launch) -> bool:
     with contextlib.suppress(FarcastError):  # Its plugin may have been removed since.
         return isinstance(context.scheduler(launch.target), WithTransientNodes)
     return False

@@ -10,6 +10,8 @@ from farcast.model.errors import UnreachableError
 from farcast.model.events import Delivery, Event, LogChunk, Notice, Step
 from farcast.model.launch import Launch
 from farcast.runner.protocol import journal
+from farcast.runner.protocol.events import Event as NodeEvent
+from farcast.transport.events import decode_events
 
 
 def read(
@@ -48,13 +50,26 @@ def events(launch: Launch, frames: Frames) -> Iterator[Event]:
     for kind, data in journal.frames(frames.data):
         if kind != journal.EVENT:
             yield LogChunk(frames.rank, "stdout" if kind == journal.STDOUT else "stderr", data[skip:])
-        elif (event := json.loads(bytes(data)))["event"] == "notice":
-            yield Notice(f"{launch.node_name(frames.rank)}: {event['message']}.", warning=True)
-        elif event["event"] == "ended":
-            yield from (Delivery(sent["to"], sent["files"], sent["bytes"]) for sent in event.get("uploaded", ()))
-        elif event["event"] == "trial":
-            yield Step(frames.rank, "trial", event["attempt"], str(event["number"]))
-        elif event["event"] in ("queued", "started", "phase", "retrying", "uploading"):
-            detail = describe(launch, event) if event["event"] == "retrying" else event.get("message")
-            yield Step(frames.rank, event.get("phase", event["event"]), event.get("attempt"), detail or "")
+        else:
+            for event in decode_events([json.loads(bytes(data))]):
+                yield from _shown(launch, frames.rank, event)
         skip = 0
+
+
+def _shown(launch: Launch, rank: int, event: NodeEvent) -> Iterator[Event]:
+    if event["event"] == "notice":
+        yield Notice(f"{launch.node_name(rank)}: {event['message']}.", warning=True)
+    elif event["event"] == "ended":
+        yield from (Delivery(sent["to"], sent["files"], sent["bytes"]) for sent in event.get("uploaded", ()))
+    elif event["event"] == "queued":
+        yield Step(rank, "queued", None, event["message"])
+    elif event["event"] == "started":
+        yield Step(rank, "started", event["attempt"], "")
+    elif event["event"] == "phase":
+        yield Step(rank, event["phase"], event.get("attempt"), "")
+    elif event["event"] == "trial":
+        yield Step(rank, "trial", event["attempt"], str(event["number"]))
+    elif event["event"] == "retrying":
+        yield Step(rank, "retrying", event["attempt"], describe(launch, event) or "")
+    elif event["event"] == "uploading":
+        yield Step(rank, "uploading", None, "")

@@ -9,6 +9,8 @@ from farcast.model.clouds import Rental
 from farcast.model.history import Attempt, Stage
 from farcast.model.launch import Launch
 from farcast.model.status import JobStatus
+from farcast.runner.protocol.answers import History
+from farcast.runner.protocol.events import Event
 
 _BEGINS = {"started": "setup", "retrying": "queued", "interrupted": "queued", "decided": "outputs", "ended": None}
 
@@ -21,7 +23,7 @@ class Timeline:
         self._is_last = is_last
         self._uploads_late = uploads_late
 
-    def stages(self, record: dict[str, Any], rental: Rental | None, after: float | None) -> list[Stage]:
+    def stages(self, record: History, rental: Rental | None, after: float | None) -> list[Stage]:
         """`after` is the end of the launch before. Where two clocks disagree, a stage is empty and never negative."""
         status, attempt = self._status, self._launch.attempt
         began = after or status.created
@@ -49,7 +51,7 @@ class Timeline:
             clock = max(clock, until or 0)
         return stages
 
-    def attempts(self, events: list[dict[str, Any]]) -> list[Attempt]:
+    def attempts(self, events: list[Event]) -> list[Attempt]:
         launch, status = self._launch, self._status
         hosts = tuple(dict.fromkeys(placement.host for placement in launch.placements))
         facts: dict[int, dict[str, Any]] = {launch.attempt: {}}

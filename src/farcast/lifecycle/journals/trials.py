@@ -1,7 +1,6 @@
 """Brings what the trial workers have written down about their trials into the store."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from farcast.model.groups import Trial
 from farcast.model.launch import Launch
 from farcast.model.record import END_STATES, end_code
 from farcast.model.submission import Submission
+from farcast.runner.protocol.trial_records import TrialPage, TrialRecord
 from farcast.schedulers.base import ANSWER_TIMEOUT
 from farcast.store.store import Store
 from farcast.transport.channel import Route
@@ -21,17 +21,16 @@ def fetch(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
     """Makes one request to each route. Returns the error of a route that may still have news."""
     by_route: dict[Route, dict[str, Launch]] = {}
     for launch in filter(context.has_files, launches):
-        route = context.scheduler(launch.target).route(launch.placements[0].host)
-        by_route.setdefault(route, {})[launch.folder(0)] = launch
+        by_route.setdefault(context.route(launch, 0), {})[launch.folder(0)] = launch
 
     def ask(route: Route) -> None:
         offsets = {folder: context.groups.offset(one.job, one.attempt) for folder, one in by_route[route].items()}
         while offsets:
-            answer = context.sessions.ask(route, "trials", may_prompt=False, patience=ANSWER_TIMEOUT, offsets=offsets)
-            for folder, page in answer["pages"].items():
+            pages = context.agent(route, may_prompt=False, timeout=ANSWER_TIMEOUT).trials(offsets=offsets)
+            for folder, page in pages.items():
                 if page["offset"] != offsets[folder]:
                     _keep(context, by_route[route][folder], offsets[folder], page)
-            offsets = {folder: page["offset"] for folder, page in answer["pages"].items() if page["full"]}
+            offsets = {folder: page["offset"] for folder, page in pages.items() if page["full"]}
 
     problems = try_each(ask, by_route).values()
     return next((one for one in problems if one and not isinstance(one, GoneError | NotYetError)), None)
@@ -47,7 +46,7 @@ def carried_on(store: Store, job: str, submission: Submission, *, outputs_surviv
     return replace(submission, lane=replace(submission.trial_worker, done=done, begun=begun))
 
 
-def _keep(store: Store, launch: Launch, offset: int, page: dict[str, Any]) -> None:
+def _keep(store: Store, launch: Launch, offset: int, page: TrialPage) -> None:
     latest = {record["number"]: record for record in page["records"]}
     with store.database.transaction():
         is_next = store.groups.offset(launch.job, launch.attempt) == offset
@@ -56,13 +55,13 @@ def _keep(store: Store, launch: Launch, offset: int, page: dict[str, Any]) -> No
             store.groups.set_offset(launch.job, launch.attempt, page["offset"])
 
 
-def _trial(job: str, record: dict[str, Any]) -> Trial:
-    retrying = record.get("last") and f"retrying after: {record['last']['message']}"
+def _trial(job: str, record: TrialRecord) -> Trial:
+    retrying = f"retrying after: {record['last']['message']}" if "last" in record else None
     return Trial(
         number=record["number"],
         state=END_STATES[end_code(record["cause"])] if record["cause"] else "running",
         exit_code=record.get("exit_code"),
-        reason=record.get("message") or retrying or None,
+        reason=record.get("message") or retrying,
         metrics=record.get("metrics", {}),
         job=job,
         attempts=record["attempts"],

@@ -1,7 +1,7 @@
 """What the nodes' reports say about a launch as a whole. Pure."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -9,7 +9,8 @@ from farcast.model.launch import Launch, NodeReport
 from farcast.model.record import END_STATES, EndCode, end_code
 from farcast.model.status import State
 
-Ending = dict[str, Any]
+if TYPE_CHECKING:
+    from farcast.runner.protocol.events import Ended, Event, Outcome
 
 _PHASES = {"image": "pulling the image", "inputs": "fetching inputs", "restore": "restoring outputs"}
 _PHASES |= {"ray": "starting Ray", "driver": "waiting for a client to run its script, as `farcast wait` does"}
@@ -48,7 +49,7 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
     events = [event for report in heard.values() for event in report.events or ()]
     endings = {rank: ending for rank, report in heard.items() if (ending := _ending(rank, report))}
     common: dict[str, Any] = {
-        "attempt": max([launch.attempt, *(event["attempt"] for event in events if "attempt" in event)]),
+        "attempt": max([launch.attempt, *map(_attempt_of, events)]),
         "started": next((event["time"] for event in events if event["event"] == "started"), None),
         "unreachable": next((report.unreachable for report in reports if report.unreachable), None),
     }
@@ -61,7 +62,7 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
     if verdict["cause"] == "infrastructure" and common["started"] is None:
         # Nodes that never met blame the network, though one of them may simply have died.
         verdict = next((ending for ending in endings.values() if ending["cause"] in _DEATHS), verdict)
-    blamed = heard.get(verdict["node"], NodeReport())
+    blamed = NodeReport() if verdict["node"] is None else heard.get(verdict["node"], NodeReport())
     host = next((event["host"] for event in reversed(blamed.events or []) if event["event"] == "arrived"), None)
     return Assessment(
         state=END_STATES[end_code(verdict["cause"])],
@@ -79,48 +80,53 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
     )
 
 
-def describe(launch: Launch, outcome: Ending, host: str | None = None) -> str | None:
-    message: str = outcome["message"]
-    on_a_node = outcome["node"] is not None and (len(launch.placements) > 1 or outcome["exit_code"] is None)
-    return (f"{launch.node_name(outcome['node'], host)}: {message}" if on_a_node else message) or None
+def describe(launch: Launch, outcome: "Outcome", host: str | None = None) -> str | None:
+    message, node = outcome["message"], outcome["node"]
+    if node is not None and (len(launch.placements) > 1 or outcome["exit_code"] is None):
+        return f"{launch.node_name(node, host)}: {message}"
+    return message or None
 
 
-def _ending(rank: int, report: NodeReport) -> Ending | None:
+def _ending(rank: int, report: NodeReport) -> "Ended | None":
     if report.events is not None:
         return report.ending
-    return {"cause": "lost", "exit_code": None, "message": "the job's folder is gone", "node": rank, "files": 0}
+    message = "the job's folder is gone"
+    return {"event": "ended", "cause": "lost", "exit_code": None, "message": message, "node": rank, "files": 0}
 
 
-def _verdict(endings: dict[int, Ending]) -> Ending:
+def _verdict(endings: "dict[int, Ended]") -> "Ended":
     """Rank 0 hears of the first failure, so its ending counts, unless it saw a node vanish that knows why."""
     informed = [ending for ending in endings.values() if ending["cause"] != "lost"]
     verdict = (informed or list(endings.values()))[0]
-    own = endings.get(verdict["node"]) if verdict["cause"] == "node_failure" else None
+    own = endings.get(verdict["node"]) if verdict["cause"] == "node_failure" and verdict["node"] is not None else None
     return own if own and own["node"] == verdict["node"] else verdict
 
 
-def _progress(launch: Launch, events: dict[int, list[dict[str, Any]]]) -> tuple[State, str | None]:
-    steps = {
-        rank: next((event for event in reversed(own) if event["event"] not in _NOT_STEPS), {"event": "submitted"})
-        for rank, own in events.items()
-    }
+def _attempt_of(event: "Event") -> int:
+    attempt = event.get("attempt")
+    return attempt if isinstance(attempt, int) else 0
+
+
+def _progress(launch: Launch, events: "dict[int, list[Event]]") -> tuple[State, str | None]:
+    """Returns the state of an active launch, from the latest step of each rank."""
+    steps = {rank: event for rank, own in events.items() for event in own if event["event"] not in _NOT_STEPS}
+    names = {step["event"] for step in steps.values()}
+    phases = [step["phase"] for step in steps.values() if step["event"] == "phase"]
     for step in steps.values():
         if step["event"] == "retrying":
             return "starting", f"retrying after: {describe(launch, step)}"
-    if any(step["event"] in ("stopping", "interrupted") for step in steps.values()):
+    if names & {"stopping", "interrupted"}:
         return "running", "giving its nodes back"
-    if any(step["event"] == "uploading" for step in steps.values()):
+    if "uploading" in names:
         return "running", "uploading its outputs"
-    if any(step["event"] in ("decided", "ended") or step.get("phase") == "run" for step in steps.values()):
+    if names & {"decided", "ended"} or "run" in phases:
         return "running", None
-    if any(step["event"] in ("arrived", "started", "phase") for step in steps.values()):
-        return "starting", next(
-            (_PHASES.get(phase, f"running {phase}") for step in steps.values() if (phase := step.get("phase"))), None
-        )
-    waiting = (
-        f"{step['message']} on {launch.placements[rank].host}" for rank, step in steps.items() if "message" in step
-    )
-    return "queued", next(waiting, None)
+    if names & {"arrived", "started", "phase"}:
+        return "starting", _PHASES.get(phases[0], f"running {phases[0]}") if phases else None
+    for rank, step in steps.items():
+        if step["event"] == "queued":
+            return "queued", f"{step['message']} on {launch.placements[rank].host}"
+    return "queued", None
 
 
 def _ran(first: NodeReport) -> bool:

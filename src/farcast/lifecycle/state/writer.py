@@ -17,7 +17,7 @@ def now() -> Now:
     return Now(time.time(), time.monotonic())
 
 
-def create(jobs: Jobs, launch: Launch, submission: Submission, parent: str | None = None) -> None:
+def create(jobs: Jobs, launch: Launch, submission: Submission, parent: str | None = None) -> JobStatus:
     """Records a new job, before any node hears of it."""
     status = JobStatus(
         id=launch.job,
@@ -37,6 +37,7 @@ def create(jobs: Jobs, launch: Launch, submission: Submission, parent: str | Non
         group=submission.group,
     )
     jobs.add(status, submission, launch, parent)
+    return status
 
 
 def apply(jobs: Jobs, job: str, observation: Observation) -> Decision:

@@ -140,6 +140,8 @@ class Uploads(TypedDict):
 class RunningContainer(TypedDict):
     program: str
     name: str
+    folder: str
+    """Where the job's scripts start, inside the container."""
 
 
 class Container(TypedDict):

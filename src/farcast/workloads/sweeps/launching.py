@@ -20,7 +20,7 @@ from farcast.model.submission import Submission, TrialWorker
 from farcast.model.transfers import remote_transfers
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.trials import TABLE
-from farcast.workloads.sweeps.placing import place_trial_workers
+from farcast.workloads.sweeps.placement import place_trial_workers
 
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent

@@ -19,6 +19,7 @@ from farcast.model.launch import Launch
 from farcast.model.submission import Submission
 from farcast.runner.protocol import PRIVATE
 from farcast.runner.protocol import ray as protocol
+from farcast.runner.protocol.events import Phase
 from farcast.runner.protocol.wire import Wire
 from farcast.runner.shared.files import replace_file
 from farcast.transport.tunnel import forwarded
@@ -26,19 +27,16 @@ from farcast.transport.tunnel import forwarded
 _NOT_STARTED = 127
 
 
-def drive(context: Context, launch: Launch, call: dict[str, Any]) -> None:
+def drive(context: Context, launch: Launch, call: Phase) -> None:
     """`call` is the head's event that asks for it. Returns at once if another command has come first."""
-    submission, route = (
-        context.jobs.submission(launch.job),
-        context.scheduler(launch.target).route(launch.placements[0].host),
-    )
+    submission, route = context.jobs.submission(launch.job), context.route(launch, 0)
     env = _variables(context, launch, submission, call["attempt"])
     script = context.job_file(launch.job, "run.sh")
     replace_file(script, os.fsencode(submission.job.run) + b"\n")
     with (
-        forwarded(route, call["addresses"], call["desk"]) as desk,
+        forwarded(route, call["addresses"], call["desk"]) as control,
         forwarded(route, call["addresses"], call["client"]) as client,
-        socket.create_connection(("127.0.0.1", desk)) as link,
+        socket.create_connection(("127.0.0.1", control)) as link,
     ):
         wire = Wire(link.fileno(), link.fileno())
         try:
