@@ -22,6 +22,7 @@ MOVED = {
     "farcast.runner.protocol.web": "farcast.runner.shared.web",
     "farcast.runner.root": "farcast.runner.storage.root",
     "farcast.runner.sampling": "farcast.runner.resources.sampling",
+    "farcast.schedulers.ray.specs": "farcast.schedulers.ray_specs",
     "farcast.schedulers.spreading": "farcast.schedulers.broadcast",
 }
 

@@ -242,7 +242,7 @@ def test_a_killed_suite_waits_for_a_command_that_has_its_secret(farcast, signals
 @pytest.mark.parametrize(("options", "verdict", "rented"), [(["-y"], "passed", 1), ([], "infrastructure", 0)])
 def test_a_later_command_rents_for_a_suite_only_with_its_consent(farcast, new_cloud, signals, options, verdict, rented):
     cloud = new_cloud("gcp")
-    suite = killed_suite(farcast, signals, *options, second={"target": "gcp"})
+    suite = killed_suite(farcast, signals, *options, second={"target": "gcp", "run": "true"})
     signals.send()
     farcast("wait", suite, status=1)
     assert (reported(farcast, suite)[1], len(cloud.machines), cloud.existing()) == (verdict, rented, [])

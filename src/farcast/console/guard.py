@@ -10,8 +10,8 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from farcast.console.access import Access, same
-from farcast.console.pages.rendering import render
 from farcast.console.problems import is_for_a_program, problem
+from farcast.console.rendering import render
 
 _HEADERS = {
     "content-security-policy": (

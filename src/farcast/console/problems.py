@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from farcast.console.pages.rendering import render
+from farcast.console.rendering import render
 from farcast.model.clouds import Plan
 from farcast.model.errors import FarcastError, InputError
 

@@ -47,12 +47,12 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None)
 
 def complete(context: Context, suite: "Suite", watcher: "Callable[[SuiteReport], None] | None") -> "SuiteReport":
     """Runs a suite that this command has begun. An interrupt or a declined price cancels it, and it still reports."""
-    controller = Controller(context, Scope(lifetime="ended", groups=[suite.id], following=_TESTS), [suite])
+    scope = Scope(lifetime="ended", groups=[suite.id], following=_TESTS)
     steps: dict[str | None, str] = {}
     shown, problem = None, None
     while True:
         try:
-            for job, event in (news or (None, None) for news in controller.run()):
+            for job, event in (news or (None, None) for news in Controller(context, scope, [suite]).run()):
                 if isinstance(event, Step) and event.node == 0:
                     steps[job] = event.detail or event.step
                 elif isinstance(event, Notice) and job:

@@ -72,7 +72,10 @@ class Controller:
         self._is_pending = True
 
     def run(self, deadline: float | None = None) -> Generator[News | None, None, None]:
-        """Yields the events of the streams, and None after each step. Raises TimeoutError at `deadline`."""
+        """Yields the events of the streams, and None after each step. Raises TimeoutError at `deadline`.
+
+        It closes the streams at its end, so a controller runs only once.
+        """
         try:
             while True:
                 yield from self.step()

@@ -100,7 +100,7 @@ def spec_of(
         "lane": _worker(launch, submission),
     }
     if job.ray:
-        from farcast.schedulers.ray.specs import add_ray
+        from farcast.schedulers.ray_specs import add_ray
 
         add_ray(spec, submission, rented=rented)
     return spec

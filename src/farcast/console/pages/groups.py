@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from farcast.console.backend import Shared
 from farcast.console.pages import charts
-from farcast.console.pages.rendering import render
+from farcast.console.rendering import render
 from farcast.model.groups import Trial, best_of, is_number
 
 router = APIRouter()

@@ -12,8 +12,8 @@ from starlette.responses import RedirectResponse, Response
 from farcast.console.backend import Backend, Shared
 from farcast.console.endpoints.jobs import Before, Wanted
 from farcast.console.pages import charts
-from farcast.console.pages.rendering import is_update, render
 from farcast.console.pages.usage import usage_charts
+from farcast.console.rendering import is_update, render
 from farcast.model.errors import FarcastError
 from farcast.model.history import Artifact
 from farcast.model.listing import JobFilter

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from farcast.console.backend import Shared
 from farcast.console.endpoints.machines import Days, find_gpus
 from farcast.console.pages import charts
-from farcast.console.pages.rendering import is_update, render
+from farcast.console.rendering import is_update, render
 from farcast.model.clouds import DailySpend
 from farcast.model.errors import FarcastError
 from farcast.model.units import format_dollars

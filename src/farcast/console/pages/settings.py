@@ -9,7 +9,7 @@ from starlette.responses import Response
 from farcast.console.backend import Shared
 from farcast.console.endpoints.routing import document
 from farcast.console.endpoints.settings import examine_targets
-from farcast.console.pages.rendering import is_update, render
+from farcast.console.rendering import is_update, render
 from farcast.model.status import Finding
 
 router = APIRouter()

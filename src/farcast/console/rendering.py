@@ -65,7 +65,7 @@ def _number(value: object) -> str:
 
 
 _templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(os.path.join(os.path.dirname(os.path.dirname(__file__)), "templates")),
+    loader=jinja2.FileSystemLoader(os.path.join(os.path.dirname(__file__), "templates")),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     auto_reload=False,
