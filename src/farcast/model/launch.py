@@ -8,6 +8,8 @@ from farcast.model.errors import InputError
 
 if TYPE_CHECKING:
     from farcast.runner.protocol.events import Ended, Event
+else:
+    Ended = Event = Any  # So that `inspect.signature` works on `NodeReport`.
 
 
 class Target(Struct, frozen=True):
