@@ -121,8 +121,9 @@ def test_a_nodes_log_is_streamed_through_a_lost_connection_and_its_use_is_sample
     assert "no node 1" in console(f"/jobs/{job}/log", node=1, status=400)["error"]
 
 
-@pytest.mark.parametrize("target", ["slurm", "kubernetes"], indirect=True)
-def test_a_job_in_a_schedulers_queue_is_seen_through(farcast, target, new_console):
+@pytest.mark.parametrize("kind", ["slurm", "kubernetes"])
+def test_a_job_in_a_schedulers_queue_is_seen_through(farcast, request, kind, new_console):
+    target = request.getfixturevalue(f"{kind}_target")
     farcast.job_file(run=f"echo said; {SAMPLED}; touch $FARCAST_OUTPUT_DIR/made")
     console, job = new_console(), farcast.submit("--on", target)
     events = console.http.get(f"/api/v1/jobs/{job}/log/stream").text.splitlines()
