@@ -65,13 +65,13 @@ def test_secrets_reach_the_job_and_nothing_else(farcast, target, word):
     split = 'printf %s "${TOKEN:0:9}"; sleep 0.2; echo "${TOKEN:9}"'
     # The search runs twice. The first time, it must find a file and a command line that were planted for it.
     search = """
-root=$(realpath "$FARCAST_OUTPUT_DIR/../../../..")
+root=$(cd "$FARCAST_OUTPUT_DIR/../../../.." && pwd -P)
 search() { grep -rlsF -f <(echo "$TOKEN"; echo "$KEY") "$root" /proc/[0-9]*/cmdline || true; }
 echo "$TOKEN" > "$root/jobs/planted"
-(exec -a "$KEY" sleep 1000) & planted=$!
-until [ "$(cat /proc/$planted/comm)" = sleep ]; do sleep 0.02; done
+bash -c 'kill -STOP $$' "$KEY" & planted=$!
+until grep -q 'State:.T' /proc/$planted/status; do sleep 0.02; done
 search | sed "s,^$root/,,; s,/$planted/,/PID/,"
-rm "$root/jobs/planted"; kill $planted; wait $planted || true
+rm "$root/jobs/planted"; kill -KILL $planted; wait $planted || true
 echo removed; search
 """
     farcast.job_file(secrets=["TOKEN", "KEY"], run=f'{split}; echo "$KEY" >&2; echo ${{#TOKEN}}{search}')
