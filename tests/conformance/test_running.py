@@ -70,7 +70,7 @@ search() { grep -rlsF -f <(echo "$TOKEN"; echo "$KEY") "$root" /proc/[0-9]*/cmdl
 echo "$TOKEN" > "$root/jobs/planted"
 bash -c 'kill -STOP $$' "$KEY" & planted=$!
 until grep -q 'State:.T' /proc/$planted/status; do sleep 0.02; done
-search | sed "s,^$root/,,; s,/$planted/,/PID/,"
+found=$(search); found=${found//"$root/"}; echo "${found//"/$planted/"//PID/}"
 rm "$root/jobs/planted"; kill -KILL $planted; wait $planted || true
 echo removed; search
 """
