@@ -58,7 +58,7 @@ def test_a_failure_is_retried_though_a_node_goes_while_the_job_stops(farcast, ss
     assert farcast.status()["attempts"] == 2
 
 
-def test_a_trial_keeps_its_count_of_attempts_when_its_lane_moves(farcast, new_cloud, signals):
+def test_a_trial_keeps_its_count_of_attempts_when_its_worker_moves(farcast, new_cloud, signals):
     cloud = new_cloud("gcp")
     script = f"{signals.note('$FARCAST_ATTEMPT')}; case $FARCAST_ATTEMPT in 1) exit 7;; 2) kill -KILL $PPID;; esac"
     farcast.job_file(retry=3, grace=0, run=script)
@@ -66,7 +66,7 @@ def test_a_trial_keeps_its_count_of_attempts_when_its_lane_moves(farcast, new_cl
     assert (signals.notes(), len(cloud.machines)) == (["1", "2", "3"], 2)
 
 
-def test_a_lane_whose_runner_is_killed_repeats_no_other_lanes_trial(farcast, ssh_target, signals):
+def test_a_worker_whose_runner_is_killed_repeats_no_other_workers_trial(farcast, ssh_target, signals):
     script = f"""
     {signals.note("$N $FARCAST_ATTEMPT $(hostname)")}
     [ $N$FARCAST_ATTEMPT != 01 ] || kill -KILL $PPID

@@ -29,7 +29,7 @@ def test_trials_are_packed_onto_the_free_gpus_of_a_pool(farcast, own_pool, signa
     assert (len(signals.notes("setups")), len(set(signals.notes()))) == (3, 3)
 
 
-def test_a_lane_that_never_gets_its_turn_leaves_its_trials_to_the_other(farcast, new_host, signals):
+def test_a_worker_that_never_starts_leaves_its_trials_to_the_other(farcast, new_host, signals):
     (host := new_host()).install("nvidia-smi", gpus.nvidia_smi(gpus.T4, gpus.T4))
     farcast.add_target("box", type="ssh", hosts=[host.name])
     farcast.job_file(target="box", resources={"gpus": 1}, run=f"{signals.wait('both')}; echo $CUDA_VISIBLE_DEVICES")
@@ -168,7 +168,7 @@ def test_slurm_gets_one_array_whose_jobs_requeue_until_no_trial_is_left(farcast,
     assert farcast.status(sweep)["attempts"] >= 2  # A slow lane goes back once more.
 
 
-def test_a_preempted_lane_tries_its_trial_again_and_goes_on(farcast, slurm, signals):
+def test_a_preempted_worker_tries_its_trial_again_and_goes_on(farcast, slurm, signals):
     run = f"mkdir -p out; echo $FARCAST_ATTEMPT >> out/seen; {signals.note('$N')}; "
     run += "[ $N$FARCAST_ATTEMPT != 11 ] || sleep 600"
     farcast.job_file(retry={"attempts": 2, "when": ["preemption"]}, grace=1, outputs={"out": "got"}, run=run)

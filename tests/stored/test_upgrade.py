@@ -96,3 +96,17 @@ def test_a_rented_cluster_is_used_without_a_new_setup_and_then_deleted(farcast, 
     assert (len(cloud.machines), cloud.states()) == (1, ["running"])
     farcast("down", "dev", "-y")
     assert cloud.existing() == []
+
+
+def test_a_job_whose_released_follower_was_killed_pauses_at_its_end(farcast, as_release, ssh_target, signals):
+    """The release noted that follower only in a marker file."""
+    farcast.job_file(run=f"echo begun; {signals.wait()}; echo done > $FARCAST_OUTPUT_DIR/result")
+    with as_release():
+        follower = farcast.start("run", "--on", ssh_target)
+        assert follower.stdout.readline() == "begun\n"
+    follower.kill()
+    follower.wait()
+    signals.send()
+    assert "following it has gone away" in farcast.await_state("last", "paused")["reason"]
+    farcast("resume", "last")
+    assert (farcast.status()["state"], farcast.outputs()) == ("succeeded", {"result": "done\n"})

@@ -41,7 +41,7 @@ class Records(Clouds):
         from farcast.model.buckets import BucketStatus
 
         bucket = BucketStatus(url=url.strip().rstrip("/"), endpoint=(endpoint or "").strip() or None, writable=writable)
-        return buckets.grant(self._context, bucket, login)
+        return buckets.add(self._context, bucket, login)
 
     def test_bucket(self, url: str) -> "BucketStatus":
         """One that has been added, with the credentials of now. A failure is in the result."""

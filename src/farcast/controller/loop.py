@@ -272,8 +272,8 @@ class Controller:
             jobs.append(record.id)
         return reconcile(self._context, jobs, quick=quick)
 
-    def _looked(self, jobs: list[str], looks: list[Look]) -> None:
-        found = {look.launch.job: look for look in looks}
+    def _looked(self, jobs: list[str], looks: list[Look] | None) -> None:
+        found = {look.launch.job: look for look in looks or ()}
         self._heads |= found
         self._looking.difference_update(jobs)
         for job in jobs:
@@ -336,7 +336,9 @@ class Controller:
         for project, batch in due.items():
             work = partial(fetching.fetch, context, scope, batch)
             has_room = len(self._tasks.running("fetch")) < _FETCHES_AT_ONCE
-            if has_room and self._tasks.start(("fetch", project), work, then=self.deliveries.extend):
+            if has_room and self._tasks.start(
+                ("fetch", project), work, then=lambda done: self.deliveries.extend(done or ())
+            ):
                 self._fetched |= {record.id: time.monotonic() for record in batch}
         every = 60 if scope.lifetime == "forever" else 30
         if scope.fetches and (scope.lifetime == "forever" or writer.now().since(self._began) > every):

@@ -17,6 +17,14 @@ class _Done(NamedTuple):
     news: object
 
 
+class _Result(NamedTuple):
+    key: Key
+    news: object
+    then: Callable[[Any], None] | None
+    value: object = None
+    error: BaseException | None = None
+
+
 class Tasks:
     """Only the loop's own thread calls this. The threads are daemons, so they never keep a command from exiting."""
 
@@ -26,7 +34,7 @@ class Tasks:
         self._wake = wake
         self._running: dict[Key, threading.Thread] = {}
         self._done: dict[Key, _Done] = {}
-        self._results: collections.deque[tuple[Key, object, Any, Callable[[Any], None] | None]] = collections.deque()
+        self._results: collections.deque[_Result] = collections.deque()
 
     def start(
         self,
@@ -35,11 +43,11 @@ class Tasks:
         *,
         every: float = 0,
         news: object = None,
-        then: Callable[[Result], None] | None = None,
+        then: Callable[[Result | None], None] | None = None,
     ) -> bool:
         """Starts the work, unless it is running, or ended less than `every` seconds ago and `news` is still the same.
 
-        `then` is later called with the result, in the loop's thread.
+        `then` is later called in the loop's thread, with the result, or with None if the work has raised.
         """
         if key in self._running:
             return False
@@ -48,9 +56,9 @@ class Tasks:
 
         def run() -> None:
             try:
-                self._results.append((key, news, work(), then))
+                self._results.append(_Result(key, news, then, work()))
             except BaseException as error:
-                self._results.append((key, news, error, None))
+                self._results.append(_Result(key, news, then, error=error))
             self._wake()
 
         self._running[key] = threading.Thread(target=run, daemon=True)
@@ -68,13 +76,13 @@ class Tasks:
         """Hands on the results of the work that has ended, and yields the errors that it raised."""
         self.due = math.inf
         while self._results:
-            key, news, result, then = self._results.popleft()
+            key, news, then, value, error = self._results.popleft()
             del self._running[key]
             self._done[key] = _Done(time.monotonic(), news)
-            if isinstance(result, BaseException):
-                yield result
-            elif then:
-                then(result)
+            if then:
+                then(value)
+            if error:
+                yield error
 
     def running(self, *kinds: str) -> list[Key]:
         """Work counts as running until `finish` has seen it, so the loop always takes a step after it."""

@@ -41,7 +41,9 @@ def diagnose(fleet: Fleet, cloud: str, *, asked_for: bool) -> Finding:
     """A cloud that the user did not ask about need not be set up."""
     account = fleet.provider(cloud)
     if not is_set_up(fleet, cloud):
-        return Finding(cloud, "error" if asked_for else "ok", f"not set up. {remedy(fleet, cloud)}")
+        return Finding(
+            cloud, "error" if asked_for else "ok", f"not set up. {remedy(fleet, cloud)}", unused=not asked_for
+        )
     try:
         return Finding(cloud, "ok", account.check())
     except InputError as error:

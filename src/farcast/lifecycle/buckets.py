@@ -22,7 +22,7 @@ def known(context: HomeContext) -> list[BucketStatus]:
     return Buckets(context.home).all()
 
 
-def grant(context: HomeContext, bucket: BucketStatus, given: Mapping[str, str]) -> BucketStatus:
+def add(context: HomeContext, bucket: BucketStatus, given: Mapping[str, str]) -> BucketStatus:
     scheme = bucket.url.partition("://")[0]
     if scheme not in SECRETS or "?" in bucket.url:
         raise InputError("a bucket is written `s3://BUCKET`, `gs://BUCKET` or `az://CONTAINER`, maybe with a prefix.")

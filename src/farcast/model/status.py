@@ -75,6 +75,8 @@ class Finding(Struct, frozen=True):
     subject: str
     level: Literal["ok", "warning", "error"]
     message: str
+    unused: bool = False
+    """The subject is a cloud that the user has neither set up nor asked about."""
 
 
 class Cleanup(Struct, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from farcast.api.handle import JobHandle
 from farcast.api.launchers import LauncherClient
 from farcast.model.errors import FarcastError
 from farcast.model.job import Job
-from hydra_plugins.farcast_launcher import _jobs, _parcel, _returns
+from hydra_plugins.farcast_launcher import _bundle, _jobs, _returns
 from hydra_plugins.farcast_launcher._voice import Voice
 
 _LAST_LINES = 30
@@ -34,7 +34,7 @@ class Batches:
         self._settings = settings
         self._function = function
         self._config = config
-        self._application = _parcel.this_application()
+        self._application = _bundle.this_application()
         self._client = LauncherClient(listener=self._voice.show)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._loader = context.config_loader
@@ -91,7 +91,7 @@ class Batches:
         self, batch: Sequence[Sequence[str]], configs: list[DictConfig], folder: str
     ) -> tuple[Job, JobHandle | GroupHandle]:
         client, settings, name = self._client, self._settings, self._config.hydra.job.name
-        in_place, there = _jobs.runs_in_place(self._kind, settings), _parcel.inside(folder, ".") or "multirun"
+        in_place, there = _jobs.runs_in_place(self._kind, settings), _bundle.inside(folder, ".") or "multirun"
         if self._kind == "farcast_ray_aws":
             job = _jobs.cluster_job(client, settings, name, folder, there)
         else:
@@ -99,10 +99,10 @@ class Batches:
         if self._kind == "farcast_ray" and not in_place:
             job = _jobs.with_results(job, folder, there)
         on, ray = "local" if in_place else settings["target"], settings.get("ray")
-        with tempfile.TemporaryDirectory(prefix="farcast-") as parcel:
-            job, orders = _jobs.completed(job, settings, self._application, parcel, folder, in_place=in_place)
-            orders["ray"] = ray and {"init": ray["init"], "remote": ray["remote"], "folder": there}
-            _parcel.write(parcel, self._application, self._function, configs, orders)
+        with tempfile.TemporaryDirectory(prefix="farcast-") as bundle:
+            job, request = _jobs.completed(job, settings, self._application, bundle, folder, in_place=in_place)
+            request["ray"] = ray and {"init": ray["init"], "remote": ray["remote"], "folder": there}
+            _bundle.write(bundle, self._application, self._function, configs, request)
             if ray:
                 return job, client.run_one(job, folder, on=on, yes=self._voice.consent)
             parameters = [dict(word.lstrip("+").partition("=")[::2] for word in filter_overrides(one)) for one in batch]

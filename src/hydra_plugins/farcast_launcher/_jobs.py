@@ -1,4 +1,4 @@
-"""From a launcher's settings to a job, and to the worker's orders for finding the application on a node."""
+"""From a launcher's settings to a job, and to the worker's request for finding the application on a node."""
 
 import contextlib
 import json
@@ -15,8 +15,8 @@ from farcast.api.launchers import LauncherClient
 from farcast.model.errors import InputError, suggest
 from farcast.model.job import Input, Job, Output, Workdir
 from farcast.model.reading import FileError
+from hydra_plugins.farcast_launcher._bundle import PLACE, Application, inside
 from hydra_plugins.farcast_launcher._defaults import DEFAULTS, JOB_KEYS
-from hydra_plugins.farcast_launcher._parcel import PLACE, Application, inside
 
 Settings = Mapping[str, Any]
 
@@ -101,39 +101,39 @@ def after_sweep(client: LauncherClient, job: Job, settings: Settings, warn: Call
 
 
 def completed(
-    job: Job, settings: Settings, application: Application, parcel: str, sweep_folder: str, *, in_place: bool
+    job: Job, settings: Settings, application: Application, bundle: str, sweep_folder: str, *, in_place: bool
 ) -> tuple[Job, dict[str, Any]]:
-    """The job that runs the worker, and the worker's orders."""
-    orders: dict[str, Any] = {
+    """The job that runs the worker, and the worker's request."""
+    request: dict[str, Any] = {
         "in_place": in_place,
         "script": application.script,
         "installed": False,
         "cwd": os.getcwd(),
     }
-    inputs, workdir = {**job.inputs, PLACE: Input(source=parcel)}, job.workdir
+    inputs, workdir = {**job.inputs, PLACE: Input(source=bundle)}, job.workdir
     if in_place:
         job = replace(job, project=f"hydra-{job.name}")
-        orders["path"], workdir = [path or os.getcwd() for path in sys.path], None
+        request["path"], workdir = [path or os.getcwd() for path in sys.path], None
     else:
         top = os.path.expanduser(workdir.path) if workdir and workdir.path else None
-        orders["cwd"] = (top and inside(".", top)) or "."
+        request["cwd"] = (top and inside(".", top)) or "."
 
         def there(path: str) -> str | None:
             relative = top and inside(path, top)
-            return relative and os.path.relpath(relative, orders["cwd"])
+            return relative and os.path.relpath(relative, request["cwd"])
 
         own = [found for path in sys.path if not inside(path or ".", sys.prefix) and (found := there(path or "."))]
-        orders["path"] = [*own, ".", *filter(None, [settings.get("sync_up", {}).get("target_dir")])]
+        request["path"] = [*own, ".", *filter(None, [settings.get("sync_up", {}).get("target_dir")])]
         if script := application.script:
-            orders["installed"] = os.path.dirname(script) == os.path.realpath(os.path.dirname(sys.executable))
-            orders["script"] = (not orders["installed"] and there(script)) or os.path.basename(script)
-            if not orders["installed"]:  # Whatever the filters say.
-                inputs[os.path.normpath(os.path.join(orders["cwd"], orders["script"]))] = Input(source=script)
+            request["installed"] = os.path.dirname(script) == os.path.realpath(os.path.dirname(sys.executable))
+            request["script"] = (not request["installed"] and there(script)) or os.path.basename(script)
+            if not request["installed"]:  # Whatever the filters say.
+                inputs[os.path.normpath(os.path.join(request["cwd"], request["script"]))] = Input(source=script)
         if workdir and top and (results := inside(sweep_folder, top)) not in (None, "."):
             pattern = "".join("\\" * (letter in "*?[\\") + letter for letter in str(results))
             workdir = replace(workdir, filters=(f"- /{pattern}/", *workdir.filters))
     python = settings["python"] or (shlex.quote(sys.executable) if in_place or _is_local(job, settings) else "python3")
-    return replace(job, run=f"exec {python} {PLACE}/worker.py", workdir=workdir, inputs=inputs), orders
+    return replace(job, run=f"exec {python} {PLACE}/worker.py", workdir=workdir, inputs=inputs), request
 
 
 def _is_local(job: Job, settings: Settings) -> bool:

@@ -1,6 +1,6 @@
 """Runs an application's jobs on a node, which needs Hydra and any Python from 3.8, but no Farcast.
 
-It travels with `orders.json` and a file for each job's configuration. It starts the application as its user did, and
+It travels with `request.json` and a file for each job's configuration. It starts the application as its user did, and
 takes over where Hydra would begin the sweep, so no code has to be pickled.
 """
 
@@ -28,11 +28,11 @@ _PROTOCOL = 4
 
 
 def main() -> None:
-    parcel = os.path.dirname(os.path.abspath(__file__))
-    with open(os.path.join(parcel, "orders.json")) as file:
-        orders = {**json.load(file), "parcel": parcel}
-    os.chdir(orders["cwd"])
-    sys.path[:1] = [os.path.abspath(os.path.expanduser(path)) for path in orders["path"]]
+    bundle = os.path.dirname(os.path.abspath(__file__))
+    with open(os.path.join(bundle, "request.json")) as file:
+        request = {**json.load(file), "bundle": bundle}
+    os.chdir(request["cwd"])
+    sys.path[:1] = [os.path.abspath(os.path.expanduser(path)) for path in request["path"]]
     try:
         from hydra._internal.hydra import Hydra
         from hydra.types import RunMode
@@ -40,18 +40,20 @@ def main() -> None:
         _fail(f"{sys.executable} has no Hydra. Install it in `hydra.launcher.setup`, or set `hydra.launcher.python`")
 
     def take_over(self: Hydra, config_name: object, task_function: Callable[..., Any], **_: object) -> NoReturn:
-        _serve(orders, task_function)
+        _serve(request, task_function)
 
-    if orders["script"] is None and orders["module"] is None:
-        _serve(orders, _pickled_function(orders))
+    if request["script"] is None and request["module"] is None:
+        _serve(request, _pickled_function(request))
     Hydra.get_mode = lambda *_, **__: RunMode.MULTIRUN  # type: ignore[method-assign]
     Hydra.multirun = take_over  # type: ignore[method-assign, assignment]
-    script = orders["script"] and (shutil.which(orders["script"]) if orders["installed"] else orders["script"])
-    if not orders["module"] and not (script and os.path.exists(script)):
-        _fail(f"{orders['script']} is not on this node. Check that git does not ignore it, or that `setup` installs it")
-    sys.argv = [script or "", *orders["arguments"]]
-    if orders["module"]:
-        runpy.run_module(orders["module"], run_name="__main__", alter_sys=True)
+    script = request["script"] and (shutil.which(request["script"]) if request["installed"] else request["script"])
+    if not request["module"] and not (script and os.path.exists(script)):
+        _fail(
+            f"{request['script']} is not on this node. Check that git does not ignore it, or that `setup` installs it"
+        )
+    sys.argv = [script or "", *request["arguments"]]
+    if request["module"]:
+        runpy.run_module(request["module"], run_name="__main__", alter_sys=True)
     else:
         runpy.run_path(os.path.abspath(script), run_name="__main__")
     _fail("the application ended without calling its `hydra.main` function")
@@ -61,42 +63,42 @@ def _fail(message: str) -> NoReturn:
     sys.exit(f"farcast: {message}.")
 
 
-def _load(orders: dict[str, Any], name: str) -> Any:
-    with open(os.path.join(orders["parcel"], name), "rb") as file:
+def _load(request: dict[str, Any], name: str) -> Any:
+    with open(os.path.join(request["bundle"], name), "rb") as file:
         return pickle.loads(zlib.decompress(file.read()))
 
 
-def _pickled_function(orders: dict[str, Any]) -> Callable[..., Any]:
+def _pickled_function(request: dict[str, Any]) -> Callable[..., Any]:
     from hydra.core.singleton import Singleton
     from hydra.core.utils import setup_globals
 
-    if orders["python"] != list(sys.version_info[:2]):
+    if request["python"] != list(sys.version_info[:2]):
         _fail("this application was not started as a script, so it needs the client's version of Python here")
-    function, state = _load(orders, "function")
+    function, state = _load(request, "function")
     Singleton.set_state(state)
     setup_globals()
     return function  # type: ignore[no-any-return]
 
 
-def _serve(orders: dict[str, Any], function: Callable[..., Any]) -> NoReturn:
-    if orders["ray"]:
-        _drive_ray(orders, function)
+def _serve(request: dict[str, Any], function: Callable[..., Any]) -> NoReturn:
+    if request["ray"]:
+        _drive_ray(request, function)
     number, outputs = os.environ["FARCAST_TRIAL"], os.path.dirname(os.environ["FARCAST_OUTPUT_DIR"])
-    hatch = os.environ.get("FARCAST_NEXT_TRIAL")
+    channel = os.environ.get("FARCAST_NEXT_TRIAL")
     while number:
         own = os.path.join(outputs, number)
         os.environ.update(FARCAST_TRIAL=number, FARCAST_OUTPUT_DIR=own, FARCAST_METRICS=f"{own}/metrics.json")
-        result = _run(function, _load(orders, number), None if orders["in_place"] else os.path.join(own, FILES))
+        result = _run(function, _load(request, number), None if request["in_place"] else os.path.join(own, FILES))
         if os.environ["FARCAST_NODE_RANK"] == "0":
             _keep(own, result)
         if result["traceback"]:
             sys.exit(1)
-        if not hatch:
+        if not channel:
             break
         sys.stdout.flush()
-        with open(f"{hatch}/done", "w") as done:
+        with open(f"{channel}/done", "w") as done:
             done.write("\n")
-        with open(f"{hatch}/next") as answer:
+        with open(f"{channel}/next") as answer:
             number = answer.readline().strip()
     sys.exit(0)
 
@@ -165,16 +167,16 @@ def _keep(folder: str, result: dict[str, Any]) -> None:
             json.dump(value if isinstance(value, dict) else {"return_value": value}, file)
 
 
-def _drive_ray(orders: dict[str, Any], function: Callable[..., Any]) -> NoReturn:
+def _drive_ray(request: dict[str, Any], function: Callable[..., Any]) -> NoReturn:
     import ray
     from hydra.core.singleton import Singleton
 
-    ray.init(**orders["ray"]["init"])
-    options, outputs = orders["ray"]["remote"], os.environ["FARCAST_OUTPUT_DIR"]
+    ray.init(**request["ray"]["init"])
+    options, outputs = request["ray"]["remote"], os.environ["FARCAST_OUTPUT_DIR"]
     task: Any = ray.remote(**options)(_ray_task) if options else ray.remote(_ray_task)
     shared = ray.put((function, Singleton.get_state()))
-    folder = None if orders["in_place"] else os.path.abspath(orders["ray"]["folder"])
-    waiting = {task.remote(shared, _load(orders, str(n)), folder, outputs): n for n in range(orders["count"])}
+    folder = None if request["in_place"] else os.path.abspath(request["ray"]["folder"])
+    waiting = {task.remote(shared, _load(request, str(n)), folder, outputs): n for n in range(request["count"])}
     while waiting:
         (ready,), _ = ray.wait(list(waiting))
         try:

@@ -39,12 +39,12 @@ async function spend(path, body = {}, agreed = 0) {
   }
 }
 
-async function undelivered(cluster, fate) {
+async function undelivered(cluster, consequence) {
   const jobs = await call("GET", `/clusters/${cluster}/undelivered`);
   const warning = element(
     "div",
     { className: "banner warning" },
-    prose(`It has the only copy of the outputs of these jobs. ${fate}`),
+    prose(`It has the only copy of the outputs of these jobs. ${consequence}`),
     list(jobs.map((job) => `${job.name} (${job.id})`)),
   );
   return [jobs.map((job) => job.id), jobs.length ? [warning] : []];

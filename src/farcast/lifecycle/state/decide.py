@@ -113,7 +113,7 @@ def decide(record: JobRecord, observation: seen.Observation, now: Now) -> Decisi
             if attempt == launch.attempt:
                 record = _closed_if_done(replace(record, launch=replace(launch, released=True)))
 
-        # Delivering the outputs, and telling the user.
+        # Delivering the outputs, and notifying the user.
         case seen.Attended(present):
             record = replace(record, attended=present)
         case seen.FetchBegan():

@@ -1,4 +1,4 @@
-"""What travels to the nodes beside the application: the worker, its orders, and each job's configuration."""
+"""What travels to the nodes beside the application: the worker, its request, and each job's configuration."""
 
 import inspect
 import json
@@ -51,7 +51,11 @@ def inside(path: str, folder: str) -> str | None:
 
 
 def write(
-    folder: str, application: Application, function: TaskFunction, configs: Sequence[DictConfig], orders: dict[str, Any]
+    folder: str,
+    application: Application,
+    function: TaskFunction,
+    configs: Sequence[DictConfig],
+    request: dict[str, Any],
 ) -> None:
     shutil.copy(os.path.join(os.path.dirname(__file__), "_worker.py"), os.path.join(folder, "worker.py"))
     by_value = not (application.script or application.module)
@@ -64,7 +68,7 @@ def write(
     for name, data in parts.items():
         pathlib.Path(folder, name).write_bytes(zlib.compress(data, 1))
     facts = {"module": application.module, "arguments": sys.argv[1:], "python": sys.version_info[:2]}
-    pathlib.Path(folder, "orders.json").write_text(json.dumps(orders | facts | {"count": len(configs)}))
+    pathlib.Path(folder, "request.json").write_text(json.dumps(request | facts | {"count": len(configs)}))
 
 
 def _portable(config: DictConfig) -> DictConfig:
