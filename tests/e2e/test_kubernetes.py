@@ -14,6 +14,7 @@ import lab
 from driver import eventually, files_in
 from farcast import Client
 from farcast.lifecycle import reconcile
+from farcast.lifecycle.state import observations, writer
 from farcast.model.launch import NodeReport
 from lab import kubeflow, kubernetes
 
@@ -58,7 +59,7 @@ def test_a_pod_that_falls_silent_once_all_is_safe_is_given_back_all_the_same(far
         context = client.find(job)._context
         launch = context.jobs.launches(job)[-1]
         heard = context.scheduler(launch.target).observe([launch], seconds=None, may_prompt=False)[0]
-        context.jobs.update(job, outputs="delivered")
+        writer.apply(context.jobs, job, observations.Fetched("delivered"))
         reconcile.advance(context, launch, [NodeReport(unreachable="no answer in time"), heard[1]])
     eventually(lambda: kube.leftovers() == [])
 

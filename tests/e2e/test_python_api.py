@@ -65,21 +65,17 @@ def test_an_id_is_found_before_a_name_that_looks_the_same():
         assert [one.wait().state for one in (sweep, namesake)] == ["succeeded"] * 2
 
 
-def test_wait_goes_on_after_the_store_could_not_take_the_jobs_end(farcast, signals, monkeypatch):
-    notices, store = [], Jobs.compare_and_set
+def test_following_goes_on_after_the_store_could_not_take_the_jobs_end(farcast, signals, monkeypatch, caplog):
+    failures, store = ["the disk is full"], Jobs.compare_and_set
 
     def full_once(jobs, before, after):
-        if not (after.active or notices):
-            raise api.InfrastructureError("the disk is full")
+        if failures and not after.active:
+            raise api.InfrastructureError(failures.pop())
         return store(jobs, before, after)
 
     monkeypatch.setattr(Jobs, "compare_and_set", full_once)
     farcast.job_file(run=f"echo begun; {signals.wait()}")
-    with api.Client(listener=notices.append) as client:
-        job = client.run(farcast.project)
-        for _ in job.logs(follow=True):
-            signals.send()
-        assert (job.status(refresh=False).state, [one.message for one in notices]) == (
-            "succeeded",
-            ["the disk is full"],
-        )
+    job = api.run()
+    for _ in job.logs(follow=True):
+        signals.send()
+    assert (job.status(refresh=False).state, caplog.messages) == ("succeeded", ["the disk is full"])

@@ -6,7 +6,8 @@ import os
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     ["boto3", "httpx", "azure.identity", "google.auth.transport.requests", "google.oauth2.service_account", __name__]
-    + [f"farcast.lifecycle.{name}" for name in ("clouds.scheduler", "clouds.offers", "submit", "collect", "releasing")]
+    + ["farcast.controller.loop", "farcast.fleet.offers"]
+    + [f"farcast.lifecycle.{name}" for name in ("rented", "actions.collect", "actions.release")]
 )
 
 
