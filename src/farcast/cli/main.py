@@ -82,7 +82,7 @@ def farcast() -> None:
 
 def main() -> None:
     # Start-up makes many objects and no garbage, so the collector's default pace only costs time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     status = _run()
     for stream in (sys.stdout, sys.stderr):
         try:

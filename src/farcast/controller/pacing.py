@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from farcast.controller.scope import Lifetime
 from farcast.model.backoff import Backoff
@@ -22,7 +23,7 @@ _AWAITED_IN_QUEUE = Backoff(0.5, 15, 1.05)
 """A batch system is shared, so it is asked more rarely."""
 
 
-class _Looks(NamedTuple):
+class _Looks(Struct, frozen=True):
     """The looks at one job since its situation last changed."""
 
     situation: object
@@ -53,7 +54,7 @@ class Pacer:
             return 0
         situation = (record.launch.attempt, record.launch.submitted, record.code, bool(record.unreachable))
         if looks.situation != situation:
-            looks = self._looks[record.id] = looks._replace(situation=situation, number=1)
+            looks = self._looks[record.id] = _Looks(situation, 1, looks.last, looks.due)
         return looks.number
 
     def due(self, record: JobRecord, *, is_winding_down: bool, has_queue: bool) -> float:

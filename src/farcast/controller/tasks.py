@@ -5,19 +5,21 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 Result = TypeVar("Result")
 Key = tuple[object, ...]
 """Names one piece of work. Its first item is the kind."""
 
 
-class _Done(NamedTuple):
+class _Done(Struct, frozen=True):
     at: float
     news: object
 
 
-class _Result(NamedTuple):
+class _Result(Struct, frozen=True):
     key: Key
     news: object
     then: Callable[[Any], None] | None
@@ -76,13 +78,13 @@ class Tasks:
         """Hands on the results of the work that has ended, and yields the errors that it raised."""
         self.due = math.inf
         while self._results:
-            key, news, then, value, error = self._results.popleft()
-            del self._running[key]
-            self._done[key] = _Done(time.monotonic(), news)
-            if then:
-                then(value)
-            if error:
-                yield error
+            result = self._results.popleft()
+            del self._running[result.key]
+            self._done[result.key] = _Done(time.monotonic(), result.news)
+            if result.then:
+                result.then(result.value)
+            if result.error:
+                yield result.error
 
     def running(self, *kinds: str) -> list[Key]:
         """Work counts as running until `finish` has seen it, so the loop always takes a step after it."""

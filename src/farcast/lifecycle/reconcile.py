@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from farcast.lifecycle import observing
@@ -23,7 +24,7 @@ _QUICK_TIMEOUT = 4.0
 _CANCEL_AGAIN = 1.0
 
 
-class Look(NamedTuple):
+class Look(Struct, frozen=True):
     """What came of one look at a job."""
 
     launch: Launch

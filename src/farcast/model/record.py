@@ -1,6 +1,6 @@
 """A job's record: its states, the transitions between them, and the codes that say why it is in a state."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -58,7 +58,7 @@ def end_code(cause: str) -> EndCode:
     return next((code for code in END_STATES if code == cause), "infrastructure")
 
 
-class Now(NamedTuple):
+class Now(Struct, frozen=True, array_like=True):
     """One moment by both clocks. The first can be set, and the second starts again with the machine."""
 
     wall: float
