@@ -51,4 +51,5 @@ def test_a_launch_that_is_killed_while_it_rents_leaves_no_cluster(farcast, held_
     launch.wait()
     go.set()
     eventually(lambda: not clusters(farcast))
+    farcast.jobs()  # The cloud's first list left the machine out.
     assert cloud.existing() == []

@@ -27,7 +27,8 @@ def plan(farcast, *settings, **options):
     [
         ("clouds=[aws,gcp]", ("aws", "m5.large", 1, 0.1)),
         ("clouds=aws arch=arm", ("aws", "m6g.large", 1, 0.07)),
-        ("clouds=aws memory=0.5GB", ("aws", "t3.nano", 1, 0.005)),
+        ("clouds=aws memory=0.5GB", ("aws", "m1.small", 1, 0.044)),
+        ("instance_types=[t3.nano]", ("aws", "t3.nano", 1, 0.005)),
         ("clouds=aws spot=true zones=[use1-az2]", ("aws", "m5.large", 1, 0.031)),
         ("gpus=a100", ("lambda", "gpu_1x_a100", 1, 1.29)),
         ("gpus=A100-80GB", ("runpod", "1x_A100-80GB_SECURE", 1, 1.39)),
@@ -38,7 +39,7 @@ def plan(farcast, *settings, **options):
         ("gpus.names=[A100] gpus.total=4", ("aws", "p4d.24xlarge", 1, 32)),
         ("gpus.names=[A100] gpus.total=16", ("lambda", "gpu_1x_a100", 16, 20.64)),
         ("gpus=H100:8 spot=true", ("aws", "p5.48xlarge", 1, 20)),
-        ("gpus=A100:8 spot=true spot_fallback=true fast_network=true", ("aws", "p4d.24xlarge", 1, 32)),
+        ("clouds=aws gpus=A100:8 spot=true spot_fallback=true fast_network=true", ("aws", "p4d.24xlarge", 1, 32)),
         ("gpus=v6e-16", ("gcp", "tpu-v6e-16", 4, 43.2)),
     ],
 )
@@ -53,6 +54,7 @@ def test_a_choice_of_gpu_keeps_the_jobs_count(farcast):
 
 
 def test_own_targets_are_free_and_clouds_without_credentials_are_marked(farcast):
+    farcast.env["FARCAST_LAMBDA_ENDPOINT"] = "http://127.0.0.1:1"
     offers = plan(farcast, env={"LAMBDA_API_KEY": "key"})
     assert (offers[0]["target"], offers[0]["price_per_hour"]) == ("local", 0)
     assert {offer["target"] for offer in offers if offer["set_up"]} == {"local", "lambda"}
@@ -69,7 +71,7 @@ def test_render_does_not_blame_the_clouds(farcast):
 
 def test_when_nothing_fits_it_says_what_to_relax_and_the_price(farcast):
     said = farcast("plan", "resources.gpus=A100:8", "resources.max_price=5", status=2).stderr
-    assert "Without `resources.max_price`: 1 x p4d.24xlarge (A100:8) at aws euw1-az1 for $32.00 an hour" in said
+    assert "Without `resources.max_price`: 1 x p4d.24xlarge (A100:8) at aws euw1-az1 for $32.04 an hour" in said
     assert "Did you mean `H100`?" in farcast("plan", "resources.gpus=H1000", status=2).stderr
 
 

@@ -65,6 +65,7 @@ def test_a_cluster_is_reused_stopped_started_and_deleted(farcast, cloud):
 
 
 def test_an_idle_machine_deletes_itself(farcast, cloud):
+    cloud.set_up()
     farcast.job_file(run="true", resources=needs(cloud), idle_timeout=10)
     farcast("up", "-c", "dev", "-y")
     idle(cloud)
@@ -93,8 +94,9 @@ def test_a_machine_with_outputs_is_never_deleted(farcast, cloud, signals):
 
 
 def test_a_preempted_job_is_launched_again(farcast, cloud, signals):
-    if cloud.name == "lambda":
-        assert "resources.spot" in farcast("plan", "--on", "lambda", "resources.spot=true", status=2).stderr
+    if cloud.name in ("lambda", "runpod"):
+        said = farcast("plan", "--on", cloud.name, "resources.spot=true", "resources.gpus=1", status=2).stderr
+        assert f"{cloud.name} sells no spot machines. Drop `resources.spot`" in said
         return
     script = f'{signals.note("$FARCAST_ATTEMPT")}; [ "$FARCAST_ATTEMPT" = 2 ] || sleep 600; {KEEPS}'
     farcast.job_file(run=script, resources=needs(cloud, spot=True))
@@ -107,7 +109,7 @@ def test_a_preempted_job_is_launched_again(farcast, cloud, signals):
 
 
 def test_an_unwatched_spot_job_that_may_have_finished_is_not_run_again(farcast, new_cloud, signals):
-    cloud = new_cloud("runpod")
+    cloud = new_cloud("aws")
     farcast.job_file(run=f"{signals.note('ran')}; sleep 600", resources=needs(cloud, spot=True))
     farcast.submit("-y")
     eventually(signals.notes)
@@ -119,6 +121,7 @@ def test_an_unwatched_spot_job_that_may_have_finished_is_not_run_again(farcast, 
 
 
 def test_gc_finds_only_its_owners_machines_without_any_record(farcast, cloud):
+    cloud.denied.clear()
     farcast.job_file(run="true", resources=needs(cloud, persistent_disk=10))
     farcast("up", "-c", "dev", "-y")
     shutil.rmtree(farcast.home)
@@ -179,6 +182,7 @@ def test_a_client_killed_at_any_call_leaves_nothing_billing(farcast, cloud, mome
 
 
 def test_a_machine_whose_client_died_in_mid_launch_ends_itself(farcast, cloud):
+    cloud.set_up()
     farcast.job_file(run="true", resources=needs(cloud), idle_timeout=5)
     with cloud.lock:
         running = farcast.start("run", "-y")

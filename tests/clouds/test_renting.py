@@ -22,7 +22,7 @@ def test_nothing_is_rented_without_consent_or_for_a_job_that_fits_here(farcast, 
     terminal.sendline("n")
     terminal.read()
     farcast("run", "-y", "--on", "lambda", "secrets=[ABSENT]", status=2)
-    assert (cloud.calls, farcast.jobs()[1:]) == ([], [])
+    assert (set(cloud.calls), farcast.jobs()[1:]) == ({"GET /api/v1/instance-types"}, [])
 
 
 def test_a_job_that_fits_no_own_target_gets_the_cheapest_gpu(farcast, new_cloud):
@@ -50,7 +50,7 @@ def test_failover_skips_what_an_error_rules_out_and_crosses_clouds(farcast, new_
 
 def test_a_price_above_the_confirmed_one_is_not_paid(farcast, new_cloud):
     cloud = new_cloud("lambda")
-    cloud.cents["cpu_4x_general"] = 90
+    cloud.on_call = lambda _, moment: cloud.cents.update(cpu_4x_general=90) if moment == "after" else None
     assert "more than was confirmed" in farcast("run", "-y", "--on", "lambda", "--", "true", status=125).stderr
     assert cloud.asked == []
 
@@ -123,7 +123,7 @@ def test_the_next_command_restores_a_preempted_job_from_its_checkpoint(farcast, 
 def test_a_job_waits_for_capacity(farcast, new_cloud):
     cloud = new_cloud("lambda")
     cloud.sold_out = set(cloud.places)
-    cloud.on_call = lambda number, moment: cloud.sold_out.clear() if (number, moment) == (3, "after") else None
+    cloud.on_call = lambda number, moment: cloud.sold_out.clear() if (number, moment) == (2, "after") else None
     done = farcast("run", "-y", "--on", "lambda", "retry.wait_for_capacity=20", "--", "echo", "ran")
     assert (done.stdout, "Asking again" in done.stderr) == ("ran\n", True)
 
@@ -133,7 +133,7 @@ def test_python_rents_only_with_yes(farcast, new_cloud):
     program = "import farcast; print(farcast.run({'run': 'true'}, on='lambda'%s).wait().state)"
     options = {"env": farcast.env, "cwd": farcast.project, "capture_output": True, "text": True}
     assert "Pass `yes=True`" in subprocess.run([sys.executable, "-c", program % ""], **options).stderr
-    assert cloud.calls == []
+    assert cloud.calls == ["GET /api/v1/instance-types"]
     assert subprocess.run([sys.executable, "-c", program % ", yes=True"], **options).stdout == "succeeded\n"
     farcast("rerun", "last", status=2)
     farcast("rerun", "last", "-y")
@@ -141,7 +141,7 @@ def test_python_rents_only_with_yes(farcast, new_cloud):
 
 
 def test_a_tpu_is_rented_and_ends_itself(farcast, new_cloud):
-    cloud = new_cloud("gcp")
+    cloud = new_cloud("gcp").set_up()
     farcast("run", "-y", "-c", "tpu", "resources.gpus=v6e-8", "idle_timeout=10", "--", "true")
     (tpu,) = cloud.machines.values()
     assert (tpu.details["acceleratorType"], tpu.details["runtimeVersion"]) == ("v6e-8", "v2-alpha-tpuv6e")
@@ -173,8 +173,7 @@ def test_a_machine_that_is_taken_away_before_its_first_login_is_replaced(farcast
 
     def take_away(number, moment):
         machines = list(cloud.machines.values())
-        is_listing = cloud.calls[-1].startswith("GET") and cloud.calls[-1].endswith("/instances")
-        if moment == "after" and is_listing and [machine.state for machine in machines] == ["running"]:
+        if moment == "after" and [(one.state, cloud.has_listed(one)) for one in machines] == [("running", True)]:
             cloud.preempt(machines[0])
 
     cloud.on_call = take_away
@@ -253,3 +252,16 @@ def test_a_job_whose_client_died_just_after_recording_it_keeps_its_machine(farca
     farcast.jobs()
     farcast("wait", "last")
     assert (farcast("logs", "last").stdout, len(cloud.machines), cloud.existing()) == ("ran\n", 1, [])
+
+
+def test_a_machine_that_boots_for_too_long_rules_out_only_its_place(farcast, new_cloud):
+    cloud = new_cloud("lambda")
+    cloud.on_machine = lambda _: setattr(cloud, "booting", len(cloud.machines) == 1)
+    program = (
+        "import farcast, msgspec; from farcast.providers.lambda_cloud import Lambda\n"
+        "assert Lambda.traits.boot_timeout > 1800\n"
+        "Lambda.traits = msgspec.structs.replace(Lambda.traits, boot_timeout=1)\n"
+        "print(farcast.run({'run': 'true'}, on='lambda', yes=True).wait().state)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], env=farcast.env, cwd=farcast.project, capture_output=True)
+    assert (done.stdout, cloud.asked, cloud.existing()) == (b"succeeded\n", list(cloud.places[:2]), []), done.stderr

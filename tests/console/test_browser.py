@@ -174,7 +174,7 @@ def test_a_paused_job_on_a_rented_cluster(farcast, new_cloud, new_console, visit
     press(page, "Stop")
     agree(page)
     press(page, "Start")
-    expect(page.locator("dialog h2")).to_have_text("Start dev for $0.12 an hour?")
+    expect(page.locator("dialog h2")).to_have_text("Start dev for $0.152 an hour?")
     agree(page)
     expect(page.locator("td:nth-child(2) .state")).to_have_text("running")
 

@@ -59,7 +59,7 @@ def start(count, **options):
 class Host:
     def __init__(self, *, home=None, path=None, prepare=""):
         """`home` is a folder to share with other hosts, `path` the PATH of logins, `prepare` a script run at boot."""
-        number = _next_number()
+        number = next_number()
         self.name, self.address = f"node{number}", address_of(number)
         self.folder = LAB / "hosts" / self.name
         self.home = Path(home or self.folder / "home")
@@ -194,7 +194,7 @@ def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True)
 
 
-def _next_number():
+def next_number():
     """Test processes run side by side in one lab."""
     with open(LAB / "hosts.count", "ab") as counter:
         fcntl.flock(counter, fcntl.LOCK_EX)

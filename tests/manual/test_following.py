@@ -92,7 +92,7 @@ def write_tests(farcast):
 @pytest.mark.parametrize("page", pages.PAGES)
 def test_every_block_is_followed(page):
     """`test_text.py` checks the other two languages."""
-    assert pages.languages(page) <= {"console", "python", "yaml", "ini"}
+    assert pages.languages(page) <= {"console", "python", "yaml", "ini", "json"}
     assert all(map(pages.typed, pages.blocks(page, "console")))
     runnable = [*filter(commands_of, pages.blocks(page, "console")), *pages.blocks(page, "python")]
     assert [block for block in runnable if (page, block) not in followed(FOLLOWERS)] == []

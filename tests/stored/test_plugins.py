@@ -53,6 +53,7 @@ def test_a_reader_is_found_and_its_warnings_name_the_line(plugged):
 
 def test_a_provider_is_quoted_rents_a_machine_and_deletes_it(plugged, new_cloud, catalog):
     cloud = new_cloud("lambda")
+    cloud.strict = False  # The plugin's own cloud needs no instance type.
     shutil.copytree(catalog / "lambda", catalog / "tinycloud")
     plugged.env["TINYCLOUD_URL"] = cloud.url
     plugged.job_file(run="echo rented | tee $FARCAST_OUTPUT_DIR/result")

@@ -257,6 +257,12 @@ class Client(Records, Suites):
 
         return examine(self._context, targets)
 
+    def test_cloud(self, cloud: str, *, yes: "Consent" = False) -> list[Finding]:
+        """Rents the cloud's cheapest machine, runs a job, lets the machine end itself, and looks for what is left."""
+        from farcast.api import cloud_test
+
+        return cloud_test.run(self, self._context.fleet, cloud, yes)
+
     def gc(
         self,
         older_than: float = WEEK,

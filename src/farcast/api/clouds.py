@@ -11,7 +11,7 @@ from farcast.model.status import ClusterStatus
 
 if TYPE_CHECKING:
     from farcast.api.client import Source
-    from farcast.model.clouds import Consent, DailySpend, GpuPrice, Plan, Spend, Stray
+    from farcast.model.clouds import CloudSearch, Consent, DailySpend, GpuPrice, Plan, Spend, Stray
 
 _SHOWN = 10
 
@@ -78,9 +78,16 @@ class Clouds:
 
         `force` includes machines that may hold outputs, and `disks` the persistent disks.
         """
-        from farcast.fleet.reaping import strays
+        found = self.search_clouds(force=force, disks=disks)
+        for place, why in found.unread.items():
+            self._context.warn(f"{place} could not be searched: {why}")
+        return list(found.doomed), found.kept
 
-        return strays(self._context.fleet, force=force, disks=disks)
+    def search_clouds(self, *, force: bool = False, disks: bool = False) -> "CloudSearch":
+        """As `strays`, but it also returns the clouds and regions that could not be read."""
+        from farcast.fleet.reaping import search
+
+        return search(self._context.fleet, force=force, disks=disks)
 
     def delete_strays(self, strays: "Collection[Stray]") -> None:
         from farcast.fleet.reaping import remove

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from farcast.fleet.context import Fleet
 from farcast.model.clouds import Rental
 from farcast.model.errors import InputError
-from farcast.providers.base import Node
+from farcast.providers.base import Node, Provider
 from farcast.providers.boot import Boot
 from farcast.runner.shared.files import Lock, read_file, remove_file, replace_file
 
 
-def prepare(fleet: Fleet, rental: Rental, user: str, *, can_stop: bool) -> Boot:
+def prepare(fleet: Fleet, rental: Rental, provider: Provider, *, can_stop: bool) -> Boot:
     """The host key is made here and pinned, before the machine that will have it exists."""
     key = fleet.home.file("ssh", "key")
     with Lock(fleet.home.file("locks", "key")):
@@ -25,7 +25,15 @@ def prepare(fleet: Fleet, rental: Rental, user: str, *, can_stop: bool) -> Boot:
     private, public = _new_key(fleet)
     replace_file(_file(fleet, rental.id, "hosts"), f"{rental.id} {public}\n".encode(), durable=True)
     user_key = (read_file(f"{key}.pub") or b"").decode().strip()
-    return Boot(rental=rental, user=user, user_key=user_key, host_key=private, host_public=public, can_stop=can_stop)
+    return Boot(
+        rental=rental,
+        user=provider.login,
+        user_key=user_key,
+        host_key=private,
+        host_public=public,
+        can_stop=can_stop,
+        timeout=provider.traits.boot_timeout,
+    )
 
 
 def config(fleet: Fleet, rental: str) -> str:

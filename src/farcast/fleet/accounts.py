@@ -3,6 +3,8 @@
 import contextlib
 import os
 
+from msgspec.structs import replace
+
 from farcast import plugins
 from farcast.fleet import PROVIDERS
 from farcast.fleet.context import Fleet
@@ -37,19 +39,28 @@ def owner(fleet: Fleet) -> str:
     return hashlib.sha256(os.fsencode(who)).hexdigest()[:10]
 
 
-def diagnose(fleet: Fleet, cloud: str, *, asked_for: bool) -> Finding:
+def diagnose(fleet: Fleet, cloud: str, *, asked_for: bool) -> list[Finding]:
     """A cloud that the user did not ask about need not be set up."""
+    from farcast.providers.base import Diagnosing
+
     account = fleet.provider(cloud)
     if not is_set_up(fleet, cloud):
-        return Finding(
-            cloud, "error" if asked_for else "ok", f"not set up. {remedy(fleet, cloud)}", unused=not asked_for
-        )
+        return [
+            Finding(cloud, "error" if asked_for else "ok", f"not set up. {remedy(fleet, cloud)}", unused=not asked_for)
+        ]
     try:
-        return Finding(cloud, "ok", account.check())
+        whose = Finding(cloud, "ok", account.check())
     except InputError as error:
-        return Finding(cloud, "error" if asked_for else "warning", str(error))
+        return [Finding(cloud, "error" if asked_for else "warning", str(error))]
     except FarcastError as error:
-        return Finding(cloud, "error" if asked_for else "warning", f"{str(error).rstrip('.')}. {account.remedy}")
+        return [Finding(cloud, "error" if asked_for else "warning", f"{str(error).rstrip('.')}. {account.remedy}")]
+    try:
+        found = account.diagnose() if isinstance(account, Diagnosing) else []
+    except FarcastError as error:
+        found = [Finding(cloud, "warning", f"its quotas could not be read: {error}")]
+    if not asked_for:
+        found = [replace(one, level="warning") if one.level == "error" else one for one in found]
+    return [whose, *found]
 
 
 def _is_allowed(cloud: str) -> bool:

@@ -14,6 +14,7 @@ from farcast.store.home import Home
 from farcast.store.rentals import Rentals
 
 if TYPE_CHECKING:
+    from farcast.model.clouds import Offer
     from farcast.providers.base import Provider
     from farcast.transport.session import Sessions
 
@@ -36,6 +37,9 @@ class Fleet:
         self.is_awaited = is_awaited
         self.unclaimed: dict[str, Lock] = {}
         """The locks of the rentals that this client has made and has yet to put to use."""
+        self.screened: dict[str, tuple[float, object, list[Offer]]] = {}
+        """When each cloud was last asked about offers, the question, and its answer."""
+        self._screening_locks: dict[str, threading.Lock] = {}
         self._providers: dict[str, Provider] = {}
         self._lock = threading.Lock()
 
@@ -48,6 +52,9 @@ class Fleet:
                     clouds = ", ".join(plugins.names(PROVIDERS))
                     raise InputError(f"there is no cloud `{cloud}`. The clouds are {clouds}.") from None
             return self._providers[cloud]
+
+    def screening_lock(self, cloud: str) -> threading.Lock:
+        return self._screening_locks.setdefault(cloud, threading.Lock())
 
     def warn(self, message: str) -> None:
         self.listener(Notice(message, warning=True))

@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from farcast.fleet import CLOUD, launches
+from farcast.fleet import CLOUD, launches, screening
 from farcast.fleet.context import Fleet
 from farcast.fleet.machines import Machines
 from farcast.model import layout
@@ -19,6 +19,8 @@ from farcast.planning.advice import describe
 from farcast.providers.base import CloudError, Quoting, Scope
 
 _CENT = 0.005
+_SLACK = 2 * 3600
+"""Seconds of a rental's lifetime for booting, for `teardown` and for fetching the outputs."""
 
 
 def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
@@ -28,7 +30,7 @@ def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
     """
     job = layout.first_rental(job)
     waiting, problems, quoted = list(request.confirmed), [], set()
-    ceiling = max(offer.price_per_hour for offer in waiting)
+    ceiling = max(offer.hourly for offer in waiting)
     refusals: list[FarcastError] = []
     while waiting:
         launches.require_wanted(fleet, request.cluster)
@@ -38,14 +40,16 @@ def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
             if isinstance(provider, Quoting) and offer not in quoted:
                 price = provider.quote(offer)
                 dearer, offer = price > offer.price_per_hour + _CENT, replace(offer, price_per_hour=price)
-                if price > min(ceiling, (machine.max_price or ceiling) * offer.nodes) + _CENT:
-                    raise CloudError(f"it costs ${price:.2f} an hour now, which is more than was confirmed", "quota")
-                if dearer and any(other.price_per_hour < price for other in waiting):
+                if offer.hourly > ceiling + _CENT or price > (machine.max_price or price) * offer.nodes + _CENT:
+                    message = f"it costs ${offer.hourly:.2f} an hour now, which is more than was confirmed"
+                    raise CloudError(message, "quota")
+                if dearer and any(other.hourly < offer.hourly for other in waiting):
                     quoted.add(offer)
-                    waiting.insert(max(n for n, one in enumerate(waiting, 1) if one.price_per_hour < price), offer)
+                    waiting.insert(max(n for n, one in enumerate(waiting, 1) if one.hourly < offer.hourly), offer)
                     continue
+            rental = replace(request, offer=offer, machine=machine, containers=bool(job.image), created=time.time())
             name = f"fc-{request.owner}-{os.urandom(4).hex()}"
-            return _make(fleet, replace(request, id=name, offer=offer, machine=machine, created=time.time()))
+            return _make(fleet, replace(rental, id=name, lifetime=_lifetime(job, rental)))
         except launches.AbortedError:
             raise
         except _NotUndone as error:
@@ -60,8 +64,14 @@ def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
                 fleet.warn(problems[-1])
     if len(refusals) == len(problems):
         raise refusals[0]
-    shown = [*problems[:8], *([f"And {len(problems) - 8} more."] if len(problems) > 8 else [])]
-    raise UnreachableError("\n  ".join(["no machine was to be had.", *shown]))
+    raise UnreachableError(screening.nothing_to_be_had(problems))
+
+
+def _lifetime(job: Job, rental: Rental) -> float | None:
+    """A named cluster has none, because any job may come to it. A request's own is that of its job's timeouts."""
+    affordable = job.max_cost / rental.offer.hourly * 3600 if job.max_cost else None
+    limits = [limit for limit in (rental.lifetime, affordable) if limit]
+    return min(limits) + rental.idle_timeout + _SLACK if limits and not rental.named else None
 
 
 class _NotUndone(FarcastError):
@@ -87,7 +97,10 @@ def _make(fleet: Fleet, rental: Rental) -> Cluster:
         try:
             machines.delete()
         except FarcastError as problem:
-            refused = isinstance(error, InputError) or getattr(error, "rules_out", "") in ("region", "cloud")
+            refused = isinstance(error, InputError) or (
+                isinstance(error, CloudError)
+                and (error.rules_out in ("region", "cloud") or error.obstacle == "not allowed")
+            )
             if machines.record.periods:
                 message = f"{error}. Its machines could not be deleted ({problem}); `farcast gc` tries again."
                 raise _NotUndone(message) from None

@@ -26,7 +26,7 @@ def renting_for(fleet: Fleet, cluster: str) -> Iterator[None]:
         except BaseException:
             now = fleet.clusters.get(cluster)
             rental = fleet.rentals.get(rental_of(now.target) or "") if now and now != before else None
-            if rental and before and rental.state == "ended":
+            if rental and before and rental.ended:
                 fleet.clusters.use(before, [], rental.created)
             elif rental:
                 forget_unused(fleet, rental)
@@ -47,7 +47,7 @@ def claim(fleet: Fleet, rental: str) -> None:
 def forget_unused(fleet: Fleet, rental: Rental) -> None:
     """Removes the record of a cluster that only ever stood for this rental, once its machines are deleted."""
     cluster, now = fleet.clusters.get(rental.cluster), fleet.rentals.get(rental.id) or rental
-    if cluster and not cluster.hosts and rental_of(cluster.target) == rental.id and now.state == "ended":
+    if cluster and not cluster.hosts and rental_of(cluster.target) == rental.id and now.ended:
         fleet.clusters.remove(cluster.name)
 
 

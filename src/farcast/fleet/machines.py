@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 from farcast.fleet import access, launches
 from farcast.fleet.context import Fleet
+from farcast.model.backoff import Backoff
 from farcast.model.clouds import Rental, Stray
 from farcast.model.errors import FarcastError, GoneError, InputError, UnreachableError
 from farcast.model.events import Notice
-from farcast.providers.base import CloudError, Node, Stopping, until
+from farcast.model.units import format_duration
+from farcast.providers.base import CloudError, Expiring, Node, State, Stopping, until
 from farcast.providers.boot import ROOT
 from farcast.runner.shared.files import Lock
 from farcast.transport.agent import AgentClient
@@ -64,11 +66,18 @@ class Machines:
         if rental.disk_name:
             disk, is_new = self.provider.provide_disk(rental)
             rental = self.note(disk=disk, disk_is_new=is_new)
-        boot = access.prepare(self._fleet, rental, self.provider.login, can_stop=self.can_stop)
+        boot = access.prepare(self._fleet, rental, self.provider, can_stop=self.can_stop)
         began = time.time()
-        self.provider.create(rental, boot)
+        self.note(unlisted=True)
+        try:
+            self.provider.create(rental, boot)
+        except (CloudError, InputError) as error:
+            self.note(unlisted=isinstance(error, CloudError) and not error.is_definite)
+            raise
         self.note(periods=((began, None),))
         self._await_logins()
+        if isinstance(self.provider, Expiring):
+            self.provider.lift_boot_expiry(rental)
 
     def refresh(self) -> Rental:
         """Brings the record up to what the cloud says, and deletes what is left of machines that are gone."""
@@ -96,6 +105,17 @@ class Machines:
 
     def has_stopped(self, rank: int) -> bool:
         return any(node.rank == rank and node.state.startswith("stop") for node in self.provider.nodes(self.record))
+
+    def await_own_end(self, timeout: float) -> State | None:
+        """Only watches. Returns None once the cloud lists no machine, and otherwise the state that one stays in."""
+        rental, began, stopped, pauses = self.record, time.monotonic(), None, Backoff(0.5, 5).pauses()
+        while nodes := self.provider.nodes(rental):
+            now, state = time.monotonic(), nodes[0].state
+            stopped = (stopped or now) if state == "stopped" else None  # Some pass through that state on their way out.
+            if now - began > timeout or now - (stopped or now) > _LISTED_WITHIN:
+                return state
+            time.sleep(next(pauses))
+        return None
 
     def stop(self) -> None:
         with self.lock():
@@ -149,7 +169,10 @@ class Machines:
         self._hang_up()
         done = self.provider.delete(rental)
         rental = self._rest("deleting", by_itself=by_itself)
-        self.note(ended=rental.ended or (rental.periods[-1][1] if by_itself and rental.periods else time.time()))
+        ended = rental.ended or (rental.periods[-1][1] if by_itself and rental.periods else None) or time.time()
+        self.note(ended=ended)
+        if rental.unlisted and time.time() - ended < _LISTED_WITHIN:
+            done = False  # A machine that the cloud does not list yet is left for a later command to find.
         access.forget(self._fleet, self.id)
         if done and rental.disk and rental.disk_is_new and not rental.used:  # It never held anything.
             offer = rental.offer
@@ -186,7 +209,7 @@ class Machines:
 
     def _await_logins(self) -> None:
         rental, began, most = self.record, time.monotonic(), 0
-        expected = rental.offer.nodes - len(rental.lost)
+        expected, timeout = rental.offer.nodes - len(rental.lost), self.provider.traits.boot_timeout
 
         def running() -> list[Node] | None:
             nonlocal most
@@ -195,10 +218,16 @@ class Machines:
             most = max(most, len(nodes))
             if len(nodes) < (expected if time.monotonic() - began > _LISTED_WITHIN else most):
                 raise CloudError(_TAKEN_AWAY, "zone")
+            if len(nodes) >= expected and self.record.unlisted:
+                self.note(unlisted=False)
+            if rental.state == "creating" and any(node.state == "stopped" for node in nodes):
+                raise CloudError("a machine failed to start. Check its image", "zone")
+            if time.monotonic() - began > timeout and any(node.state != "running" for node in nodes):
+                raise CloudError(f"a machine was still starting after {format_duration(timeout)}", "zone")
             ready = len(nodes) >= expected and all(node.state == "running" and node.address for node in nodes)
             return sorted(nodes, key=lambda node: node.rank) if ready else None
 
-        nodes, complaint = until(running, "the machines to start"), ""
+        nodes, complaint = until(running, "the machines to start", timeout + _LOOK_AGAIN), ""
         looking, looked = threading.Lock(), time.monotonic()
         access.write_config(self._fleet, rental, self.provider.login, nodes)
         self.note(addresses=tuple(node.private_address or node.address for node in nodes))

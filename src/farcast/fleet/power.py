@@ -47,7 +47,7 @@ def with_state(fleet: Fleet, status: ClusterStatus, used_until: Sequence[float])
         status,
         state=rental.state,
         hosts=tuple(rental.hosts),
-        price_per_hour=rental.offer.disk_price_per_hour if rental.state == "stopped" else rental.offer.hourly,
+        price_per_hour=rental.offer.hourly_stopped if rental.state == "stopped" else rental.offer.hourly,
         on_idle=rental.on_idle,
         idle_at=since + rental.idle_timeout if is_counting else None,
     )

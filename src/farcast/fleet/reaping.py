@@ -5,8 +5,9 @@ from collections.abc import Collection
 from farcast.fleet import accounts, launches
 from farcast.fleet.context import Fleet
 from farcast.fleet.machines import Machines
-from farcast.model.clouds import Offer, Rental, Stray
-from farcast.model.errors import FarcastError
+from farcast.model.clouds import CloudSearch, Offer, Rental, Stray
+from farcast.model.errors import FarcastError, InfrastructureError
+from farcast.providers.base import PartlySurveyed, until
 from farcast.transport.parallel import try_each
 
 _TIMEOUT = 60
@@ -33,16 +34,19 @@ def reap(fleet: Fleet) -> None:
             fleet.warn(f"the machines {name} could not be checked on: {problem}")
 
 
-def strays(fleet: Fleet, *, force: bool, disks: bool) -> tuple[list[Stray], dict[str, str]]:
-    """What of this user's no cluster accounts for: those to delete, and the others with the reason to keep each."""
+def search(fleet: Fleet, *, force: bool, disks: bool) -> CloudSearch:
+    """Goes on past a cloud or a region that cannot be read."""
     if not (clouds := accounts.set_up(fleet)):
-        return [], {}
+        return CloudSearch()
     reap(fleet)
     owner, rentals = accounts.owner(fleet), fleet.rentals
-    doomed, kept = [], {}
+    doomed, kept, unread = [], {}, dict[str, str]()
     for cloud, found in try_each(lambda cloud: fleet.provider(cloud).survey(owner), clouds).items():
-        if isinstance(found, FarcastError):
-            fleet.warn(f"{cloud} could not be searched: {found}")
+        if isinstance(found, PartlySurveyed):
+            unread |= {f"{cloud} {place}": why for place, why in found.unread.items()}
+            found = found.strays
+        elif isinstance(found, FarcastError):
+            unread[cloud] = str(found)
             continue
         for stray in found:
             known = None if stray.kind == "disk" else rentals.get(stray.id)
@@ -57,28 +61,59 @@ def strays(fleet: Fleet, *, force: bool, disks: bool) -> tuple[list[Stray], dict
                 doomed.append(stray)
             else:
                 kept[str(stray)] = "they may run a job or hold its outputs. `--force` deletes them"
-    return doomed, kept
+    return CloudSearch(doomed=tuple(doomed), kept=kept, unread=unread)
 
 
 def remove(fleet: Fleet, doomed: Collection[Stray]) -> None:
+    """Tries them all, and then raises for those that are still there."""
+    problems = []
+    for stray in sorted(doomed, key=lambda stray: stray.kind == "disk"):  # A disk may be attached to one of the others.
+        try:
+            _remove(fleet, stray)
+        except FarcastError as error:
+            problems.append(f"{stray} could not be deleted: {str(error).rstrip('.')}.")
+    if problems:
+        raise InfrastructureError("\n".join(problems))
+
+
+def await_gone(fleet: Fleet, cloud: str, rentals: Collection[str]) -> None:
+    """Returns once a search of the cloud finds nothing of these rentals, which have been deleted."""
+    regions = {rental.offer.region for rental in fleet.rentals.all() if rental.id in rentals and rental.periods}
+
+    def is_gone() -> bool:
+        reap(fleet)
+        try:
+            found = fleet.provider(cloud).survey(accounts.owner(fleet))
+        except PartlySurveyed as partly:
+            if regions & partly.unread.keys():
+                raise
+            found = partly.strays
+        return not any(stray.id in rentals for stray in found)
+
+    until(is_gone, f"{cloud} to delete {', '.join(rentals)}")
+
+
+def _remove(fleet: Fleet, stray: Stray) -> None:
     rentals = fleet.rentals
-    for stray in doomed:
-        provider, known = fleet.provider(stray.cloud), rentals.get(stray.id)
-        if stray.kind == "disk":
-            provider.delete_disk(stray)
-            for rental in rentals.all():
-                if rental.disk == stray.id:
-                    rentals.change(rental.id, lambda _: {"disk": None})
-        elif known and known.state != "ended":
-            Machines(fleet, stray.id).delete()
-        else:
-            provider.delete(_outline(fleet, stray))
+    provider, known = fleet.provider(stray.cloud), rentals.get(stray.id)
+    if stray.kind == "disk":
+        provider.delete_disk(stray)
+        for rental in rentals.all():
+            if rental.disk == stray.id:
+                rentals.change(rental.id, lambda _: {"disk": None})
+    elif known and known.state != "ended":
+        Machines(fleet, stray.id).delete()
+    else:
+        provider.delete(_outline(fleet, stray))
 
 
 def _may_hold_results(fleet: Fleet, stray: Stray, known: Rental | None) -> bool:
     if known:
         return bool(known.launches)
-    return bool(fleet.provider(stray.cloud).nodes(_outline(fleet, stray)))
+    try:
+        return bool(fleet.provider(stray.cloud).nodes(_outline(fleet, stray)))
+    except FarcastError:
+        return True
 
 
 def _outline(fleet: Fleet, stray: Stray) -> Rental:

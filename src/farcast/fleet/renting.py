@@ -37,8 +37,12 @@ def arrange(
     refusal: FarcastError | None,
     *,
     joinable: bool = False,
+    runs_once: bool = False,
 ) -> Cluster:
-    """Returns the cluster with running machines. `refusal` is why the user's own targets will not do."""
+    """Returns the cluster with running machines. `refusal` is why the user's own targets will not do.
+
+    With `runs_once`, the job's `timeout` limits the machines' lifetime. A sweep's is only that of each trial.
+    """
     clouds = usable(fleet, job, cluster, refusal)
     from farcast.fleet import failover, launches, offers, reaping
 
@@ -68,6 +72,7 @@ def arrange(
             confirmed=tuple(found),
             disk_name=disk,
             joinable=joinable,
+            lifetime=_longest(job) if runs_once else None,
         )
         deadline = time.monotonic() + (job.retry.wait_for_capacity or 0)
         while True:
@@ -132,6 +137,11 @@ def agree(plan: Plan, yes: Consent) -> None:
         from farcast.planning.advice import describe
 
         raise InputError(f"this would rent {describe(plan.offers[0])}. Pass `yes=True` to agree to that.")
+
+
+def _longest(job: Job) -> float | None:
+    """The seconds that all attempts can take."""
+    return job.retry.attempts * (job.timeout + job.grace + job.retry.delay) if job.timeout else None
 
 
 def _disk_name(fleet: Fleet, job: Job, project: str, cluster: Cluster) -> str | None:

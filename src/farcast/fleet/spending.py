@@ -46,8 +46,8 @@ def daily(fleet: Fleet, days: int) -> list[DailySpend]:
     totals: dict[tuple[str, str, str], float] = {}
     for rental in fleet.rentals.all():
         offer = rental.offer
-        charges = [(start, end, offer.price_per_hour) for start, end in rental.periods]
-        charges += [(start, rental.ended, offer.disk_price_per_hour) for start, _ in rental.periods[:1]]
+        charges = [(start, end, offer.hourly - offer.hourly_stopped) for start, end in rental.periods]
+        charges += [(start, rental.ended, offer.hourly_stopped) for start, _ in rental.periods[:1]]
         for start, end, price in charges:
             for date, (dawn, dusk) in zip(dates, pairwise(midnights), strict=False):
                 if price and (seconds := min(end or now, dusk) - max(start, dawn)) > 0:
@@ -92,11 +92,10 @@ def corrections(rental: Rental, user: str, ended: float | None) -> dict[str, obj
 def _whole(rental: Rental, name: str) -> Spend:
     now, offer = time.time(), rental.offer
     hours = sum((end or now) - start for start, end in rental.periods) / 3600
-    disks = max(0, (rental.ended or now) - rental.periods[0][0]) / 3600 * offer.disk_price_per_hour
-    rate = {"running": offer.hourly, "creating": offer.hourly, "stopped": offer.disk_price_per_hour}
-    return Spend(
-        name=name, hours=hours, dollars=hours * offer.price_per_hour + disks, price_per_hour=rate.get(rental.state, 0)
-    )
+    stopped = max(0, ((rental.ended or now) - rental.periods[0][0]) / 3600 - hours)
+    dollars = hours * offer.hourly + stopped * offer.hourly_stopped
+    rate = {"running": offer.hourly, "creating": offer.hourly, "stopped": offer.hourly_stopped}
+    return Spend(name=name, hours=hours, dollars=dollars, price_per_hour=rate.get(rental.state, 0))
 
 
 def _by_job(rental: Rental) -> Iterator[Spend]:

@@ -27,7 +27,7 @@ def examine(context: Context, names: Sequence[str]) -> list[Finding]:
         if not is_for_rent(target := targets.get(name)):
             return context.scheduler(target).diagnose()
         clouds = accounts.names() if name == CLOUD else [name]
-        return [accounts.diagnose(context.fleet, cloud, asked_for=cloud in names) for cloud in clouds]
+        return [one for cloud in clouds for one in accounts.diagnose(context.fleet, cloud, asked_for=cloud in names)]
 
     answers = try_each(diagnose, names or dict.fromkeys([*targets.names, *accounts.names()]))
     for name, answer in answers.items():

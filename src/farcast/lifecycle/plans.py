@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from farcast.fleet import accounts, is_for_rent
-from farcast.fleet.offers import rentable
+from farcast.fleet.offers import ranked
 from farcast.lifecycle import validation
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.targets import Targets
@@ -30,9 +30,7 @@ def plan(context: Context, job: Job, on: str | None, *, most: int | None, refres
     if len(owned) == len(found):
         return Plan(offers=tuple(own))
     try:
-        rented = rentable(
-            context.fleet, layout.first_rental(job), chosen, accounts.names(), most=most, refresh=refresh
-        )[0]
+        rented = ranked(context.fleet, layout.first_rental(job), chosen, accounts.names(), most=most, refresh=refresh)
     except FarcastError as error:
         if not own:
             raise

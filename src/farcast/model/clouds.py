@@ -11,6 +11,28 @@ DEFAULT_DISK = 200
 """Gigabytes. An image with GPU drivers fills a good part of it."""
 HOURS_A_MONTH = 730
 
+Obstacle = Literal["no quota", "no stock", "not allowed"]
+"""Why an account cannot have a machine."""
+
+
+class Restriction(Struct, frozen=True, kw_only=True):
+    """Machines that a catalog lists, but that a cloud does not sell or Farcast cannot use without more ado."""
+
+    why: str
+    """It follows the instance type and its cloud in a sentence."""
+    types: str = ".*"
+    gpus: str = ".*"
+    """Patterns for the whole name of the instance type and of the GPU."""
+    unless: tuple[Literal["spot", "on demand", "reservation", "own image", "named", "one node"], ...] = ()
+    """Any of these lifts it. `named` means that the job has the type in `instance_types`."""
+
+
+class LabelRule(Struct, frozen=True):
+    keys: str
+    values: str
+    """Patterns for the whole text."""
+    in_words: str
+
 
 class Traits(Struct, frozen=True, kw_only=True):
     """What the planner has to know of a cloud."""
@@ -26,9 +48,28 @@ class Traits(Struct, frozen=True, kw_only=True):
     fast_types: str | None = None
     """A pattern for the instance types that have a fast interconnect."""
     caveats: tuple[str, ...] = ()
+    restrictions: tuple[Restriction, ...] = ()
+    labels: LabelRule | None = None
+    boot_timeout: float = 900
+    """Seconds that a machine may take to start."""
+    disk_fees: dict[str, float] = {}
+    """Dollars a month for each disk of a tier, whatever its size."""
+    least_disk: int = 0
+    """The gigabytes of the default image."""
+    disk_sizes_double: bool = False
+    """A disk bills as the next power of two."""
+    scratch_disk: int = 0
+    """The gigabytes of a further disk, which bills only while the machine runs."""
+    stopped_disk_price: float | None = None
+    persistent_disk_price: float | None = None
+    """Dollars a month for a gigabyte, where that is not the price of its tier."""
+    address_price: float = 0
+    """Dollars an hour for a public address."""
+    keeps_address: bool = False
+    """The address also bills while the machine is stopped."""
 
     def can_stop(self, offer: "Offer", persistent_disk: float | None) -> bool:
-        if (offer.gpu or "").startswith("tpu") and (offer.spot or offer.nodes > 1):
+        if offer.is_tpu and (offer.spot or offer.nodes > 1):
             return False
         return (self.stops_spot if offer.spot else self.stops) and (self.stops_with_disk or not persistent_disk)
 
@@ -52,6 +93,11 @@ class Offer(Struct, frozen=True, kw_only=True):
     set_up: bool = True
     choice: int = 0
     """Which of the job's `any_of` it meets."""
+    address_price_per_hour: float = 0
+    stopped_price_per_hour: float | None = None
+    obstacle: Obstacle | None = None
+    note: str | None = None
+    """What the cloud has said of it: with an obstacle the details and the remedy, and otherwise a warning."""
 
     @property
     def place(self) -> str:
@@ -59,7 +105,16 @@ class Offer(Struct, frozen=True, kw_only=True):
 
     @property
     def hourly(self) -> float:
-        return self.price_per_hour + self.disk_price_per_hour
+        """The whole price while the machines run."""
+        return self.price_per_hour + self.disk_price_per_hour + self.address_price_per_hour
+
+    @property
+    def hourly_stopped(self) -> float:
+        return self.disk_price_per_hour if self.stopped_price_per_hour is None else self.stopped_price_per_hour
+
+    @property
+    def is_tpu(self) -> bool:
+        return (self.gpu or "").startswith("tpu")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -75,8 +130,13 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def most_per_hour(self) -> float:
-        """What agreeing to it may cost."""
+        """What agreeing to it may cost for the machines alone."""
         return max(offer.price_per_hour for offer in self.offers) * self.times
+
+    @property
+    def most_hourly(self) -> float:
+        """What agreeing to it may cost with disks and addresses."""
+        return max(offer.hourly for offer in self.offers) * self.times
 
 
 Consent = bool | Callable[[Plan], bool]
@@ -126,6 +186,12 @@ class Rental(Struct, frozen=True, kw_only=True):
     idle_since: float | None = None
     periods: tuple[tuple[float, float | None], ...] = ()
     """When it was running."""
+    containers: bool = False
+    """Its machines need a container engine."""
+    lifetime: float | None = None
+    """Seconds of running that its job cannot outlast. After them, a cloud that has an expiry stops it."""
+    unlisted: bool = False
+    """Machines have been asked for that the cloud has neither refused nor listed yet."""
     format: int = 1
 
     @property
@@ -159,6 +225,13 @@ class Rental(Struct, frozen=True, kw_only=True):
         return self.machine.image_ids.get(self.offer.region or "") or self.machine.image_id
 
     @property
+    def most_per_node(self) -> float:
+        """The highest price of one machine that the user has agreed to."""
+        offer = self.offer
+        agreed = max(one.hourly for one in (offer, *self.confirmed)) - (offer.hourly - offer.price_per_hour)
+        return min(agreed / offer.nodes, self.machine.max_price or agreed)
+
+    @property
     def hosts(self) -> list[str]:
         """The nodes' names, at the cloud and for SSH."""
         return [f"{self.id}-{rank}" for rank in range(self.offer.nodes)]
@@ -176,6 +249,17 @@ class Stray(Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.kind, self.id, "at", self.cloud, self.zone or self.region]))
+
+
+class CloudSearch(Struct, frozen=True, kw_only=True):
+    """What the clouds have of this user's that no cluster accounts for."""
+
+    doomed: tuple[Stray, ...] = ()
+    """What may be deleted."""
+    kept: dict[str, str] = {}
+    """The rest, each with the reason to keep it."""
+    unread: dict[str, str] = {}
+    """The clouds and regions that could not be searched, each with its error."""
 
 
 class Spend(Struct, frozen=True, kw_only=True):

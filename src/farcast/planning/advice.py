@@ -17,13 +17,14 @@ _GPU_KEYS = ("names", "vram", "node_vram", "compute_capability", "vendor", "coun
 def describe(offer: Offer) -> str:
     gpus = f" ({offer.gpu}:{offer.gpus_per_node})" if offer.gpu else ""
     machines = f"{offer.nodes} x {'spot ' * offer.spot}{offer.instance_type}{gpus}"
-    return f"{machines} at {offer.place} for ${offer.price_per_hour:.2f} an hour"
+    return f"{machines} at {offer.place} for ${offer.hourly:.2f} an hour"
 
 
 def refusal(markets: Markets, resources: Resources, nodes: int) -> str:
     found: dict[str, Offer] = {}
     sold = {shape.gpu for market in markets.values() for shape in market.shapes if shape.gpu}
     lines = ["no cloud offers what this job asks for."]
+    lines += _restrictions(markets, resources, nodes)
     for machine in needs.choices(resources):
         for name in machine.gpus.names if machine.gpus else ():
             if not any(needs.is_called(gpu, name) for gpu in sold):
@@ -32,9 +33,29 @@ def refusal(markets: Markets, resources: Resources, nodes: int) -> str:
             whole = Resources(**{name: getattr(relaxed, name) for name in Machine.__struct_fields__})
             if offers := shortlist(markets, whole, count, 1):
                 found.setdefault(change, offers[0])
-    ranked = sorted(found.items(), key=lambda pair: pair[1].price_per_hour)
+    ranked = sorted(found.items(), key=lambda pair: pair[1].hourly)
     lines += [f"  {change}: {describe(offer)}" for change, offer in ranked]
-    return "\n".join(lines if found else [*lines, "Relaxing one constraint is not enough. Start from fewer."])
+    if len(lines) == 1:
+        lines.append("Relaxing one constraint is not enough. Start from fewer.")
+    return "\n".join(lines)
+
+
+def _restrictions(markets: Markets, resources: Resources, nodes: int) -> list[str]:
+    """Why the machines that the catalog has for the job were not offered."""
+    said: dict[str, str] = {}
+    for machine in needs.choices(resources):
+        for cloud, market in markets.items():
+            if machine.clouds and cloud not in machine.clouds:
+                continue
+            if machine.spot and not market.traits.spot:
+                said[cloud] = f"{cloud} sells no spot machines. Drop `resources.spot`, or set `spot_fallback`."
+                continue
+            for shape in market.shapes:
+                count = needs.nodes_of(shape, machine, nodes, market.traits)
+                rule = needs.restriction(shape, machine, count, market.traits, spot=machine.spot) if count else None
+                if rule and (shape.gpu or machine.instance_types):
+                    said.setdefault(rule.why, f"{shape.instance_type} at {cloud} {rule.why}.")
+    return list(said.values())
 
 
 def _relaxations(machine: Machine, nodes: int) -> Iterator[tuple[str, Machine, int]]:

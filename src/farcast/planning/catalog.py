@@ -12,7 +12,7 @@ from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.planning.shapes import Shape, indexed
 
 PUBLIC = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
-_FORMAT = 1
+_FORMAT = 2
 _FRESH_FOR = 7 * 3600
 _ASK_AGAIN = 600
 _TIMEOUT = 20
@@ -24,6 +24,8 @@ class Prices(msgspec.Struct, frozen=True):
     stamp: str = ""
     """Of the local file that it was made from."""
     asked: float = 0
+    raised: list[tuple[str, str]] = []
+    """Each GPU and region whose on-demand price is only an upper bound."""
 
 
 class Catalog:
@@ -68,11 +70,11 @@ class Catalog:
             if kept and kept.stamp == stamp:
                 return kept
             with open(source, "rb") as file:
-                return _write(path, Prices(_index(cloud, file.read(), source), status.st_mtime, stamp))
+                return _write(path, _index(cloud, file.read(), source, status.st_mtime, stamp))
         if kept and not refresh and (0 <= now - kept.fetched < _FRESH_FOR or 0 <= now - kept.asked < _ASK_AGAIN):
             return kept
         try:
-            return _write(path, Prices(_retail() if retail else _index(cloud, _fetch(source), source), now))
+            return _write(path, Prices(_retail(), now) if retail else _index(cloud, _fetch(source), source, now))
         except FarcastError as error:
             if kept is None:
                 raise UnreachableError(str(error).rstrip(".")) from None
@@ -80,10 +82,11 @@ class Catalog:
             return _write(path, msgspec.structs.replace(kept, asked=now))
 
 
-def _index(cloud: str, data: bytes, source: str) -> list[Shape]:
+def _index(cloud: str, data: bytes, source: str, fetched: float, stamp: str = "") -> Prices:
     from farcast.planning import rows
 
-    return indexed(rows.read(cloud, data, source))
+    found, raised = rows.read(cloud, data, source)
+    return Prices(indexed(found), fetched, stamp, raised=raised)
 
 
 def _retail() -> list[Shape]:

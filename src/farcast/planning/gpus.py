@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 
 from farcast.model.clouds import GpuPrice
+from farcast.model.resources import Machine
 from farcast.planning import needs
 from farcast.planning.areas import is_within
 from farcast.planning.ranking import Markets
+
+_ANY_IMAGE = Machine(image_id="any")
+"""A GPU that needs an image of the user's own is still for rent."""
 
 
 def listing(markets: Markets, name: str | None, count: int | None, regions: Sequence[str]) -> list[GpuPrice]:
@@ -14,10 +18,14 @@ def listing(markets: Markets, name: str | None, count: int | None, regions: Sequ
     for cloud, market in markets.items():
         for shape in market.shapes:
             if shape.gpu and (not name or needs.is_called(shape.gpu, name)) and count in (None, shape.gpus):
+                on_demand, as_spot = (
+                    not needs.restriction(shape, _ANY_IMAGE, 1, market.traits, spot=spot) for spot in (False, True)
+                )
+                as_spot = as_spot and market.traits.spot
                 groups.setdefault((shape.gpu, shape.gpus, cloud), []).extend(
-                    (price, spot if market.traits.spot else None, shape.instance_type, region)
+                    (price if on_demand else None, spot if as_spot else None, shape.instance_type, region)
                     for region, _, price, spot in shape.places
-                    if is_within(region, regions)
+                    if (on_demand or as_spot) and is_within(region, regions)
                 )
     found: dict[object, GpuPrice] = {}
     for (gpu, gpus, cloud), places in sorted(groups.items()):

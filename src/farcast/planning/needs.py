@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from farcast.model.accelerators import ACCELERATORS, Accelerator, satisfies
-from farcast.model.clouds import Traits
+from farcast.model.clouds import Restriction, Traits
 from farcast.model.resources import Gpus, Machine, Resources, combined
 from farcast.planning.shapes import Shape
 
@@ -81,6 +81,23 @@ def nodes_of(shape: Shape, machine: Machine, nodes: int, traits: Traits) -> int 
         and (not machine.fast_network or re.match(traits.fast_types or "$^", shape.instance_type))
     )
     return nodes if fits else None
+
+
+def restriction(shape: Shape, machine: Machine, nodes: int, traits: Traits, *, spot: bool) -> Restriction | None:
+    """What keeps the job from having these machines in this way, though the catalog lists them."""
+    for rule in traits.restrictions:
+        if re.fullmatch(rule.types, shape.instance_type) and re.fullmatch(rule.gpus, shape.gpu or ""):
+            holds = {
+                "spot": spot,
+                "on demand": not spot,
+                "reservation": machine.reservation,
+                "own image": machine.image_id or machine.image_ids,
+                "named": shape.instance_type in machine.instance_types,
+                "one node": nodes == 1,
+            }
+            if not any(holds[condition] for condition in rule.unless):
+                return rule
+    return None
 
 
 def gpus_per_node(gpus: Gpus, nodes: int) -> int:

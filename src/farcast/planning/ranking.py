@@ -1,14 +1,15 @@
 """Ranks what the clouds offer for a job. Pure."""
 
+import functools
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from farcast.model.clouds import DEFAULT_DISK, HOURS_A_MONTH, Offer, Traits
+from farcast.model.clouds import Offer, Traits
 from farcast.model.resources import Machine, Resources
-from farcast.planning import needs
+from farcast.planning import extras, needs
 from farcast.planning.areas import is_within
 from farcast.planning.shapes import Shape
 
@@ -27,9 +28,42 @@ Markets = Mapping[str, Market]
 
 
 def shortlist(markets: Markets, resources: Resources, nodes: int, most: int | None = SHOWN) -> list[Offer]:
-    """The best `most` pairs of machine and region, and the best of each other cloud, choice and way to pay.
+    """The best offers by the catalog alone."""
+    return best(candidates(markets, resources, nodes, most), resources, nodes, most)
 
-    Each comes with its other zones, as far as they cost no more than the dearest pair.
+
+def candidates(markets: Markets, resources: Resources, nodes: int, most: int | None) -> list[Offer]:
+    """For each cloud, choice and way to pay, every zone of the cheapest `most` pairs of machine and region."""
+    return [
+        offer
+        for choice, machine in enumerate(needs.choices(resources))
+        for cloud, market in markets.items()
+        if not machine.clouds or cloud in machine.clouds
+        for spot in (True, False)
+        if _may_pay(machine, market, spot=spot)
+        for zones in itertools.islice(_by_price(cloud, market, machine, choice, nodes, spot), most)
+        for offer in zones
+    ]
+
+
+def in_region(offer: Offer) -> tuple[object, ...]:
+    return offer.region, *anywhere(offer)
+
+
+def anywhere(offer: Offer) -> tuple[object, ...]:
+    return offer.target, offer.instance_type, offer.gpu, offer.gpus_per_node, offer.spot
+
+
+Row = Callable[[Offer], tuple[object, ...]]
+"""Offers for which it gives the same count as one row of the plan."""
+
+
+def best(
+    offers: Iterable[Offer], resources: Resources, nodes: int, most: int | None, row: Row = in_region
+) -> list[Offer]:
+    """The best `most` rows, and the best of each other cloud, choice and way to pay.
+
+    Each comes with its other zones, as far as they cost no more than the dearest row.
     """
     machines = needs.choices(resources)
 
@@ -37,28 +71,24 @@ def shortlist(markets: Markets, resources: Resources, nodes: int, most: int | No
         machine = machines[offer.choice]
         split = bool(machine.gpus and machine.gpus.total) and offer.nodes > nodes
         order = offer.choice if resources.ordered else 0
-        return order, machine.spot != offer.spot, split, offer.price_per_hour, not offer.set_up, offer.gpus_per_node
+        return order, machine.spot != offer.spot, split, offer.hourly, not offer.set_up, offer.gpus_per_node
 
-    streams = [
-        list(itertools.islice(_by_price(cloud, market, machine, choice, nodes, spot), most))
-        for choice, machine in enumerate(machines)
-        for cloud, market in markets.items()
-        if not machine.clouds or cloud in machine.clouds
-        for spot in (True, False)
-        if _may_pay(machine, market, spot=spot)
-    ]
-    best = sorted(itertools.chain(*streams), key=lambda zones: rank(zones[0]))[:most]
-    best += [stream[0] for stream in streams if stream]
-    ceiling = max((zones[0].price_per_hour for zones in best), default=0)
-    return sorted({offer: None for zones in best for offer in zones if offer.price_per_hour <= ceiling}, key=rank)
+    ranked = sorted(offers, key=rank)
+    rows: dict[object, Offer] = {}
+    streams: dict[object, Offer] = {}
+    for offer in ranked:
+        rows.setdefault((offer.choice, row(offer)), offer)
+        streams.setdefault((offer.choice, offer.target, offer.spot), offer)
+    firsts = [*itertools.islice(rows.values(), most), *streams.values()]
+    chosen = {(offer.choice, row(offer)) for offer in firsts}
+    ceiling = max((offer.hourly for offer in firsts), default=0)
+    return [offer for offer in ranked if offer.hourly <= ceiling and (offer.choice, row(offer)) in chosen]
 
 
-def by_region(offers: Sequence[Offer]) -> tuple[Offer, ...]:
-    """Only the first zone of each."""
+def first_of_each(offers: Iterable[Offer], row: Row = in_region) -> tuple[Offer, ...]:
     first: dict[object, Offer] = {}
     for offer in offers:
-        key = offer.target, offer.region, offer.instance_type, offer.gpu, offer.gpus_per_node, offer.spot
-        first.setdefault(key, offer)
+        first.setdefault(row(offer), offer)
     return tuple(first.values())
 
 
@@ -73,18 +103,26 @@ def _by_price(
 ) -> Iterator[list[Offer]]:
     """A region's zones at a time. A shape's places are decoded only once its lowest price is the next best."""
     total = bool(machine.gpus and machine.gpus.total)
-    heap: list[tuple[bool, float, int, int, str, Shape, int, list[tuple[float, str]] | None]] = [
-        (total and count > nodes, lowest / (needs.tpu_hosts(shape.gpu) or 1) * count, 0, number, "", shape, count, None)
-        for number, shape in enumerate(market.shapes)
-        if (lowest := shape.lowest_spot if spot else shape.lowest)
-        and (count := needs.nodes_of(shape, machine, nodes, market.traits))
-    ]
+
+    @functools.cache
+    def beside(count: int, tpu: bool) -> extras.Extras:
+        return extras.of(market.traits, machine, count, tpu=tpu)
+
+    def whole(price: float, count: int, shape: Shape) -> float:
+        disks, addresses, _ = beside(count, bool(needs.tpu_hosts(shape.gpu)))
+        return price * count + disks + addresses
+
+    heap: list[tuple[bool, float, int, int, str, Shape, int, list[tuple[float, str]] | None]] = []
+    for number, shape in enumerate(market.shapes):
+        lowest = shape.lowest_spot if spot else shape.lowest
+        if lowest and (count := needs.nodes_of(shape, machine, nodes, market.traits)):
+            price = whole(lowest / (needs.tpu_hosts(shape.gpu) or 1), count, shape)
+            heap.append((total and count > nodes, price, 0, number, "", shape, count, None))
     heapq.heapify(heap)
-    disk = market.traits.disk_prices.get(machine.disk_tier or "medium", 0) / HOURS_A_MONTH
     while heap:
         split, _, _, number, region, shape, count, zones = heapq.heappop(heap)
         if zones is not None:
-            disks = count * (machine.disk or DEFAULT_DISK) + (machine.persistent_disk or 0)
+            disks, addresses, stopped = beside(count, bool(needs.tpu_hosts(shape.gpu)))
             yield [
                 Offer(
                     target=cloud,
@@ -96,7 +134,9 @@ def _by_price(
                     gpus_per_node=shape.gpus,
                     spot=spot,
                     price_per_hour=round(price * count, 6),
-                    disk_price_per_hour=round(disk * disks, 6),
+                    disk_price_per_hour=disks,
+                    address_price_per_hour=addresses,
+                    stopped_price_per_hour=stopped,
                     cpus=shape.cpus or None,
                     memory=shape.memory or None,
                     arch=shape.arch,
@@ -105,9 +145,10 @@ def _by_price(
                 )
                 for price, zone in zones
             ]
-        else:
+        elif not needs.restriction(shape, machine, count, market.traits, spot=spot):
             for region, found in _zones(shape, machine, spot=spot).items():
-                heapq.heappush(heap, (split, min(found)[0] * count, 1, number, region, shape, count, sorted(found)))
+                price = whole(min(found)[0], count, shape)
+                heapq.heappush(heap, (split, price, 1, number, region, shape, count, sorted(found)))
 
 
 def _zones(shape: Shape, machine: Machine, *, spot: bool) -> dict[str, list[tuple[float, str]]]:

@@ -9,44 +9,27 @@ from collections.abc import Iterator
 
 from farcast.model.errors import InputError
 from farcast.model.names import gpu_name
-from farcast.planning.shapes import Kind, Place
+from farcast.planning import gcp
+from farcast.planning.shapes import Kind, Row
 
 _NEEDED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Price", "Region")
 _OPTIONAL = ("SpotPrice", "AvailabilityZone", "Arch")
 _ARM = re.compile(r"^(t2a|c4a|n4a|a4x|a1|[a-z]+\d+g[a-z]*)[-.]|gh200")
-_BUILT_IN = (
-    (r"a2-(?:high|mega)gpu-(\d+)g", "A100"),
-    (r"a2-ultragpu-(\d+)g", "A100-80GB"),
-    (r"a3-highgpu-(\d+)g", "H100"),
-    (r"a3-megagpu-(\d+)g", "H100-MEGA"),
-    (r"a3-ultragpu-(\d+)g", "H200"),
-    (r"a4-highgpu-(\d+)g", "B200"),
-)
-_L4_COUNTS = {"24": 2, "48": 4, "96": 8}
-_N1_CPUS = {
-    "T4": {1: 48, 2: 48, 4: 96},
-    "P4": {1: 24, 2: 48, 4: 96},
-    "V100": {1: 12, 2: 24, 4: 48, 8: 96},
-    "P100": {1: 16, 2: 32, 4: 64},
-}
-"""The most CPUs of an N1 machine that so many of a GPU may be attached to."""
-_UNPRICED_TPU = 700.0
-"""What the catalog has where Google lists no price."""
 _name = functools.cache(gpu_name)
 
-Row = tuple[Kind, Place]
 
-
-def read(cloud: str, data: bytes, source: str) -> list[Row]:
+def read(cloud: str, data: bytes, source: str) -> tuple[list[Row], list[tuple[str, str]]]:
+    """The rows, and each GPU and region whose price was too low to be right and has been raised."""
     rows = list(_rows(data, source))
     if cloud == "gcp":
-        return list(_with_hosts(rows))
+        rows, raised = gcp.credible(rows)
+        return list(gcp.with_hosts(rows)), raised
     # Lambda's two sizes of A100 and RunPod's Community Cloud show only in the type's name.
     return [
         (kind._replace(gpu="A100-80GB") if kind.gpu == "A100" and "_80gb" in kind.instance_type else kind, place)
         for kind, place in rows
         if kind.instance_type and not kind.instance_type.startswith("mac") and (kind.gpu or cloud != "runpod")
-    ]
+    ], []
 
 
 def _rows(data: bytes, source: str) -> Iterator[Row]:
@@ -93,34 +76,3 @@ def _number(text: str) -> float | None:
     except ValueError:
         raise ValueError(f"{text[:40]!r} is no number") from None
     return number if math.isfinite(number) and number >= 0 else None
-
-
-def _with_hosts(rows: list[Row]) -> Iterator[Row]:
-    """Google prices accelerators apart from the machines that they sit in."""
-    cards = {(kind.gpu, kind.gpus, place[1]): place for kind, place in rows if not kind.instance_type}
-    for kind, place in rows:
-        if not kind.instance_type:
-            if kind.gpu and kind.gpu.startswith("tpu-"):
-                price, spot = (None if one == _UNPRICED_TPU else one for one in place[2:])
-                yield kind._replace(instance_type=kind.gpu), (place[0], place[1], price, spot)
-            continue
-        fitted = [] if kind.gpu else _built_in(kind.instance_type)
-        if not fitted and (kind.gpu or not re.match(r"(a\d|g\d)x?-", kind.instance_type)):
-            yield kind, place
-        if kind.instance_type.startswith("n1-") and not kind.gpu:
-            fitted = [(gpu, n) for gpu, limits in _N1_CPUS.items() for n, most in limits.items() if kind.cpus <= most]
-        for gpu, count in fitted:
-            if card := cards.get((gpu, count, place[1])):
-                prices = _sum(place[2], card[2]), _sum(place[3], card[3])
-                yield kind._replace(gpu=gpu, gpus=count), (place[0], place[1], *prices)
-
-
-@functools.cache
-def _built_in(instance_type: str) -> list[tuple[str, int]]:
-    if match := re.fullmatch(r"g2-standard-(\d+)", instance_type):
-        return [("L4", _L4_COUNTS.get(match[1], 1))]
-    return [(gpu, int(match[1])) for pattern, gpu in _BUILT_IN if (match := re.fullmatch(pattern, instance_type))]
-
-
-def _sum(host: float | None, card: float | None) -> float | None:
-    return None if host is None or card is None else host + card

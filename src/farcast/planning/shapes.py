@@ -20,6 +20,9 @@ class Kind(NamedTuple):
     arch: str
 
 
+Row = tuple[Kind, Place]
+
+
 class Shape(msgspec.Struct, frozen=True, array_like=True, gc=False):
     instance_type: str
     gpu: str | None
@@ -36,7 +39,7 @@ class Shape(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return _places.decode(self.packed)
 
 
-def indexed(rows: Iterable[tuple[Kind, Place]]) -> list[Shape]:
+def indexed(rows: Iterable[Row]) -> list[Shape]:
     grouped: dict[Kind, dict[tuple[str, str | None], Place]] = {}
     for kind, place in rows:
         if place[2] or place[3]:

@@ -4,14 +4,20 @@ A machine has no role. It switches itself off, and `guard` chooses whether that 
 """
 
 import os
-import threading
+import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from farcast.model.clouds import Rental, Stray, Traits
-from farcast.model.errors import UnreachableError
-from farcast.providers.base import CloudError, Node, Provider, Scope, State, sdk, until
+from farcast.model.clouds import LabelRule, Offer, Rental, Restriction, Stray, Traits
+from farcast.model.errors import FarcastError
+from farcast.model.resources import Machine
+from farcast.providers.aws_api import AwsApi, filters
+from farcast.providers.base import CloudError, Node, PartlySurveyed, Provider, State, ask_each, until
+from farcast.providers.limits import Pace
 
 if TYPE_CHECKING:
+    from farcast.model.status import Finding
+    from farcast.providers.aws_account import AwsAccount
     from farcast.providers.boot import Boot
 
 _STATES: dict[str, State] = {"pending": "starting", "running": "running", "stopping": "stopping", "stopped": "stopped"}
@@ -21,14 +27,9 @@ _DISKS: dict[str, dict[str, Any]] = {
     "high": {"VolumeType": "gp3", "Iops": 7000, "Throughput": 440},
     "best": {"VolumeType": "gp3", "Iops": 16000, "Throughput": 1000},
 }
-_SCOPES: dict[Scope, tuple[str, ...]] = {
-    "zone": ("InsufficientInstanceCapacity", "InsufficientCapacity", "Unsupported", "SpotMaxPriceTooLow"),
-    "region": ("AuthFailure", "OptInRequired", "VPCIdNotSpecified", "PendingVerification", "UnauthorizedOperation"),
-    "cloud": ("InvalidClientTokenId", "ExpiredToken", "RequestExpired", "SignatureDoesNotMatch", "Blocked"),
-}
-"""A region that the account has not enabled answers `AuthFailure`, as do all others to a wrong key."""
+_BURSTABLE = r"t\d.*"
 _GPU_IMAGE = "/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id"
-_NEURON_IMAGE = "/aws/service/neuron/dlami/multi-framework/ubuntu-22.04/latest/image_id"
+_NEURON_IMAGE = "/aws/service/neuron/dlami/multi-framework/ubuntu-24.04/latest/image_id"
 _VARIABLES = (
     *("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
     *("AWS_CONFIG_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
@@ -41,14 +42,29 @@ class Aws(Provider):
     remedy = "Run `aws configure` or `aws sso login`, or export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
     honours = frozenset({"labels", "resources.disk_tier", "resources.reservation"})
     traits = Traits(
-        disk_prices={"low": 0.08, "medium": 0.11, "high": 0.24, "best": 0.58},
+        disk_prices=dict.fromkeys(_DISKS, 0.08),
+        disk_fees={"medium": 6.3, "high": 32.6, "best": 100},  # For the operations and throughput beyond gp3's own.
+        least_disk=75,
+        address_price=0.005,
+        labels=LabelRule(
+            r"(?!(?i:aws:)).{1,128}", r".{0,256}", "A key has up to 128 characters and no `aws:`, and a value up to 256"
+        ),
+        restrictions=(
+            Restriction(types=_BURSTABLE, unless=("named",), why="is slowed down under a steady load"),
+            Restriction(
+                gpus=r"K80|M60|V100.*|Inferentia|Radeon.*|Gaudi.*",
+                unless=("own image",),
+                why="has an accelerator that the default image has no driver for. Name one in `resources.image_id`",
+            ),
+        ),
         fast_types=r"p[4-6]\w*(-\w+)?\.(24|48)|p3dn|trn\w+\.(32|48)|g(4dn|5|6e?)\.(8|12|16|24|48)x|hpc|c\dg?i?n\.(9|1\d)",
     )
 
     def __init__(self) -> None:
-        self._clients: dict[tuple[str, str | None], Any] = {}
-        self._account = ""
-        self._lock = threading.Lock()
+        self._call = AwsApi()
+        self._all = self._call.all
+        self._launches = Pace(self.name, 0.5, burst=5)
+        self._number = ""
 
     def is_set_up(self) -> bool:
         files = (os.path.expanduser(f"~/.aws/{name}") for name in ("credentials", "config"))
@@ -58,17 +74,22 @@ class Aws(Provider):
         return str(self._call("us-east-1", "get_caller_identity", service="sts")["Arn"])
 
     def account(self) -> str:
-        self._account = self._account or self._call("us-east-1", "get_caller_identity", service="sts")["Account"]
-        return f"account {self._account}"
+        self._number = self._number or self._call("us-east-1", "get_caller_identity", service="sts")["Account"]
+        return f"account {self._number}"
+
+    def screen(self, offers: Sequence[Offer], machines: Sequence[Machine]) -> list[Offer]:
+        return self._account.screen(offers, machines)
+
+    def diagnose(self) -> "list[Finding]":
+        return self._account.diagnose()
 
     def create(self, rental: Rental, boot: "Boot") -> None:
         from farcast.providers.boot import POWER_OFF
 
         offer, region = rental.offer, rental.offer.region
-        subnet, image = self._subnet(rental), self._image(rental)
+        subnet, image, extra = self._subnet(rental), self._image(rental), self._market(rental)
         groups = [self._group(rental, f"fc-{rental.owner}-ssh", subnet["VpcId"], own=False)]
         interface = {"DeviceIndex": 0, "SubnetId": subnet["SubnetId"], "AssociatePublicIpAddress": True}
-        extra: dict[str, Any] = {}
         if rental.network:
             groups.append(self._group(rental, rental.network, subnet["VpcId"], own=True))
         if offer.nodes > 1:
@@ -79,16 +100,14 @@ class Aws(Provider):
                     tags = _tagged(rental.tags, "placement-group")
                     self._call(region, "create_placement_group", GroupName=rental.id, Strategy="cluster", **tags)
                     extra["Placement"] = {"GroupName": rental.id}
-        if offer.spot:
-            extra["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "one-time"}}
-        if reservation := rental.machine.reservation:
-            target = {"CapacityReservationId": reservation}
-            extra["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}
+        if re.fullmatch(_BURSTABLE, offer.instance_type or ""):  # By default, a steady load would cost extra.
+            extra["CreditSpecification"] = {"CpuCredits": "standard"}
         root: Any = next((m for m in image["BlockDeviceMappings"] if m["DeviceName"] == image["RootDeviceName"]), {})
         size = max(rental.disk_size, root.get("Ebs", {}).get("VolumeSize", 0))
         disk = {"VolumeSize": size, "DeleteOnTermination": True, "Encrypted": True, **_DISKS[rental.tier]}
         nvme = f"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{(rental.disk or '').replace('-', '')}"
         devices = (nvme, "/dev/xvdf") if rental.disk else ()
+        self._launches.wait()
         made = self._call(
             region,
             "run_instances",
@@ -135,7 +154,7 @@ class Aws(Provider):
         self._to_all(rental, "start_instances")
 
     def delete(self, rental: Rental) -> bool:
-        region, own = rental.offer.region, _filters({"tag:farcast-rental": rental.id})
+        region, own = rental.offer.region, filters({"tag:farcast-rental": rental.id})
         self._to_all(rental, "terminate_instances")
         try:
             for group in self._all(region, "describe_security_groups", "SecurityGroups", **own):
@@ -148,10 +167,8 @@ class Aws(Provider):
         return True
 
     def survey(self, owner: str) -> list[Stray]:
-        from concurrent.futures import ThreadPoolExecutor
-
         def look(region: str) -> list[Stray]:
-            own = _filters({"tag:farcast-owner": owner})
+            own = filters({"tag:farcast-owner": owner})
             things = self._instances(region, "farcast-owner", owner)
             things += self._all(region, "describe_security_groups", "SecurityGroups", **own)
             rentals = {_tags(thing).get("farcast-rental") for thing in things}
@@ -161,13 +178,15 @@ class Aws(Provider):
                 if "farcast-disk" in _tags(volume)
             ]
 
-        regions = [region["RegionName"] for region in self._call("us-east-1", "describe_regions")["Regions"]]
-        with ThreadPoolExecutor(8) as pool:
-            return [stray for found in pool.map(look, regions) for stray in found]
+        answers = ask_each(look, self._call.regions())
+        strays = [stray for found in answers.values() if isinstance(found, list) for stray in found]
+        if unread := {region: str(found) for region, found in answers.items() if isinstance(found, FarcastError)}:
+            raise PartlySurveyed(strays, unread)
+        return strays
 
     def provide_disk(self, rental: Rental) -> tuple[str, bool]:
         region, zone = rental.offer.region, self._subnet(rental)["AvailabilityZone"]
-        own = _filters({"tag:farcast-disk": rental.disk_name, "availability-zone": zone})
+        own = filters({"tag:farcast-disk": rental.disk_name, "availability-zone": zone})
         found = self._all(region, "describe_volumes", "Volumes", **own)
         if not found:
             tags = rental.labels | {"farcast-owner": rental.owner, "farcast-disk": str(rental.disk_name)}
@@ -183,13 +202,36 @@ class Aws(Provider):
     def delete_disk(self, disk: Stray) -> None:
         self._call(disk.region, "delete_volume", "InvalidVolume.NotFound", VolumeId=disk.id)
 
+    @property
+    def _account(self) -> "AwsAccount":
+        from farcast.providers.aws_account import AwsAccount
+
+        return AwsAccount(self._call)
+
+    def _market(self, rental: Rental) -> dict[str, Any]:
+        """How the machines are paid for."""
+        from farcast.providers.aws_account import misfit
+
+        if name := rental.machine.reservation:
+            reservation = self._account.reservation(rental.offer.region, name)
+            if why := misfit(reservation, rental.offer):
+                raise CloudError(why, "zone", obstacle="not allowed")
+            target = {"CapacityReservationTarget": {"CapacityReservationId": name}}
+            is_block = reservation.get("ReservationType") == "capacity-block"
+            block = {"InstanceMarketOptions": {"MarketType": "capacity-block"}} if is_block else {}
+            return {"CapacityReservationSpecification": target, **block}
+        if rental.offer.spot:
+            options = {"SpotInstanceType": "one-time", "MaxPrice": f"{rental.most_per_node:.6f}"}
+            return {"InstanceMarketOptions": {"MarketType": "spot", "SpotOptions": options}}
+        return {}
+
     def _subnet(self, rental: Rental) -> Any:
-        zone = {"availability-zone-id": rental.offer.zone} if rental.offer.zone else {}
-        wanted = _filters({"default-for-az": "true"} | zone)
-        if subnets := self._all(rental.offer.region, "describe_subnets", "Subnets", **wanted):
-            return subnets[0]
-        remedy = f"`aws ec2 create-default-vpc --region {rental.offer.region}` makes one"
-        raise CloudError(f"there is no default subnet there ({remedy})", "zone")
+        from farcast.providers.aws_account import no_subnet
+
+        for subnet in self._account.subnets(rental.offer.region):
+            if rental.offer.zone in (None, subnet["AvailabilityZoneId"]):
+                return subnet
+        raise CloudError(no_subnet(rental.offer.region), "zone", obstacle="not allowed")
 
     def _image(self, rental: Rental) -> Any:
         offer, image = rental.offer, rental.image
@@ -203,15 +245,19 @@ class Aws(Provider):
 
     def _group(self, rental: Rental, name: str, vpc: str, *, own: bool) -> str:
         """With `own`, one that lets the rental's nodes reach each other. Otherwise the owner's, which opens SSH."""
-        region, wanted = rental.offer.region, _filters({"group-name": name, "vpc-id": vpc})
-        found = [] if own else self._all(region, "describe_security_groups", "SecurityGroups", **wanted)
+        region, wanted = rental.offer.region, filters({"group-name": name, "vpc-id": vpc})
+
+        def listed() -> list[Any]:
+            return self._all(region, "describe_security_groups", "SecurityGroups", **wanted)
+
+        found = [] if own else listed()
         if found and found[0]["IpPermissions"]:
             return str(found[0]["GroupId"])
         if not found:
             tags = _tagged(rental.tags if own else {"farcast-owner": rental.owner}, "security-group")
             settings = {"GroupName": name, "Description": "Farcast", "VpcId": vpc, **tags}
             made = self._call(region, "create_security_group", "InvalidGroup.Duplicate", **settings)
-            found = [made] if made else self._all(region, "describe_security_groups", "SecurityGroups", **wanted)
+            found = [made] if made else until(listed, "a security group", 60)
         group = str(found[0]["GroupId"])
         ssh = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
         rule = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group}]} if own else ssh
@@ -222,7 +268,7 @@ class Aws(Provider):
         return group
 
     def _instances(self, region: str | None, tag: str, value: str) -> list[Any]:
-        groups = self._all(region, "describe_instances", "Reservations", **_filters({f"tag:{tag}": value}))
+        groups = self._all(region, "describe_instances", "Reservations", **filters({f"tag:{tag}": value}))
         return [one for group in groups for one in group["Instances"] if one["State"]["Name"] in _STATES]
 
     def _ids(self, rental: Rental) -> list[str]:
@@ -231,35 +277,6 @@ class Aws(Provider):
     def _to_all(self, rental: Rental, operation: str) -> None:
         if ids := self._ids(rental):
             self._call(rental.offer.region, operation, InstanceIds=ids)
-
-    def _all(self, region: str | None, operation: str, key: str, **arguments: Any) -> list[Any]:
-        pages = [self._call(region, operation, **arguments)]
-        while token := pages[-1].get("NextToken"):
-            pages.append(self._call(region, operation, NextToken=token, **arguments))
-        return [one for page in pages for one in page[key]]
-
-    def _call(self, region: str | None, operation: str, *harmless: str, service: str = "ec2", **arguments: Any) -> Any:
-        boto3, errors = sdk("boto3", "aws"), sdk("botocore.exceptions", "aws")
-        try:
-            with self._lock:
-                if (service, region) not in self._clients:
-                    config = sdk("botocore.config", "aws").Config(retries={"mode": "standard"}, connect_timeout=10)
-                    self._clients[service, region] = boto3.client(service, region_name=region, config=config)
-            return getattr(self._clients[service, region], operation)(**arguments)
-        except errors.ClientError as error:
-            code, message = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
-            if code in harmless:
-                return None
-            scope: Scope = next((scope for scope, codes in _SCOPES.items() if code in codes), "quota")
-            raise CloudError(f"{code}: {message}", scope, code) from None
-        except (errors.ConnectionError, errors.HTTPClientError) as error:
-            raise UnreachableError(f"aws is unreachable ({error})") from None
-        except errors.BotoCoreError as error:
-            raise CloudError(str(error), "cloud") from None
-
-
-def _filters(wanted: dict[str, Any]) -> dict[str, Any]:
-    return {"Filters": [{"Name": name, "Values": [value]} for name, value in wanted.items()]}
 
 
 def _tagged(tags: dict[str, str], *kinds: str) -> dict[str, Any]:

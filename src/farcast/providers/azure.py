@@ -5,24 +5,38 @@ that has rights in its own group only.
 """
 
 import base64
-import contextlib
 import functools
-import json
-import os
+import math
 import re
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from farcast.model.clouds import Rental, Stray, Traits
-from farcast.providers.base import CloudError, Node, Provider, Scope, State, rank_in, sdk, until
-from farcast.providers.rest import Api, endpoint
+from farcast.model.clouds import LabelRule, Offer, Rental, Restriction, Stray, Traits
+from farcast.model.resources import Machine
+from farcast.providers.azure_api import (
+    AUTHORIZATION,
+    COMPUTE,
+    DISKS,
+    GROUPS,
+    IDENTITIES,
+    NETWORK,
+    SCHEDULES,
+    SUBSCRIPTIONS,
+    AzureApi,
+    refusal,
+    subscription,
+)
+from farcast.providers.base import CloudError, Node, Provider, State, rank_in, until
 
 if TYPE_CHECKING:
+    from farcast.model.status import Finding
     from farcast.providers.boot import Boot
 
-_GROUPS, _COMPUTE, _NETWORK, _DISKS = (
-    f"?api-version={version}" for version in ("2021-04-01", "2024-07-01", "2024-05-01", "2024-03-02")
-)
+_FAST_TYPES = r"Standard_ND\d+[a-z]*r"
+_LEAST_DISK = 64
+_BOOT_EXPIRY = 3600
+"""Seconds. Azure puts a shutdown that is due within half an hour off until the next day."""
 _CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
 _IMAGE = "microsoft-dsvm:ubuntu-hpc:2204:latest"
 _V100_IMAGE = "microsoft-dsvm:ubuntu-hpc:2204-v100:latest"
@@ -53,40 +67,63 @@ class Azure(Provider):
     traits = Traits(
         stops_spot=True,
         disk_prices={"low": 0.045, "medium": 0.075, "high": 0.15, "best": 0.15},
-        fast_types=r"Standard_ND\d+[a-z]*r",
+        least_disk=_LEAST_DISK,
+        disk_sizes_double=True,
+        address_price=0.005,
+        keeps_address=True,
+        fast_types=_FAST_TYPES,
+        labels=LabelRule(
+            r"[^<>%&\\?/]{1,512}", r".{0,256}", "A key has none of `<>%&\\?/`, and a value up to 256 characters"
+        ),
+        restrictions=(
+            Restriction(
+                types=f"{_FAST_TYPES}.*",
+                unless=("on demand", "one node"),
+                why="joins several nodes only in an availability set, which takes no spot machines",
+            ),
+        ),
     )
 
     def __init__(self) -> None:
-        self._api = Api(self.name, self._token, _refusal)
-        self._base = endpoint(self.name, "https://management.azure.com")
-        self._access: Any = None
+        self._api = AzureApi()
+        self._schedules: set[str] = set()
 
     def is_set_up(self) -> bool:
-        return bool(_subscription())
+        return bool(subscription())
 
     def check(self) -> str:
-        found = self._api("GET", f"{self._base}/subscriptions/{_subscription()}?api-version=2022-12-01")
+        found = self._api("GET", f"/subscriptions/{subscription()}{SUBSCRIPTIONS}")
         return f"subscription {found['displayName']}"
 
     def account(self) -> str:
-        return f"subscription {_subscription()}"
+        return f"subscription {subscription()}"
+
+    def screen(self, offers: Sequence[Offer], machines: Sequence[Machine]) -> list[Offer]:
+        from farcast.providers.azure_account import AzureAccount
+
+        return AzureAccount(self._api).screen(offers)
+
+    def diagnose(self) -> "list[Finding]":
+        from farcast.providers.azure_account import AzureAccount
+
+        return AzureAccount(self._api).diagnose()
 
     def create(self, rental: Rental, boot: "Boot") -> None:
         import uuid
 
         group, place = _group(rental.id), {"location": rental.offer.region, "tags": rental.tags}
-        self._put(group + _GROUPS, place)
+        self._api.put(group + GROUPS, place)
         identity = f"{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/timer"
         role = {
-            "principalId": self._put(f"{identity}?api-version=2023-01-31", place)["properties"]["principalId"],
+            "principalId": self._api.put(f"{identity}{IDENTITIES}", place)["properties"]["principalId"],
             "principalType": "ServicePrincipal",
-            "roleDefinitionId": f"/subscriptions/{_subscription()}/providers/Microsoft.Authorization"
+            "roleDefinitionId": f"/subscriptions/{subscription()}/providers/Microsoft.Authorization"
             f"/roleDefinitions/{_CONTRIBUTOR}",
         }
         assignment = (
             f"{group}/providers/Microsoft.Authorization/roleAssignments/{uuid.uuid5(uuid.NAMESPACE_URL, group)}"
         )
-        self._put(f"{assignment}?api-version=2022-04-01", {"properties": role})
+        self._api.put(f"{assignment}{AUTHORIZATION}", {"properties": role})
         network = f"{_group(rental.joins or rental.id)}/providers/Microsoft.Network/virtualNetworks/nodes"
         if not rental.joins:
             self._make_network(network, group, place)
@@ -95,16 +132,23 @@ class Azure(Provider):
             # InfiniBand joins only the machines of one availability set.
             name = f"{group}/providers/Microsoft.Compute/availabilitySets/nodes"
             domains = {"platformFaultDomainCount": 1, "platformUpdateDomainCount": 1}
-            self._put(name + _COMPUTE, place | {"sku": {"name": "Aligned"}, "properties": domains})
+            self._api.put(name + COMPUTE, place | {"sku": {"name": "Aligned"}, "properties": domains})
             together = {"availabilitySet": {"id": name}}
         for host in rental.hosts:
             body = place | {
                 "identity": {"type": "UserAssigned", "userAssignedIdentities": {identity: {}}},
                 "properties": self._machine(rental, host, boot, f"{network}/subnets/nodes") | together,
             }
-            self._api("PUT", f"{self._base}{_machines(rental)}/{host}{_COMPUTE}", body)
+            self._api("PUT", f"{_machines(rental)}/{host}{COMPUTE}", body)
+            self._set_boot_expiry(rental, host)
         for host in rental.hosts:
             until(functools.partial(self._is_provisioned, rental, host), "the machines to be allocated")
+
+    def lift_boot_expiry(self, rental: Rental) -> None:
+        for host in rental.hosts:
+            if (schedule := _schedule(rental, host)) in self._schedules:
+                self._api("DELETE", schedule, absent=True)
+                self._schedules.remove(schedule)
 
     def nodes(self, rental: Rental) -> list[Node]:
         found, network = [], f"{_group(rental.id)}/providers/Microsoft.Network"
@@ -115,10 +159,10 @@ class Azure(Provider):
                 found.append(Node(rank_in(name), state))
         if not any(node.state == "running" for node in found):
             return found
-        public = self._list(f"{network}/publicIPAddresses{_NETWORK}")
+        public = self._api.all(f"{network}/publicIPAddresses{NETWORK}")
         addresses = {one["id"].lower(): one["properties"].get("ipAddress") for one in public}
         cards = {}
-        for card in self._list(f"{network}/networkInterfaces{_NETWORK}"):
+        for card in self._api.all(f"{network}/networkInterfaces{NETWORK}"):
             if machine := card["properties"].get("virtualMachine"):
                 own = card["properties"]["ipConfigurations"][0]["properties"]
                 outside = addresses.get(own.get("publicIPAddress", {}).get("id", "").lower())
@@ -127,14 +171,14 @@ class Azure(Provider):
 
     def stop(self, rental: Rental) -> None:
         for name in self._names(rental):
-            self._api("POST", f"{self._base}{_machines(rental)}/{name}/deallocate{_COMPUTE}")
+            self._api("POST", f"{_machines(rental)}/{name}/deallocate{COMPUTE}")
 
     def start(self, rental: Rental) -> None:
         for name in self._names(rental):
-            self._api("POST", f"{self._base}{_machines(rental)}/{name}/start{_COMPUTE}")
+            self._api("POST", f"{_machines(rental)}/{name}/start{COMPUTE}")
 
     def delete(self, rental: Rental) -> bool:
-        url = f"{self._base}{_group(rental.id)}{_GROUPS}"
+        url = _group(rental.id) + GROUPS
         return self._api("DELETE", url, absent=True) is None or self._api("GET", url, absent=True) is None
 
     def survey(self, owner: str) -> list[Stray]:
@@ -146,23 +190,39 @@ class Azure(Provider):
                 region=group["location"],
                 kind="disk" if "farcast-disk" in group["tags"] else "machines",
             )
-            for group in self._list(f"/subscriptions/{_subscription()}/resourcegroups{_GROUPS}{own}")
+            for group in self._api.all(f"/subscriptions/{subscription()}/resourcegroups{GROUPS}{own}")
         ]
 
     def provide_disk(self, rental: Rental) -> tuple[str, bool]:
         """It has a group of its own, whose name is its id."""
         name = f"{rental.disk_name}-{rental.offer.region}"
-        if self._api("GET", f"{self._base}{_disk(name)}{_DISKS}", absent=True):
+        if self._api("GET", f"{_disk(name)}{DISKS}", absent=True):
             return name, False
         tags = rental.labels | {"farcast-owner": rental.owner, "farcast-disk": name}
         place = {"location": rental.offer.region, "tags": tags}
-        self._put(_group(name) + _GROUPS, place)
+        self._api.put(_group(name) + GROUPS, place)
         empty = {"creationData": {"createOption": "Empty"}, "diskSizeGB": rental.persistent_size}
-        self._put(_disk(name) + _DISKS, place | {"sku": {"name": _TIERS[rental.tier]}, "properties": empty})
+        self._api.put(_disk(name) + DISKS, place | {"sku": {"name": _TIERS[rental.tier]}, "properties": empty})
         return name, True
 
     def delete_disk(self, disk: Stray) -> None:
-        self._api("DELETE", f"{self._base}{_group(disk.id)}{_GROUPS}", absent=True)
+        self._api("DELETE", f"{_group(disk.id)}{GROUPS}", absent=True)
+
+    def _set_boot_expiry(self, rental: Rental, host: str) -> None:
+        """Azure's auto-shutdown deallocates it. Some regions and policies have none, as the plan has warned."""
+        shutdown = {
+            "status": "Enabled",
+            "taskType": "ComputeVmShutdownTask",
+            "dailyRecurrence": {"time": time.strftime("%H%M", time.gmtime(time.time() + _BOOT_EXPIRY))},
+            "timeZoneId": "UTC",
+            "targetResourceId": f"{_machines(rental)}/{host}",
+        }
+        self._schedules.add(schedule := _schedule(rental, host))
+        try:
+            self._api("PUT", schedule, {"location": rental.offer.region, "properties": shutdown})
+        except CloudError as error:
+            if error.is_definite:
+                self._schedules.remove(schedule)
 
     def _make_network(self, network: str, group: str, place: dict[str, Any]) -> None:
         # The default rules let a virtual network's machines reach each other, and nothing else in.
@@ -170,20 +230,20 @@ class Azure(Provider):
         ssh = {"priority": 100, "direction": "Inbound", "access": "Allow", "protocol": "Tcp"}
         ssh |= dict.fromkeys(("sourceAddressPrefix", "sourcePortRange", "destinationAddressPrefix"), "*")
         ssh |= {"destinationPortRange": "22"}
-        self._put(rules + _NETWORK, place | {"properties": {"securityRules": [{"name": "ssh", "properties": ssh}]}})
+        self._api.put(rules + NETWORK, place | {"properties": {"securityRules": [{"name": "ssh", "properties": ssh}]}})
         subnet = {
             "name": "nodes",
             "properties": {"addressPrefix": "10.0.0.0/16", "networkSecurityGroup": {"id": rules}},
         }
         layout = {"addressSpace": {"addressPrefixes": ["10.0.0.0/16"]}, "subnets": [subnet]}
-        self._put(network + _NETWORK, place | {"properties": layout})
+        self._api.put(network + NETWORK, place | {"properties": layout})
 
     def _machine(self, rental: Rental, host: str, boot: "Boot", subnet: str) -> dict[str, Any]:
-        url = f"{self._base}{_machines(rental)}/{host}"
+        url = f"{self._api.base}{_machines(rental)}/{host}"
         image = rental.image or (_V100_IMAGE if (rental.offer.gpu or "").startswith("V100") else _IMAGE)
         script = boot.script(
-            stop={"method": "POST", "url": f"{url}/deallocate{_COMPUTE}", "token_from": _TOKEN},
-            delete={"method": "DELETE", "url": url + _COMPUTE, "token_from": _TOKEN},
+            stop={"method": "POST", "url": f"{url}/deallocate{COMPUTE}", "token_from": _TOKEN},
+            delete={"method": "DELETE", "url": url + COMPUTE, "token_from": _TOKEN},
             devices=("/dev/disk/azure/scsi1/lun0", "/dev/disk/azure/data/by-lun/0") if rental.disk else (),
         )
         parts = dict(zip(("publisher", "offer", "sku", "version"), image.split(":"), strict=False))
@@ -193,7 +253,8 @@ class Azure(Provider):
         card = {"primary": True, "deleteOption": "Delete", "ipConfigurations": [{"name": host, "properties": address}]}
         key = {"path": f"/home/{boot.user}/.ssh/authorized_keys", "keyData": boot.user_key}
         data = {"lun": 0, "createOption": "Attach", "deleteOption": "Detach"}
-        spot = {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": {"maxPrice": -1}}
+        ceiling = {"maxPrice": math.ceil(rental.most_per_node * 1e5) / 1e5}  # It takes five decimals.
+        spot = {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": ceiling}
         return {
             "hardwareProfile": {"vmSize": rental.offer.instance_type},
             "storageProfile": {
@@ -201,7 +262,7 @@ class Azure(Provider):
                 "osDisk": {
                     "createOption": "FromImage",
                     "deleteOption": "Delete",
-                    "diskSizeGB": max(64, rental.disk_size),
+                    "diskSizeGB": max(_LEAST_DISK, rental.disk_size),
                     "managedDisk": {"storageAccountType": _TIERS[rental.tier]},
                 },
                 "dataDisks": [data | {"managedDisk": {"id": _disk(rental.disk)}}] if rental.disk else [],
@@ -223,84 +284,28 @@ class Azure(Provider):
         statuses = self._statuses(rental, host)
         for status in statuses:
             if (code := status["code"]).startswith("ProvisioningState/failed"):
-                raise _refusal(0, {"error": {"code": code.rpartition("/")[2], "message": status.get("message")}})
+                raise refusal(0, {"error": {"code": code.rpartition("/")[2], "message": status.get("message")}})
         return any(status["code"] == "ProvisioningState/succeeded" for status in statuses)
 
     def _statuses(self, rental: Rental, name: str) -> list[Any]:
-        view = self._api("GET", f"{self._base}{_machines(rental)}/{name}/instanceView{_COMPUTE}", absent=True)
+        view = self._api("GET", f"{_machines(rental)}/{name}/instanceView{COMPUTE}", absent=True)
         return list((view or {}).get("statuses", ()))
 
     def _names(self, rental: Rental) -> list[str]:
-        return [machine["name"] for machine in self._list(_machines(rental) + _COMPUTE)]
-
-    def _put(self, path: str, body: dict[str, Any]) -> Any:
-        """Returns the resource once it is there."""
-        made = self._api("PUT", self._base + path, body)
-
-        def ready() -> Any:
-            nonlocal made
-            state = made.get("properties", {}).get("provisioningState", "Succeeded")
-            if state in ("Failed", "Canceled"):
-                raise CloudError(f"could not make {path.partition('?')[0]}", "region")
-            if state == "Succeeded":
-                return made
-            made = self._api("GET", self._base + path)
-            return None
-
-        return until(ready, "a resource at azure")
-
-    def _list(self, path: str) -> list[Any]:
-        found, url = [], self._base + path
-        while url and (page := self._api("GET", url, absent=True)):
-            found += page["value"]
-            url = page.get("nextLink")
-        return found
-
-    def _token(self) -> str:
-        if self._access is None or self._access.expires_on - time.time() < 300:
-            import logging
-
-            identity = sdk("azure.identity", self.name)
-            logging.getLogger("azure.identity").addHandler(logging.NullHandler())  # It also logs what it raises.
-            by_secret = os.environ.get("AZURE_CLIENT_ID") and os.environ.get("AZURE_TENANT_ID")
-            try:
-                credential = identity.EnvironmentCredential() if by_secret else identity.AzureCliCredential()
-                self._access = credential.get_token("https://management.azure.com/.default")
-            except (sdk("azure.core.exceptions", self.name).AzureError, ValueError) as error:
-                raise CloudError(str(error), "cloud") from None
-        return str(self._access.token)
-
-
-def _subscription() -> str:
-    if given := os.environ.get("AZURE_SUBSCRIPTION_ID"):
-        return given
-    folder = os.environ.get("AZURE_CONFIG_DIR") or os.path.expanduser("~/.azure")
-    with (
-        contextlib.suppress(OSError, ValueError, LookupError, TypeError),
-        open(f"{folder}/azureProfile.json", "rb") as file,
-    ):
-        return next((str(one["id"]) for one in json.load(file)["subscriptions"] if one["isDefault"]), "")
-    return ""
+        return [machine["name"] for machine in self._api.all(_machines(rental) + COMPUTE)]
 
 
 def _group(name: str) -> str:
-    return f"/subscriptions/{_subscription()}/resourceGroups/{name}"
+    return f"/subscriptions/{subscription()}/resourceGroups/{name}"
 
 
 def _machines(rental: Rental) -> str:
     return f"{_group(rental.id)}/providers/Microsoft.Compute/virtualMachines"
 
 
+def _schedule(rental: Rental, host: str) -> str:
+    return f"{_group(rental.id)}/providers/Microsoft.DevTestLab/schedules/shutdown-computevm-{host}{SCHEDULES}"
+
+
 def _disk(name: str) -> str:
     return f"{_group(name)}/providers/Microsoft.Compute/disks/persistent"
-
-
-def _refusal(status: int, data: Any) -> CloudError:
-    error = data.get("error") or {}
-    code = str(error.get("code") or status)
-    scope: Scope = "quota"
-    if code.startswith(("LocationNotAvailable", "RequestDisallowed")):
-        scope = "region"
-    elif status in (401, 403) or code in ("MissingSubscriptionRegistration", "ReadOnlyDisabledSubscription"):
-        scope = "cloud"
-    return CloudError(f"{code}: {error.get('message', '')}", scope, code)

@@ -4,20 +4,27 @@ import abc
 import importlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar, runtime_checkable
 
 from msgspec import Struct
 
-from farcast.model.clouds import Offer, Rental, Stray, Traits
-from farcast.model.errors import InfrastructureError, UnreachableError, missing_extra
+from farcast.model.backoff import Backoff
+from farcast.model.clouds import Obstacle, Offer, Rental, Stray, Traits
+from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError, missing_extra
 
 if TYPE_CHECKING:
+    from farcast.model.resources import Machine
+    from farcast.model.status import Finding
     from farcast.providers.boot import Boot
 
 Scope = Literal["zone", "region", "quota", "cloud"]
 State = Literal["starting", "running", "stopping", "stopped"]
+Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+RIGHTS = "docs/cloud-rights.md has the policy that Farcast needs"
+_AT_ONCE = 64
 
 
 class CloudError(InfrastructureError):
@@ -26,10 +33,26 @@ class CloudError(InfrastructureError):
     `zone`: this type in this zone. `quota`: this type in this region. `region` and `cloud`: everything there.
     """
 
-    def __init__(self, message: str, rules_out: Scope = "quota", code: str = "") -> None:
-        super().__init__(message)
+    is_definite = True
+    """False after a server's own failure, when the request may have been carried out all the same."""
+
+    def __init__(
+        self, message: str, rules_out: Scope = "quota", code: str = "", obstacle: Obstacle | None = None
+    ) -> None:
+        super().__init__(f"{obstacle}: {message}" if obstacle else message)
+        self.detail = message
         self.rules_out = rules_out
         self.code = code
+        self.obstacle = obstacle
+
+
+class PartlySurveyed(InfrastructureError):
+    """`survey` could not read some regions. It has what the others hold."""
+
+    def __init__(self, strays: list[Stray], unread: dict[str, str]) -> None:
+        super().__init__(f"{', '.join(unread)} could not be searched")
+        self.strays = strays
+        self.unread = unread
 
 
 class Node(Struct, frozen=True):
@@ -66,6 +89,10 @@ class Provider(abc.ABC):
         """Tells the account that the credentials are for from the user's others. It is stored, so it is no secret."""
         return None
 
+    def caveats(self, offer: Offer, machine: "Machine") -> list[str]:
+        """What the user should know before paying for this offer, beyond `traits.caveats`. It asks nobody."""
+        return []
+
     @abc.abstractmethod
     def create(self, rental: Rental, boot: "Boot") -> None:
         """Asks for the machines. Nothing that costs money may exist before one that runs `boot`, but a disk."""
@@ -79,7 +106,7 @@ class Provider(abc.ABC):
 
     @abc.abstractmethod
     def survey(self, owner: str) -> list[Stray]:
-        """Everything of this owner's, in every region."""
+        """Everything of this owner's, in every region. Raises PartlySurveyed if only some could be read."""
 
     @abc.abstractmethod
     def provide_disk(self, rental: Rental) -> tuple[str, bool]:
@@ -103,6 +130,28 @@ class Quoting(Protocol):
 
 
 @runtime_checkable
+class Screening(Protocol):
+    def screen(self, offers: Sequence[Offer], machines: "Sequence[Machine]") -> list[Offer]:
+        """Returns the offers with the cloud's own prices, and with an obstacle where the account cannot have one.
+
+        An offer's `choice` is its place in `machines`. What is not known is no obstacle. It changes nothing.
+        """
+
+
+@runtime_checkable
+class Diagnosing(Protocol):
+    def diagnose(self) -> "list[Finding]":
+        """The account's quotas, and what it lacks for a first launch. It changes nothing."""
+
+
+@runtime_checkable
+class Expiring(Protocol):
+    """For a cloud that `create` tells to stop the machines soon, in case they never get as far as their own timer."""
+
+    def lift_boot_expiry(self, rental: Rental) -> None: ...
+
+
+@runtime_checkable
 class Guarding(Protocol):
     """For a cloud whose machines can only switch off, and where the client chooses what that does."""
 
@@ -114,6 +163,28 @@ def sdk(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise missing_extra(extra, extra) from None
+
+
+def ask_each(ask: Callable[[Item], Value], items: Iterable[Item]) -> dict[Item, Value | FarcastError]:
+    """Asks about each distinct item at once. This pool's threads do not keep an interrupted command from exiting."""
+    from multiprocessing.pool import ThreadPool
+
+    def answer(item: Item) -> Value | FarcastError:
+        try:
+            return ask(item)
+        except FarcastError as error:
+            return error
+
+    if len(listed := list(dict.fromkeys(items))) < 2:
+        return {item: answer(item) for item in listed}
+    with ThreadPool(min(len(listed), _AT_ONCE)) as pool:
+        return dict(zip(listed, pool.map(answer, listed, chunksize=1), strict=True))
+
+
+def required(answer: Value | FarcastError) -> Value:
+    if isinstance(answer, FarcastError):
+        raise answer
+    return answer
 
 
 def rental_in(name: str, owner: str) -> str | None:
@@ -128,10 +199,9 @@ def rank_in(name: str) -> int:
 
 def until(ask: Callable[[], Value | None], what: str, seconds: float = 900, longest_pause: float = 5) -> Value:
     """The first answer that is true."""
-    deadline, pause = time.monotonic() + seconds, 0.1
+    deadline, pauses = time.monotonic() + seconds, Backoff(0.1, longest_pause).pauses()
     while not (answer := ask()):
         if time.monotonic() > deadline:
             raise UnreachableError(f"gave up waiting for {what} after {seconds:g}s")
-        time.sleep(pause)
-        pause = min(longest_pause, pause * 1.5)
+        time.sleep(next(pauses))
     return answer

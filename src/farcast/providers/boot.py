@@ -13,8 +13,8 @@ FOLDER = "/var/opt/farcast"
 ROOT = f"{FOLDER}/node"
 PERSISTENT = "/mnt/persistent"
 POWER_OFF = {"command": ["poweroff"]}
-_FIRST_JOB = 1200
-"""Seconds. The other nodes may take this long to boot."""
+_HANDOVER = 300
+"""Seconds for the first job to arrive once the slowest node has started."""
 _LEAST_IDLE = 10
 """Seconds for an attached command to fetch the end of the log."""
 
@@ -29,7 +29,7 @@ mkdir -p {folder} /run/sshd
 cat > {folder}/watchdog.py <<'END_OF_WATCHDOG'
 {watchdog}
 END_OF_WATCHDOG
-command -v python3 >/dev/null || (apt-get update && apt-get install -y python3 ca-certificates)
+command -v python3 >/dev/null || (apt-get update && apt-get install -y python3 ca-certificates) || poweroff
 if [ -d /run/systemd/system ]; then
   printf '%s\\n' '[Service]' 'ExecStart=/usr/bin/env python3 {folder}/watchdog.py' 'Restart=always' 'RestartSec=5' \\
     '[Install]' 'WantedBy=multi-user.target' > /etc/systemd/system/farcast-watchdog.service
@@ -37,6 +37,7 @@ if [ -d /run/systemd/system ]; then
 else
   setsid python3 {folder}/watchdog.py </dev/null >>{folder}/watchdog.log 2>&1 &
 fi
+{engine}
 id {user} >/dev/null 2>&1 || useradd -m -s /bin/bash -p '*' {user}
 id -nG {user} | grep -qw docker || ! getent group docker >/dev/null || usermod -aG docker {user}
 home=$(getent passwd {user} | cut -d: -f6)
@@ -57,6 +58,13 @@ mkdir -p {mount}
 grep -qs ' {mount} ' /etc/fstab || echo "$device {mount} auto defaults,nofail 0 2" >> /etc/fstab
 mountpoint -q {mount} || mount "$device" {mount} || exit 1
 chown {user} {mount}"""
+_ENGINE = """add() {
+  apt-get update && DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120 install -y "$1"
+}
+command -v docker >/dev/null || command -v podman >/dev/null || add docker.io
+if command -v nvidia-smi >/dev/null && command -v docker >/dev/null && ! command -v nvidia-ctk >/dev/null; then
+  add nvidia-container-toolkit && systemctl restart docker
+fi"""
 
 
 class Boot(Struct, frozen=True, kw_only=True):
@@ -66,21 +74,38 @@ class Boot(Struct, frozen=True, kw_only=True):
     host_key: str
     host_public: str
     can_stop: bool
+    timeout: float = 900
+    """Seconds that another node may take to start."""
 
-    def script(self, *, stop: Action | None, delete: Action, devices: tuple[str, ...] = ()) -> str:
-        """`devices` are the paths that the persistent disk may turn up at, if this machine gets it."""
+    def script(
+        self,
+        *,
+        stop: Action | None,
+        delete: Action,
+        devices: tuple[str, ...] = (),
+        mounted: str | None = None,
+        peers: Action | None = None,
+    ) -> str:
+        """`devices` are the paths that the persistent disk may turn up at, unless the cloud has `mounted` it somewhere.
+
+        `peers` lists the hosts of a TPU slice, if `stop` and `delete` end all of them at once.
+        """
         idle = max(_LEAST_IDLE, self.rental.idle_timeout)
         orders = {
             "idle": idle,
-            "first": _FIRST_JOB,
+            "first": _HANDOVER + (self.timeout if self.rental.offer.nodes > 1 else min(self.timeout, 900)),
             "on_idle": self.rental.on_idle,
             "stop": stop if self.can_stop else None,
             "delete": delete,
+            "peers": peers,
         }
         with open(os.path.join(os.path.dirname(__file__), "watchdog.py")) as file:
             watchdog = file.read()
         disk = _BLOCK_DEVICE.format(paths=shlex.join(devices), mount=PERSISTENT, user=self.user) if devices else ""
+        if mounted:
+            disk = f"ln -sfn {shlex.quote(mounted)} {PERSISTENT}"
         return _SCRIPT.format(
+            engine=_ENGINE if self.rental.containers else "",
             folder=FOLDER,
             root=ROOT,
             user=self.user,

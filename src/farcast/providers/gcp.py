@@ -3,23 +3,28 @@
 Switching off stops a machine. To be deleted it calls the API, as the project's default service account.
 """
 
-import functools
-import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from farcast.model.clouds import Rental, Stray, Traits
-from farcast.providers.base import CloudError, Node, Provider, Scope, State, rank_in, rental_in, sdk, until
-from farcast.providers.rest import Api, endpoint
+from farcast.model.clouds import LabelRule, Offer, Rental, Restriction, Stray, Traits
+from farcast.model.resources import Machine
+from farcast.providers.base import CloudError, Node, PartlySurveyed, Provider, State, rank_in, rental_in, until
+from farcast.providers.gcp_api import DISABLED, GcpApi, has_credentials
 
 if TYPE_CHECKING:
+    from farcast.model.status import Finding
     from farcast.providers.boot import Boot
+    from farcast.providers.gcp_account import GcpAccount
 
-_CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
 _GPU_IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
 _ARM_IMAGE = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts-arm64"
 _TPU_RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
 _SPOT = {"provisioningModel": "SPOT", "instanceTerminationAction": "DELETE", "automaticRestart": False}
+_RESERVED_ONLY = r"a3-ultragpu-.*|a4-.*"
+_LOCAL_SSDS = r"a2-ultra.*|a[34]-.*|z3-.*|.*-lssd"
+_LONGEST_RUN = 120 * 86400
+"""Seconds. `maxRunDuration` takes no more."""
 _STATES: dict[str, State] = {
     **dict.fromkeys(("RUNNING", "READY", "REPAIRING"), "running"),
     **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"), "stopping"),
@@ -39,44 +44,83 @@ class Gcp(Provider):
     remedy = "Run `gcloud auth application-default login` and `gcloud config set project PROJECT`."
     honours = frozenset({"labels", "resources.disk_tier", "resources.reservation", "resources.tpu_runtime"})
     traits = Traits(
-        stops_spot=True, disk_prices={"low": 0.04, "medium": 0.1, "high": 0.17, "best": 0.17}, fast_types=r"a[234]-|g2-"
+        stops_spot=True,
+        disk_prices={"low": 0.04, "medium": 0.1, "high": 0.17, "best": 0.17},
+        least_disk=100,
+        address_price=0.005,
+        fast_types=r"a[234]-|g2-",
+        labels=LabelRule(
+            r"[^\W\dA-Z_](?:[^\WA-Z]|-){0,62}",
+            r"(?:[^\WA-Z]|-){0,63}",
+            "Keys and values have up to 63 small letters, digits, `-` and `_`, and a key starts with a letter",
+        ),
+        restrictions=(
+            Restriction(types=r"a3-highgpu-[124]g", unless=("spot",), why="is sold only as spot. Set `resources.spot`"),
+            Restriction(
+                types=_RESERVED_ONLY,
+                unless=("spot", "reservation"),
+                why="is not sold on demand. Set `resources.spot` or `resources.reservation`",
+            ),
+            Restriction(
+                gpus=r"P4|V100",
+                unless=("own image",),
+                why="has a GPU that the default image's driver may not know. Name one in `resources.image_id`",
+            ),
+            Restriction(types=r".*-metal|n(1|2d)-\d.*", why="is bare metal or a TPU's host, which Farcast cannot rent"),
+            Restriction(types=r".*-lssd", unless=("named",), why="has local SSDs that the catalog does not price"),
+        ),
     )
 
     def __init__(self) -> None:
-        self._api = Api(self.name, self._token, _refusal)
+        self._api = GcpApi()
+        self._await = self._api.wait
 
     def is_set_up(self) -> bool:
-        folder = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
-        given = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
-        return bool(given) or os.path.exists(f"{folder}/application_default_credentials.json")
+        return has_credentials()
 
     def check(self) -> str:
-        return f"project {self._api('GET', self._compute)['name']}"
+        try:
+            self._api("GET", self._compute)
+        except CloudError as error:
+            if error.code != DISABLED:
+                raise
+        return self.account()
 
     def account(self) -> str:
-        return f"project {self._account[1]}"
+        return f"project {self._api.project}"
+
+    def caveats(self, offer: Offer, machine: Machine) -> list[str]:
+        if offer.is_tpu and (machine.disk or machine.disk_tier):
+            return ["`resources.disk` and `disk_tier` have no effect on a TPU, whose disk has 100 GB."]
+        return []
+
+    def screen(self, offers: Sequence[Offer], machines: Sequence[Machine]) -> list[Offer]:
+        return self._account.screen(offers, machines)
+
+    def diagnose(self) -> "list[Finding]":
+        return self._account.diagnose()
 
     def create(self, rental: Rental, boot: "Boot") -> None:
-        network = self._network(rental)
-        if _is_tpu(rental):
-            self._create_tpu(rental, boot, network)
+        project = self._enable_compute()
+        if rental.offer.is_tpu:
+            self._account.require_tpu_timer(project)
+            self._create_tpu(rental, boot, self._network(rental))
             return
-        zone, policies = self._zone(rental), []
-        if rental.offer.nodes > 1 and re.match(self.traits.fast_types or "", rental.offer.instance_type or ""):
+        image, scheduling = self._image(rental), self._scheduling(rental)
+        network, zone, policies = self._network(rental), self._zone(rental), []
+        is_fast = re.match(self.traits.fast_types or "", rental.offer.instance_type or "")
+        if rental.offer.nodes > 1 and is_fast and not rental.machine.reservation:  # A reservation has its own place.
             policy = {"name": rental.id, "groupPlacementPolicy": {"collocation": "COLLOCATED"}}
-            self._await(self._api("POST", self._policies(rental), policy))
+            self._await(self._insert(self._policies(rental), policy))
             policies = [f"{self._policies(rental)}/{rental.id}"]
-        bodies: list[dict[str, Any]] = [
-            self._instance(rental, host, boot, network) | {"resourcePolicies": policies} for host in rental.hosts
-        ]
-        if policies:
-            for body in bodies:
-                body["scheduling"]["automaticRestart"] = False
+            scheduling["automaticRestart"] = False
+        shared = {"resourcePolicies": policies, "scheduling": scheduling}
+        bodies = [self._instance(rental, host, boot, network, image) | shared for host in rental.hosts]
         for operation in [self._insert(f"{zone}/instances", body) for body in bodies]:
             self._await(operation)
 
     def nodes(self, rental: Rental) -> list[Node]:
-        if _is_tpu(rental):
+        if rental.offer.is_tpu:
             tpu = self._api("GET", self._tpu(rental), absent=True)
             if tpu is None or tpu["state"] in ("DELETING", "PREEMPTED", "TERMINATED"):
                 return []
@@ -98,10 +142,10 @@ class Gcp(Provider):
         ]
 
     def stop(self, rental: Rental) -> None:
-        self._to_all(rental, "POST", ":stop" if _is_tpu(rental) else "/stop?discardLocalSsd=true")
+        self._to_all(rental, "POST", ":stop" if rental.offer.is_tpu else "/stop?discardLocalSsd=true")
 
     def start(self, rental: Rental) -> None:
-        self._to_all(rental, "POST", ":start" if _is_tpu(rental) else "/start")
+        self._to_all(rental, "POST", ":start" if rental.offer.is_tpu else "/start")
 
     def delete(self, rental: Rental) -> bool:
         self._to_all(rental, "DELETE", "")
@@ -110,9 +154,11 @@ class Gcp(Provider):
         return True
 
     def survey(self, owner: str) -> list[Stray]:
-        found, own = set(), f"?filter=labels.farcast-owner%3D{owner}"
+        found, unread = set(), dict[str, str]()
+        own = f"?filter=labels.farcast-owner%3D{owner}"
         for kind in ("instances", "disks"):
-            for page in self._pages(f"{self._compute}/aggregated/{kind}{own}"):
+            for page in self._api.pages(f"{self._compute}/aggregated/{kind}{own}"):
+                unread |= {scope.rpartition("/")[2]: "Google cannot reach it" for scope in page.get("unreachables", ())}
                 for scope, listed in page.get("items", {}).items():
                     for one in listed.get(kind, ()):
                         if kind == "instances":
@@ -120,17 +166,20 @@ class Gcp(Provider):
                         elif "farcast-disk" in one["labels"]:
                             found.add(_stray(one["name"], scope, "disk"))
         try:
-            for page in self._pages(f"{self._tpus}/-/nodes?pageSize=100"):
+            for page in self._api.pages(f"{self._tpus}/-/nodes?pageSize=100"):
+                unread |= {zone.rpartition("/")[2]: "Google cannot reach it" for zone in page.get("unreachable", ())}
                 for tpu in page.get("nodes", ()):
                     *_, zone, _, name = tpu["name"].split("/")
                     if tpu.get("labels", {}).get("farcast-owner") == owner and rental_in(name, owner):
                         found.add(_stray(name, zone, "tpu"))
         except CloudError as error:
-            if error.code != "403":  # A project that has not enabled TPUs has none.
-                raise
+            unread["TPUs"] = str(error)
+        if unread:
+            raise PartlySurveyed(list(found), unread)
         return list(found)
 
     def provide_disk(self, rental: Rental) -> tuple[str, bool]:
+        self._enable_compute()
         name, disks = str(rental.disk_name), f"{self._zone(rental)}/disks"
         if self._api("GET", f"{disks}/{name}", absent=True):
             return name, False
@@ -142,15 +191,56 @@ class Gcp(Provider):
     def delete_disk(self, disk: Stray) -> None:
         self._await(self._api("DELETE", f"{self._compute}/zones/{disk.zone}/disks/{disk.id}", absent=True))
 
-    def _instance(self, rental: Rental, host: str, boot: "Boot", network: str) -> dict[str, Any]:
+    @property
+    def _account(self) -> "GcpAccount":
+        from farcast.providers.gcp_account import GcpAccount
+
+        return GcpAccount(self._api)
+
+    def _enable_compute(self) -> Any:
+        """Returns the project."""
+        return self._api.enabling("compute", lambda: self._api("GET", self._compute))
+
+    def _image(self, rental: Rental) -> Any:
+        path = (rental.image or (_ARM_IMAGE if rental.offer.arch == "arm" else _GPU_IMAGE)).rpartition("compute/v1/")[2]
+        base = self._api.root("compute") if path.startswith("projects/") else self._compute
+        if found := self._api("GET", f"{base}/{path}", absent=True):
+            return found
+        raise CloudError(f"there is no image {path}. Write it as projects/PROJECT/global/images/NAME", "region")
+
+    def _scheduling(self, rental: Rental) -> dict[str, Any]:
+        """A spot machine has no expiry: its one termination action is to be deleted, with any outputs that it holds."""
+        offer, kind = rental.offer, rental.offer.instance_type or ""
+        found: dict[str, Any] = {"onHostMaintenance": "TERMINATE"} if offer.gpu or offer.spot else {}
+        if offer.spot:
+            return found | _SPOT
+        if self._is_reservation_bound(rental):
+            found |= {"provisioningModel": "RESERVATION_BOUND", "instanceTerminationAction": "STOP"}
+        elif rental.lifetime and rental.lifetime <= _LONGEST_RUN:
+            found |= {"maxRunDuration": {"seconds": f"{rental.lifetime:.0f}"}, "instanceTerminationAction": "STOP"}
+        if "instanceTerminationAction" in found and re.fullmatch(_LOCAL_SSDS, kind):
+            found["onInstanceStopAction"] = {"discardLocalSsd": True}
+        return found
+
+    def _is_reservation_bound(self, rental: Rental) -> bool:
+        """Capacity from a future reservation is dense, and takes machines of only that provisioning model."""
+        if not (name := rental.machine.reservation):
+            return False
+        if "/" in name:  # It is another project's, which this account need not be able to read.
+            return bool(re.fullmatch(_RESERVED_ONLY, rental.offer.instance_type or ""))
+        if found := self._api("GET", f"{self._zone(rental)}/reservations/{name}", absent=True):
+            return bool(found.get("deploymentType") == "DENSE")
+        raise CloudError(f"there is no reservation `{name}` in this zone", "zone", obstacle="not allowed")
+
+    def _instance(self, rental: Rental, host: str, boot: "Boot", network: str, image: Any) -> dict[str, Any]:
         from farcast.providers.boot import POWER_OFF
 
         offer, zone = rental.offer, f"zones/{rental.offer.zone}"
         delete = {"method": "DELETE", "url": f"{self._zone(rental)}/instances/{host}", "token_from": _TOKEN}
         devices = ("/dev/disk/by-id/google-persistent",) if rental.disk else ()
         root = {
-            "sourceImage": rental.image or (_ARM_IMAGE if offer.arch == "arm" else _GPU_IMAGE),
-            "diskSizeGb": str(rental.disk_size),
+            "sourceImage": image["selfLink"],
+            "diskSizeGb": str(max(rental.disk_size, int(image["diskSizeGb"]))),
             "diskType": _disk_type(rental),
             "labels": rental.tags,
         }
@@ -165,10 +255,7 @@ class Gcp(Provider):
             "networkInterfaces": [card],
             "metadata": {"items": [{"key": key, "value": text} for key, text in _metadata(boot, script).items()]},
             "serviceAccounts": [{"email": "default", "scopes": ["https://www.googleapis.com/auth/compute"]}],
-            "scheduling": {"onHostMaintenance": "TERMINATE"} if offer.gpu or offer.spot else {},
         }
-        if offer.spot:
-            body["scheduling"] |= _SPOT
         if offer.gpu and (offer.instance_type or "").startswith("n1-"):
             kind = f"{zone}/acceleratorTypes/nvidia-tesla-{offer.gpu.lower()}"
             body["guestAccelerators"] = [{"acceleratorType": kind, "acceleratorCount": offer.gpus_per_node}]
@@ -185,7 +272,9 @@ class Gcp(Provider):
     def _create_tpu(self, rental: Rental, boot: "Boot", network: str) -> None:
         kind, url = (rental.offer.gpu or "").removeprefix("tpu-"), self._tpu(rental)
         stop = {"method": "POST", "url": f"{url}:stop", "body": "{}", "token_from": _TOKEN}
-        script = boot.script(stop=stop, delete={"method": "DELETE", "url": url, "token_from": _TOKEN})
+        own = {"url": url, "token_from": _TOKEN}
+        peers = own if rental.offer.nodes > 1 else None
+        script = boot.script(stop=stop, delete=own | {"method": "DELETE"}, peers=peers)
         runtime = rental.machine.tpu_runtime or _TPU_RUNTIMES.get(kind.partition("-")[0], "tpu-ubuntu2204-base")
         name = network.rpartition("/")[2]  # Its subnetworks have the same one. Unnamed, a TPU looks for `default`.
         body = {
@@ -195,9 +284,10 @@ class Gcp(Provider):
             "tags": [rental.network or rental.id],
             "metadata": _metadata(boot, script),
             "networkConfig": {"network": name, "subnetwork": name, "enableExternalIps": True},
-            "schedulingConfig": {"spot": rental.offer.spot},
+            "schedulingConfig": {"spot": rental.offer.spot, "reserved": bool(rental.machine.reservation)},
         }
-        self._await(self._api("POST", f"{self._tpus}/{rental.offer.zone}/nodes?nodeId={rental.id}", body, once=True))
+        nodes = f"{self._tpus}/{rental.offer.zone}/nodes?nodeId={rental.id}"
+        self._await(self._api.enabling("tpu", lambda: self._api("POST", nodes, body, once=True)), "tpu")
 
     def _network(self, rental: Rental) -> str:
         """The project's default network lets every machine in it reach every other."""
@@ -222,36 +312,19 @@ class Gcp(Provider):
                 raise
             return None
 
-    def _await(self, operation: Any) -> None:
-        def finished() -> Any:
-            nonlocal operation
-            if not (operation.get("done") or operation.get("status") == "DONE"):
-                link = operation.get("selfLink") or f"{self._tpus.partition('projects/')[0]}{operation['name']}"
-                operation = self._api("GET", link)
-            return operation.get("done") or operation.get("status") == "DONE"
-
-        if operation and until(finished, "an operation at gcp") and (error := operation.get("error")):
-            raise _refusal(0, {"error": (error.get("errors") or [error])[0]})
-
     def _to_all(self, rental: Rental, method: str, suffix: str) -> None:
-        if _is_tpu(rental):
-            urls = [self._tpu(rental)]
-        else:
-            urls = [f"{self._zone(rental)}/instances/{one['name']}" for one in self._instances(rental)]
-        for operation in [self._api(method, url + suffix, absent=True) for url in urls]:
+        if rental.offer.is_tpu:
+            self._await(self._api(method, self._tpu(rental) + suffix, absent=True), "tpu")
+            return
+        # The list may not show a new machine yet, and a stray's outline does not know how many it has.
+        names = sorted({*rental.hosts, *(one["name"] for one in self._instances(rental))})
+        urls = [f"{self._zone(rental)}/instances/{name}{suffix}" for name in names]
+        for operation in [self._api(method, url, absent=True) for url in urls]:
             self._await(operation)
 
     def _instances(self, rental: Rental) -> list[Any]:
         url = f"{self._zone(rental)}/instances?filter=labels.farcast-rental%3D{rental.id}"
-        return [one for page in self._pages(url) for one in page.get("items", ())]
-
-    def _pages(self, url: str) -> list[Any]:
-        from urllib.parse import quote
-
-        pages = [self._api("GET", url)]
-        while token := pages[-1].get("nextPageToken"):
-            pages.append(self._api("GET", f"{url}&pageToken={quote(token, safe='')}"))
-        return pages
+        return [one for page in self._api.pages(url) for one in page.get("items", ())]
 
     def _zone(self, rental: Rental) -> str:
         return f"{self._compute}/zones/{rental.offer.zone}"
@@ -264,37 +337,11 @@ class Gcp(Provider):
 
     @property
     def _compute(self) -> str:
-        return f"{endpoint(self.name, 'https://compute.googleapis.com')}/compute/v1/projects/{self._account[1]}"
+        return self._api.url("compute")
 
     @property
     def _tpus(self) -> str:
-        return f"{endpoint(self.name, 'https://tpu.googleapis.com')}/v2/projects/{self._account[1]}/locations"
-
-    @functools.cached_property
-    def _account(self) -> tuple[Any, str]:
-        auth = sdk("google.auth", self.name)
-        if not self.is_set_up():  # google-auth would go on to probe for a metadata server.
-            raise CloudError("there are no credentials", "cloud")
-        try:
-            credentials, project = auth.default(scopes=[_CLOUD_PLATFORM])
-        except auth.exceptions.GoogleAuthError as error:
-            raise CloudError(str(error), "cloud") from None
-        if not (project := project or credentials.quota_project_id):
-            raise CloudError("no project is chosen", "cloud")
-        return credentials, project
-
-    def _token(self) -> str:
-        credentials = self._account[0]
-        try:
-            if not credentials.valid:
-                credentials.refresh(sdk("google.auth.transport.requests", self.name).Request())
-        except sdk("google.auth.exceptions", self.name).GoogleAuthError as error:
-            raise CloudError(str(error), "cloud") from None
-        return str(credentials.token)
-
-
-def _is_tpu(rental: Rental) -> bool:
-    return (rental.offer.gpu or "").startswith("tpu")
+        return f"{self._api.url('tpu')}/locations"
 
 
 def _metadata(boot: "Boot", script: str) -> dict[str, str]:
@@ -314,10 +361,3 @@ def _disk_type(rental: Rental) -> str:
 def _stray(name: str, scope: str, kind: Any) -> Stray:
     zone = scope.rpartition("/")[2]
     return Stray(cloud="gcp", id=name, region=zone.rpartition("-")[0], zone=zone, kind=kind)
-
-
-def _refusal(status: int, data: Any) -> CloudError:
-    error = data.get("error") or {}
-    message = f"{error.get('code', status)}: {error.get('message', '')}"
-    scope: Scope = "quota" if "quota" in message.lower() else "cloud" if status in (401, 403) else "zone"
-    return CloudError(message, scope, str(status))

@@ -1,16 +1,28 @@
 """Lambda Cloud. A machine there bills until it is terminated through the API, so its timer is given the API key."""
 
+import threading
 import zlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from farcast.model.clouds import Offer, Rental, Stray, Traits
-from farcast.providers.base import CloudError, Node, Provider, Scope, rank_in, rental_in
+from msgspec.structs import replace
+
+from farcast.model.clouds import LabelRule, Offer, Rental, Stray, Traits
+from farcast.model.resources import Machine
+from farcast.providers.base import CloudError, Node, Provider, rank_in, rental_in
+from farcast.providers.limits import Pace, Shared
+from farcast.providers.quotas import blocked
 from farcast.providers.rest import Api, api_key, endpoint, key_name
 
 if TYPE_CHECKING:
     from farcast.providers.boot import Boot
 
 _GONE = ("terminating", "terminated", "preempted")
+_MOUNT = "/lambda/nfs/persistent"
+"""The API mounts only under /home, /lambda/nfs and /data."""
+_SOLD_OUT = "none is free there now"
+_QUOTE_AGE = 5
+"""Seconds for which one reading of the stock serves a launch's quotes."""
 
 
 class Lambda(Provider):
@@ -21,12 +33,26 @@ class Lambda(Provider):
     traits = Traits(
         stops=False,
         spot=False,
+        persistent_disk_price=0.2,
+        boot_timeout=2400,
+        labels=LabelRule(
+            r"[a-z][a-z0-9:-]{1,54}",
+            r".{0,128}",
+            "A key has 2 to 55 small letters, digits, hyphens and colons, and a value up to 128 characters",
+        ),
         caveats=("a machine at lambda holds your API key, readable by root, to end its own billing.",),
     )
 
     def __init__(self) -> None:
         self._url = endpoint(self.name, "https://cloud.lambda.ai") + "/api/v1"
-        self._api = Api(self.name, _key, _refusal)
+        self._api = Api(self.name, _key, _refusal, Pace(self.name, 1))
+        self._launches = Pace(self.name, 12)
+        self._listed = Shared(lambda: self._list("instances"))
+        self._quoted = Shared(self._stock)
+        self._keys: set[str] = set()
+        self._adding_key = threading.Lock()
+        self._unlisted: dict[str, str] = {}
+        """The rental of each machine that this process has launched and no list has shown yet."""
 
     def is_set_up(self) -> bool:
         return bool(_key())
@@ -38,18 +64,18 @@ class Lambda(Provider):
     def account(self) -> str:
         return key_name(_key())
 
+    def screen(self, offers: Sequence[Offer], machines: Sequence[Machine]) -> list[Offer]:
+        stock = self._stock()
+        return [_as_stocked(offer, stock) for offer in offers]
+
     def quote(self, offer: Offer) -> float:
-        kind = self._api("GET", f"{self._url}/instance-types")["data"].get(offer.instance_type)
-        if not kind or offer.region not in [region["name"] for region in kind["regions_with_capacity_available"]]:
-            raise CloudError("none in stock", "zone")
-        return float(kind["instance_type"]["price_cents_per_hour"]) / 100 * offer.nodes
+        if (found := _as_stocked(offer, self._quoted(_QUOTE_AGE))).obstacle:
+            raise CloudError(_SOLD_OUT, "zone", obstacle="no stock")
+        return found.price_per_hour
 
     def create(self, rental: Rental, boot: "Boot") -> None:
-        from farcast.providers.boot import PERSISTENT
-
         key = f"fc-{rental.owner}-{zlib.crc32(boot.user_key.encode()):08x}-key"
-        if key not in [known["name"] for known in self._list("ssh-keys")]:
-            self._api("POST", f"{self._url}/ssh-keys", {"name": key, "public_key": boot.user_key}, once=True)
+        self._add_key(key, boot.user_key)
         for host in rental.hosts:
             terminate = {
                 "method": "POST",
@@ -62,14 +88,15 @@ class Lambda(Provider):
                 "region_name": rental.offer.region,
                 "instance_type_name": rental.offer.instance_type,
                 "ssh_key_names": [key],
-                "user_data": boot.script(stop=None, delete=terminate),
+                "user_data": boot.script(stop=None, delete=terminate, mounted=_MOUNT if rental.disk else None),
                 "tags": [{"key": name, "value": value} for name, value in rental.tags.items()],
             }
             if rental.image:
                 body["image"] = {"id": rental.image}
             if rental.disk:
-                body["file_system_mounts"] = [{"file_system_id": rental.disk, "mount_point": PERSISTENT}]
-            self._api("POST", f"{self._url}/instance-operations/launch", body, once=True)
+                body["file_system_mounts"] = [{"file_system_id": rental.disk, "mount_point": _MOUNT}]
+            made = self._api("POST", f"{self._url}/instance-operations/launch", body, once=True, pace=self._launches)
+            self._unlisted |= dict.fromkeys(made["data"]["instance_ids"], rental.id)
 
     def nodes(self, rental: Rental) -> list[Node]:
         return [
@@ -83,8 +110,13 @@ class Lambda(Provider):
         ]
 
     def delete(self, rental: Rental) -> bool:
+        url = f"{self._url}/instance-operations/terminate"
         if ids := [one["id"] for one in self._instances(rental.owner).get(rental.id, ())]:
-            self._api("POST", f"{self._url}/instance-operations/terminate", {"instance_ids": ids})
+            self._api("POST", url, {"instance_ids": ids})
+        for instance, whose in self._unlisted.copy().items():
+            if whose == rental.id:
+                self._api("POST", url, {"instance_ids": [instance]}, absent=True)
+                self._unlisted.pop(instance, None)
         return True
 
     def survey(self, owner: str) -> list[Stray]:
@@ -107,9 +139,26 @@ class Lambda(Provider):
     def delete_disk(self, disk: Stray) -> None:
         self._api("DELETE", f"{self._url}/filesystems/{disk.id}", absent=True)
 
+    def _stock(self) -> dict[str, Any]:
+        return dict(self._api("GET", f"{self._url}/instance-types")["data"])
+
+    def _add_key(self, name: str, public_key: str) -> None:
+        def is_there() -> bool:
+            return name in [known["name"] for known in self._list("ssh-keys")]
+
+        with self._adding_key:
+            if name not in self._keys and not is_there():
+                try:
+                    self._api("POST", f"{self._url}/ssh-keys", {"name": name, "public_key": public_key}, once=True)
+                except CloudError:
+                    if not is_there():  # Another command may have added it meanwhile.
+                        raise
+            self._keys.add(name)
+
     def _instances(self, owner: str) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}
-        for one in self._list("instances"):
+        for one in self._listed():
+            self._unlisted.pop(one["id"], None)
             if one["status"] not in _GONE and (rental := rental_in(one.get("name") or "", owner)):
                 found.setdefault(rental, []).append(one)
         return found
@@ -122,8 +171,23 @@ def _key() -> str:
     return api_key("LAMBDA_API_KEY", "~/.lambda_cloud/lambda_keys", r"api_key\s*=\s*([!-~]+)")
 
 
+def _as_stocked(offer: Offer, stock: dict[str, Any]) -> Offer:
+    if kind := stock.get(offer.instance_type or ""):
+        price = kind["instance_type"]["price_cents_per_hour"] * offer.nodes / 100
+        offer = replace(offer, price_per_hour=price)
+        if offer.region in [region["name"] for region in kind["regions_with_capacity_available"]]:
+            return offer
+    return blocked(offer, "no stock", _SOLD_OUT)
+
+
 def _refusal(status: int, data: Any) -> CloudError:
     error = data.get("error") or {}
     code = error.get("code", "")
-    scope: Scope = "cloud" if status in (401, 403) or code == "global/quota-exceeded" else "quota"
-    return CloudError(f"{code or status}: {error.get('message', '')}", scope, code)
+    message = " ".join(filter(None, [f"{code or status}:", error.get("message"), error.get("suggestion")]))
+    if code == "global/quota-exceeded":
+        return CloudError(message, "cloud", code, "no quota")
+    if code.endswith("insufficient-capacity"):
+        return CloudError(message, "zone", code, "no stock")
+    if status in (401, 403):
+        return CloudError(message, "cloud", code, "not allowed" if status == 403 else None)
+    return CloudError(message, "quota", code)

@@ -1,17 +1,18 @@
 """A cloud's JSON API: waits out rate limits, repeats what is safe to repeat, and turns refusals into CloudError."""
 
 import contextlib
-import functools
 import os
 import re
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from farcast.model.errors import UnreachableError
 from farcast.providers.base import CloudError, sdk
+from farcast.providers.limits import THROTTLED, THROTTLED_FOR, Pace
 
-_TRIES = 7
+_TRIES = 3
 
 
 def endpoint(name: str, default: str) -> str:
@@ -36,29 +37,40 @@ def key_name(key: str) -> str:
 
 
 class Api:
-    def __init__(self, cloud: str, token: Callable[[], str], refusal: Callable[[int, Any], CloudError]) -> None:
+    def __init__(
+        self, cloud: str, token: Callable[[], str], refusal: Callable[[int, Any], CloudError], pace: Pace | None = None
+    ) -> None:
+        """`pace` is for a cloud that limits all of its requests together."""
         self._cloud = cloud
         self._token = token
         self._refusal = refusal
+        self._pace = pace
+        self._client: Any = None
+        self._lock = threading.Lock()
 
-    @functools.cached_property
-    def _client(self) -> Any:
-        return sdk("httpx", self._cloud).Client(timeout=150)
+    def __call__(
+        self,
+        method: str,
+        url: str,
+        body: object = None,
+        *,
+        once: bool = False,
+        absent: bool = False,
+        pace: Pace | None = None,
+    ) -> Any:
+        """`once`: it is not idempotent, so only a refusal to hear it is repeated. `absent`: a 404 gives None.
 
-    def __call__(self, method: str, url: str, body: object = None, *, once: bool = False, absent: bool = False) -> Any:
-        """`once`: it is not idempotent, so only a refusal to hear it is repeated. `absent`: a 404 gives None."""
+        `pace` is for a request that has a rate limit of its own.
+        """
         httpx = sdk("httpx", self._cloud)
-        problem = ""
-        for attempt in range(_TRIES):
-            pause = 0.25 * 2**attempt
-            is_last = once or attempt >= 2  # Only a rate limit gets all the tries.
+        tries, pauses, deadline = 1 if once else _TRIES, THROTTLED.pauses(), None
+        while True:
+            pause = next(pauses)
             try:
-                headers = {"Authorization": f"Bearer {self._token()}"}
-                answer = self._client.request(method, url, json=body, headers=headers)
+                answer = self._send(method, url, body, [one for one in (pace, self._pace) if one])
             except httpx.HTTPError as error:
-                problem = str(error) or type(error).__name__
-                if is_last:
-                    break
+                if (tries := tries - 1) == 0:
+                    raise self._unreachable(str(error) or type(error).__name__) from None
             else:
                 status, data = answer.status_code, _decoded(answer)
                 if status < 300:
@@ -66,19 +78,38 @@ class Api:
                 if status == 404 and absent:
                     return None
                 if _is_rate_limit(status, data):
+                    deadline = deadline or time.monotonic() + THROTTLED_FOR
                     if (asked := answer.headers.get("Retry-After", "")).isdigit():
-                        pause = min(60, int(asked))
-                elif status < 500 or is_last:
+                        pause = int(asked)
+                    if time.monotonic() + pause > deadline:
+                        raise self._unreachable("its rate limit is used up")
+                elif status < 500:
                     raise self._refusal(status, data)
-                problem = f"status {status}"
+                elif (tries := tries - 1) == 0:
+                    failure = self._refusal(status, data)
+                    failure.is_definite = False
+                    raise failure
             time.sleep(pause)
-        raise UnreachableError(f"{self._cloud} is unreachable ({problem})")
+
+    def _send(self, method: str, url: str, body: object, paces: Sequence[Pace]) -> Any:
+        with self._lock:
+            self._client = self._client or sdk("httpx", self._cloud).Client(timeout=150)
+            headers = {"Authorization": f"Bearer {self._token()}"}
+        with contextlib.ExitStack() as waiting:
+            for pace in paces:
+                waiting.enter_context(pace)
+        return self._client.request(method, url, json=body, headers=headers)
+
+    def _unreachable(self, problem: str) -> UnreachableError:
+        return UnreachableError(f"{self._cloud} is unreachable ({problem})")
 
 
 def _is_rate_limit(status: int, data: Any) -> bool:
-    if status == 429:
-        return "capacity" not in str(data).lower()
-    return status == 403 and "rateLimitExceeded" in str(data)
+    """Google also answers 429 when a quota or its stock is used up."""
+    text = str(data).lower()
+    if re.search(r"rate_?limit_?exceeded", text):
+        return status in (403, 429)
+    return status == 429 and "capacity" not in text and "resource_exhausted" not in text
 
 
 def _decoded(answer: Any) -> Any:

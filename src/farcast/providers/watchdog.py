@@ -1,7 +1,7 @@
 """A rented machine's idle timer. Its text travels in the boot script, so it stands alone, for Python 3.8+.
 
 An idle machine is deleted if a client has taken all that its jobs left, and otherwise stopped. One that cannot be
-stopped stays up for outputs, but not for a log.
+stopped stays up for outputs, but not for a log. The hosts of a TPU slice end together, so each first asks the others.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ import fcntl
 import glob
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from typing import Any
@@ -21,6 +23,7 @@ _AFTER_WAKING = 300
 """Seconds for whoever started a stopped machine to log in, however short its idle time."""
 _TRAFFIC = 2**15
 """Bytes over SSH between two looks that are more than keep-alives."""
+_PEER_PORT = 7717
 
 
 def main(folder: str) -> None:
@@ -28,33 +31,74 @@ def main(folder: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         used, moved, seen = time.monotonic(), 0, 0
         woken = used if os.path.exists(f"{folder}/node/jobs") else -float("inf")
+        idle = threading.Event()
+        if _orders(folder).get("peers"):
+            threading.Thread(target=_answer_peers, args=(folder, idle), daemon=True).start()
+        tried = -float("inf")
         while True:
-            with open(f"{folder}/orders.json") as file:
-                orders = json.load(file)
+            orders = _orders(folder)
             time.sleep(min(5, orders["idle"] / 5))
             try:
-                jobs = [_state(os.path.dirname(spec)) for spec in glob.glob(f"{folder}/node/jobs/*/spec.json")]
+                jobs = _jobs(folder)
                 before, (moved, typed) = moved, _logins()
                 if "active" in jobs or len(jobs) > seen or moved - before > _TRAFFIC:
                     used = time.monotonic()
                 seen = len(jobs)
                 limit = orders["idle"] if os.path.exists(f"{folder}/node/jobs") else orders["first"]
-                if time.monotonic() - woken < min(_AFTER_WAKING, orders["first"]):
-                    continue
                 quiet = min(time.monotonic() - used, time.time() - typed)  # A new machine's clock may yet be set.
-                if quiet >= limit and (step := decide(orders, jobs)):
-                    used = time.monotonic() - limit + min(60, limit)  # If it is still here by then, it tries again.
-                    _end(orders, step)
+                if quiet < limit or time.monotonic() - woken < min(_AFTER_WAKING, orders["first"]):
+                    idle.clear()
+                    continue
+                idle.set()
+                if time.monotonic() - tried >= min(60, limit) and decide(orders, jobs):
+                    tried = time.monotonic()  # If it is still here a minute later, it tries again.
+                    if orders.get("peers"):
+                        jobs = of_slice(_ask_peers(orders["peers"]), jobs)
+                    if step := decide(orders, jobs):
+                        _end(orders, step)
             except Exception as error:  # Whatever went wrong, there is nobody else to end the billing.
                 print(time.ctime(), repr(error), file=sys.stderr, flush=True)
 
 
 def decide(orders: dict[str, Any], jobs: list[str]) -> str | None:
-    if jobs and orders["on_idle"] == "keep":
+    if "active" in jobs or (jobs and orders["on_idle"] == "keep"):
         return None
     if jobs and (orders["on_idle"] == "stop" or "outputs" in jobs or "log" in jobs) and orders["stop"]:
         return "stop"
     return None if "outputs" in jobs else "delete"
+
+
+def of_slice(answers: list[list[str] | None], own: list[str]) -> list[str]:
+    """The jobs of all hosts. One that does not answer may hold outputs, unless no job has come to any that does."""
+    jobs = own + [job for answer in answers for job in answer or ()]
+    return [*jobs, "outputs"] if None in answers and jobs else jobs
+
+
+def _orders(folder: str) -> Any:
+    with open(f"{folder}/orders.json") as file:
+        return json.load(file)
+
+
+def _jobs(folder: str) -> list[str]:
+    return [_state(os.path.dirname(spec)) for spec in glob.glob(f"{folder}/node/jobs/*/spec.json")]
+
+
+def _answer_peers(folder: str, idle: threading.Event) -> None:
+    with socket.create_server(("", _PEER_PORT)) as server:
+        while True:
+            with contextlib.suppress(OSError, ValueError), server.accept()[0] as link:
+                link.sendall(json.dumps(_jobs(folder) if idle.is_set() else ["active"]).encode())
+
+
+def _ask_peers(action: dict[str, Any]) -> list[list[str] | None]:
+    answers = []
+    for host in _ask("GET", action["url"], _headers(action))["networkEndpoints"]:
+        try:
+            with socket.create_connection((host["ipAddress"], _PEER_PORT), 10) as link, link.makefile() as text:
+                answers.append(json.load(text))
+        except (OSError, ValueError):
+            answers.append(None)
+    return answers
 
 
 def _state(job: str) -> str:
@@ -114,24 +158,39 @@ def _end(orders: dict[str, Any], step: str) -> None:
 
 
 def _do(action: dict[str, Any]) -> None:
-    """Its `command`, and failing that its request."""
-    if "command" in action:
+    """Tries each of its commands and then its request. One that has worked usually ends this process."""
+    worked = False
+    for command in action.get("commands", [action["command"]] if "command" in action else []):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            subprocess.run([os.path.expandvars(word) for word in action["command"]], check=True, timeout=120)
-            return
-    if "url" not in action:
-        raise OSError(f"{action['command']} failed")
+            subprocess.run([os.path.expandvars(word) for word in command], check=True, timeout=120)
+            worked = True
+    try:
+        if "url" in action:
+            _request(action)
+        elif not worked:
+            raise OSError("no command has ended the machine")
+    except OSError:
+        if not worked:
+            raise
+
+
+def _headers(action: dict[str, Any]) -> dict[str, str]:
     token = os.path.expandvars(action.get("token", ""))
     if source := action.get("token_from"):
         url = source["url"].format(os.environ.get(source["variable"]) or source["default"])
         token = _ask("GET", url, source["headers"])["access_token"]
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
+
+def _request(action: dict[str, Any]) -> None:
+    headers = _headers(action)
     body = os.path.expandvars(action.get("body", ""))
     if find := action.get("find"):  # Its id was not known when it was asked for.
         listed = _ask("GET", find["url"], headers)["data"]
         body = json.dumps({find["as"]: [one["id"] for one in listed if one.get("name") == find["name"]]})
         time.sleep(1)  # The rate limit.
-    _ask(action["method"], action["url"], headers, body.encode() if action["method"] == "POST" else None)
+    url = os.path.expandvars(action["url"])
+    _ask(action["method"], url, headers, body.encode() if action["method"] == "POST" else None)
 
 
 def _ask(method: str, url: str, headers: dict[str, str], body: bytes | None = None) -> Any:

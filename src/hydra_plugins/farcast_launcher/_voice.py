@@ -62,9 +62,9 @@ class Voice:
 
     def consent(self, plan: Plan) -> bool:
         """Asks again only for a price above one that was agreed to, as a sweeper may launch many batches."""
-        offer, most = plan.offers[0], plan.most_per_hour
+        offer, most = plan.offers[0], plan.most_hourly
         what = f"{plan.times} times " * (plan.times > 1) + f"{offer.instance_type} at {offer.place}"
-        question = f"Rent {what} for {format_dollars(offer.price_per_hour * plan.times)} an hour"
+        question = f"Rent {what} for {format_dollars(offer.hourly * plan.times)} an hour"
         question += f", or failing that others for up to {format_dollars(most)}?" if plan.offers[1:] else "?"
         if most > self._agreed:
             if not sys.stdin.isatty():

@@ -21,7 +21,8 @@ class Rented(Ground):
         self._give_clock(machine)
 
     def begin(self, plan, farcast):
-        spot = plan.attempts > 1 and self._cloud.name != "lambda"  # A spot job without `retry` would get five attempts.
+        # A spot job without `retry` would get five attempts.
+        spot = plan.attempts > 1 and self._cloud.name not in ("lambda", "runpod")
         resources = {"spot": spot} | ({"gpus": 1} if self._cloud.name == "runpod" else {})
         return self._cloud.name, {"resources": resources}
 

@@ -1,7 +1,9 @@
 """A client for tests to kill. It is forked from a process that has the SDKs loaded, as hundreds are needed."""
 
+import json
 import multiprocessing
 import os
+import pathlib
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
@@ -22,6 +24,11 @@ def run(client, job, cloud):
 def catch_up(client):
     for status in client.jobs():
         client.job(status.id).wait()
+    # A minute later, the clouds list all that they were asked for, and the next command finds it.
+    for path in pathlib.Path(os.environ["FARCAST_HOME"]).glob("rentals/*.json"):
+        if (rental := json.loads(path.read_text()))["state"] == "deleting":
+            path.write_text(json.dumps(rental | {"ended": rental["ended"] - 61}))
+    client.jobs()
 
 
 def _enter(work, env, folder, arguments):

@@ -5,6 +5,7 @@ import click
 from farcast.cli import arguments
 from farcast.cli.screen import connected
 from farcast.cli.tables import print_json
+from farcast.model.errors import InfrastructureError
 from farcast.model.units import counted, format_bytes
 
 
@@ -21,11 +22,13 @@ def command(
 ) -> None:
     """Delete old jobs with their logs and snapshots, here and on their nodes. Fetched outputs and workspaces stay.
 
-    It also searches the clouds for what Farcast rented for you and has lost track of.
+    It also searches the clouds for what Farcast rented for you and has lost track of. The exit status is 125 if a
+    cloud or a region could not be searched.
     """
     with connected() as (client, screen):
-        strays, kept = client.strays(force=force, disks=disks)
-        for stray, reason in kept.items():
+        found = client.search_clouds(force=force, disks=disks)
+        strays = found.doomed
+        for stray, reason in found.kept.items():
             screen.say(f"Keeping {stray}: {reason}.")
         if listed := ", ".join(map(str, strays)):
             if not dry_run:
@@ -51,3 +54,8 @@ def command(
             screen.say(f"Deleted {counted(len(swept.jobs), 'job')} ({format_bytes(swept.bytes)}).")
     if as_json:
         print_json(swept)
+    if found.unread:
+        lines = [f"{place}: {why}" for place, why in found.unread.items()]
+        raise InfrastructureError(
+            "\n  ".join(["these could not be searched, so machines may still bill there.", *lines])
+        )

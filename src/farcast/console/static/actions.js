@@ -24,12 +24,13 @@ async function spend(path, body = {}, agreed = 0) {
     if (!error.plan) throw error;
     const { offers, warnings, restarts, times } = error.plan;
     const most = Math.max(...offers.map((offer) => offer.price_per_hour)) * times;
+    const whole = (offer) => (offer.price_per_hour + offer.disk_price_per_hour + offer.address_price_per_hour) * times;
     const described = offers.map(
       (offer) =>
         `${offer.nodes * times} × ${offer.instance_type}${offer.spot ? " (spot)" : ""} at ${offer.target} ${offer.zone ?? offer.region ?? ""}: ` +
-        `${dollars(offer.price_per_hour * times)} an hour`,
+        `${dollars(whole(offer))} an hour`,
     );
-    const title = `${restarts ? `Start ${restarts}` : "Rent machines"} for ${offers.length > 1 ? "up to " : ""}${dollars(most)} an hour?`;
+    const title = `${restarts ? `Start ${restarts}` : "Rent machines"} for ${offers.length > 1 ? "up to " : ""}${dollars(Math.max(...offers.map(whole)))} an hour?`;
     const details = [
       ...(offers.length > 1 ? ["The first of these that is available:"] : []),
       list(described),

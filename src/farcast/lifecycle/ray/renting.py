@@ -97,5 +97,6 @@ def _shared_places(found: dict[int, dict[_Place, list[Offer]]], existing: Rental
 
 
 def _times(offer: Offer, count: int) -> Offer:
-    prices = {name: getattr(offer, name) * count for name in ("price_per_hour", "disk_price_per_hour")}
-    return replace(offer, nodes=count, **prices)
+    names = ("price_per_hour", "disk_price_per_hour", "address_price_per_hour")
+    prices = {name: getattr(offer, name) * count for name in names}
+    return replace(offer, nodes=count, stopped_price_per_hour=offer.hourly_stopped * count, **prices)
