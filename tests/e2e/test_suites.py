@@ -246,3 +246,12 @@ def test_a_later_command_rents_for_a_suite_only_with_its_consent(farcast, new_cl
     signals.send()
     farcast("wait", suite, status=1)
     assert (reported(farcast, suite)[1], len(cloud.machines), cloud.existing()) == (verdict, rented, [])
+
+
+def test_a_tender_carries_a_killed_suite_on(farcast, signals):
+    suite = killed_suite(farcast, signals)
+    signals.send()
+    with api.Client(farcast.home) as client:
+        tender = client.tender()
+        eventually(lambda: tender.tend() or not client.group(suite).status(refresh=False).active)
+    assert (signals.notes(), reported(farcast, suite)) == (["first", "second frozen"], ["failed", "passed"])

@@ -247,9 +247,9 @@ class World:
         if before.cancel or not before.active:
             assert after.launch.attempt == before.launch.attempt
             assert not kinds & {Submit, Relaunch}
-        if before.cancel and before.code == "retry_delay" and not before.launch.released:
+        if before.cancel and before.active and before.code:
             assert after.active or after.state == "cancelled"
-        if Release in kinds and not self.rules.keeps_files and after.code != "given_up":
+        if Release in kinds and not self.rules.keeps_files:
             assert after.launch.attempt not in self.unfetched
         if isinstance(observation, seen.Reports) and observation.launch.submitted:
             assert decide(after, observation, now).record.state == after.state

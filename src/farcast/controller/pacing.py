@@ -79,7 +79,7 @@ class Pacer:
 
 
 def is_worth_asking(record: JobRecord, *, holds_nodes: bool) -> bool:
-    """For an ended job with silent nodes. They may never answer again, and each try holds a listing up."""
+    """Returns whether to ask an ended job's silent nodes. They may never answer, and each try holds a listing up."""
     costs_money = holds_nodes and not record.launch.released and abs(time.time() - (record.ended or 0)) < _COSTLY
     return costs_money or abs(time.time() - (record.asked or 0)) >= SETTLED
 

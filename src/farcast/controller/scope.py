@@ -26,24 +26,24 @@ class Following(Struct, frozen=True, kw_only=True):
 
 
 class Scope(Struct, frozen=True, kw_only=True):
-    """It always includes the Ray workers and teardowns that serve its jobs."""
+    """A scope always includes the Ray workers and teardowns that serve its jobs."""
 
     lifetime: Lifetime
     jobs: Sequence[str] = ()
     groups: Sequence[str] = ()
     everything: bool = False
-    """It includes every job and suite that is not settled."""
+    """The scope includes every job and suite that is not settled."""
     rentals: bool = False
     following: Following | None = None
     """Without this, the jobs are polled."""
     saves_logs: bool = False
     """The logs of its groups' jobs are saved as they end."""
     fetches: bool = False
-    """So are their outputs, and now and then those of finished trials."""
+    """Those jobs' outputs are fetched as they end, and now and then the outputs of finished trials."""
 
     @property
     def waits(self) -> bool:
-        """A user waits for it, so nodes get all the time they need, and logins may prompt."""
+        """A user waits for this run, so nodes get all the time they need, and logins may prompt."""
         return self.lifetime in ("submitted", "ended")
 
     def names(self, record: "JobRecord") -> bool:

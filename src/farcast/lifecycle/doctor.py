@@ -13,7 +13,7 @@ from farcast.transport.parallel import try_each
 
 
 def examine(context: Context, names: Sequence[str]) -> list[Finding]:
-    """Without `names`, the client and every target."""
+    """Examines these targets. Without `names`, it examines the client and every target."""
     findings = [] if names else _client(context)
     try:
         targets = Targets(context)

@@ -13,7 +13,7 @@ class Presence:
         self._lock = self._file.lock()
 
     def claim(self) -> bool:
-        """For as long as this process lives. False if another has."""
+        """Makes this process the home's console for as long as it lives. Returns False if another one is."""
         return self._lock.acquire(wait=False)
 
     def announce(self, url: str, *, new_token: bool) -> str:
@@ -23,7 +23,7 @@ class Presence:
         return record.token
 
     def announced(self) -> tuple[str, str]:
-        """The address and the token."""
+        """Returns the latest console's address and token."""
         if (record := self._file.read()) is None:
             raise InputError("no console has started yet. Run `farcast console`.")
         return record.url, record.token

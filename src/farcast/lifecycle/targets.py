@@ -87,7 +87,7 @@ class Targets:
 
 
 def destinations(store: Store, job: Job, project: str, on: str | None, name: str | None) -> list[Cluster]:
-    """The clusters that the job may go to, best first. Those that do not exist yet have no hosts."""
+    """Returns the clusters that the job may go to, best first. Those that do not exist yet have no hosts."""
     targets = Targets(store)
     if name is not None and not _CLUSTER_NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a cluster. Use letters, digits, `.`, `_` and `-`.")

@@ -43,7 +43,7 @@ class Clusters:
         self._database.query("DELETE FROM clusters WHERE name = ?", (name,))
 
     def statuses(self) -> list[ClusterStatus]:
-        """The most recently used first."""
+        """Returns the most recently used first."""
         active = dict(
             self._database.query(f"SELECT cluster, count(*) FROM jobs WHERE open AND state IN {ACTIVE} GROUP BY 1")
         )

@@ -15,7 +15,7 @@ class _Version(msgspec.Struct):
 
 
 def read_document(path: str, kind: type[Document], newest: int, remedy: str) -> Document | None:
-    """None if there is no such file. `remedy` says what to do about a damaged one."""
+    """Returns None if there is no such file. `remedy` says what to do about a damaged one."""
     if (data := read_file(path)) is None:
         return None
     try:

@@ -50,7 +50,7 @@ class Groups:
         return next(iter(self._select("id = ?", group)), None)
 
     def find(self, reference: str) -> Group | None:
-        """By id, `last`, name (the newest) or a prefix of one id."""
+        """Finds a group by id, `last`, name (the newest) or a prefix of one id."""
         reference = reference.encode(errors="replace").decode()
         found = self.newest(1) if reference == "last" else self._select("id = ?", reference)
         found = found or self._select("name = ?", reference, limit=1)
@@ -64,7 +64,7 @@ class Groups:
         return self._select("created < ?", moment, limit=limit)
 
     def remove_empty(self, groups: Iterable[str]) -> None:
-        """Those of these that have no job left."""
+        """Removes those of the groups that have no job left."""
         sql = 'DELETE FROM groups WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE "group" = ?1)'
         self._database.run_many(sql, [(group,) for group in groups])
 
@@ -77,7 +77,7 @@ class Groups:
         return [msgspec.convert(decoded(body), Trial) for (body,) in rows]
 
     def changes(self, group: str, cursor: int) -> tuple[int, list[Trial]]:
-        """The trials saved since an earlier call gave `cursor`, which is 0 at first, and the next cursor."""
+        """Returns the next cursor, and the trials saved since an earlier call gave `cursor`, which is 0 at first."""
         sql = 'SELECT rowid, body FROM trials WHERE rowid > ? AND +"group" = ? ORDER BY rowid'
         rows = self._database.query(sql, (cursor, group))
         return rows[-1][0] if rows else cursor, [msgspec.convert(decoded(body), Trial) for _, body in rows]

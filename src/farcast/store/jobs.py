@@ -101,7 +101,7 @@ class Jobs:
         return found[0]
 
     def find(self, reference: str) -> JobStatus:
-        """By id, `last`, name (the newest) or a prefix of one id."""
+        """Finds a job by id, `last`, name (the newest) or a prefix of one id."""
         reference = reference.encode(errors="replace").decode()
         found = self.newest(1) if reference == "last" else self._select("id = ?", reference)
         found = found or self._select("name = ?", reference, limit=1)
@@ -128,7 +128,7 @@ class Jobs:
         return self._select("open")
 
     def undelivered(self) -> list[JobStatus]:
-        """Ended jobs with outputs that are only on their nodes."""
+        """Returns the ended jobs with outputs that are only on their nodes."""
         return self._select("outputs = 'waiting' AND ended IS NOT NULL")
 
     def matching(self, wanted: "JobFilter", before: float, limit: int) -> list[JobStatus]:
@@ -163,7 +163,7 @@ class Jobs:
         return counts
 
     def supersedes(self, job: str, other: JobStatus) -> bool:
-        """Whether it ended later than the other, and is no part of the same sweep or suite."""
+        """Returns whether the job ended later than the other, and is no part of the same sweep or suite."""
         sql = 'SELECT 1 FROM jobs WHERE id = ? AND ended > ? AND coalesce("group", id) != ?'
         return bool(self._database.query(sql, (job, other.ended, other.group or other.id)))
 
@@ -193,7 +193,7 @@ class Jobs:
         self._submissions = {job: submission}
 
     def snapshots(self, *, without: set[str]) -> "list[Snapshot]":
-        """Those of every job but these."""
+        """Returns the snapshots of every job but these."""
         from farcast.model.launch import Snapshot
 
         rows = self._database.query("SELECT job, body FROM submissions")
@@ -202,7 +202,7 @@ class Jobs:
         return [msgspec.convert(snapshot, Snapshot) for snapshot in found]
 
     def launches(self, job: str) -> "list[Launch]":
-        """Oldest first."""
+        """Returns the oldest first."""
         from farcast.model.launch import Launch
 
         rows = self._database.query("SELECT body FROM launches WHERE job = ? ORDER BY attempt", (job,))

@@ -49,7 +49,7 @@ class _Source(Struct, frozen=True):
 def collect(
     context: Context, job: str, directory: str | None = None, *, insist: bool = False, quiet: bool = False
 ) -> list[Delivery]:
-    """With `directory`, everything goes there instead of where the job says. With `quiet`, nothing is announced.
+    """Delivers the outputs where the job says, or all under `directory`. With `quiet`, nothing is announced.
 
     Without `insist`, a node that was silent when the job or an attempt ended gets a few seconds, and then a warning.
     """

@@ -90,7 +90,7 @@ def _run(command: list[str], env: dict[str, str], wire: Wire, link: socket.socke
 
 
 def _pass_on(process: "subprocess.Popen[bytes]", wire: Wire, link: socket.socket) -> None:
-    """Until the script has ended, or has had its grace after the head said to stop."""
+    """Sends the script's output to the head until the script has ended, or has had its grace after a stop."""
     deadline = float("inf")
     with selectors.DefaultSelector() as selector:
         for source, name in ((process.stdout, "stdout"), (process.stderr, "stderr"), (link, None)):

@@ -215,7 +215,7 @@ def record(store: Store, launch: Launch, cluster: Cluster, submission: Submissio
 
 
 def new_id() -> str:
-    """It starts with a letter, so that nothing takes it for a number, and has no look-alike characters."""
+    """An id starts with a letter, so that nothing takes it for a number, and has no look-alike characters."""
     first, *rest = os.urandom(8)
     alphabet = _ID_LETTERS + "23456789"
     return _ID_LETTERS[first % len(_ID_LETTERS)] + "".join(alphabet[byte % len(alphabet)] for byte in rest)

@@ -85,7 +85,7 @@ Inbox = queue.Queue["tuple[Feeds, Item] | None"]
 
 
 def new_inbox() -> Inbox:
-    """It is short, so that a slow reader slows the nodes' agents down and nothing piles up here."""
+    """The queue is short, so that a slow reader slows the nodes' agents down and nothing piles up here."""
     return queue.Queue(4)
 
 

@@ -12,7 +12,7 @@ from farcast.model.launch import Target
 
 
 def completed(job: Job) -> Job:
-    """With `nodes` counting the head and the minimum of workers, and amounts as numbers."""
+    """Returns the job with `nodes` counting the head and the minimum of workers, and with amounts as numbers."""
     ray = job.ray
     assert ray is not None
     nodes = 1 + len(layout.workers(job))

@@ -68,7 +68,7 @@ def rent_worker(fleet: Fleet, head: Launch, job: Job, agreed: Sequence[Offer], n
 
 
 def _cheapest(found: Sequence[Offer]) -> dict[_Place, list[Offer]]:
-    """In each region the best kind of machine, in every zone where it costs no more. They come best first."""
+    """Returns each region's best kind of machine, in every zone where it costs no more. The best come first."""
     best: dict[_Place, list[Offer]] = {}
     for offer in found:
         alike = best.setdefault((offer.target, offer.region), [])
@@ -87,7 +87,7 @@ def _existing(fleet: Fleet, cluster: Cluster) -> Rental | None:
 
 
 def _shared_places(found: dict[int, dict[_Place, list[Offer]]], existing: Rental | None) -> list[_Place]:
-    """The regions of one cloud that have every kind of machine, cheapest first."""
+    """Returns the regions of one cloud that have every kind of machine, cheapest first."""
     heads = [(existing.offer.target, existing.offer.region)] if existing else list(found[layout.HEAD])
     places = [place for place in heads if all(place in each for each in found.values())]
     if not places:

@@ -34,7 +34,7 @@ def place_trial_workers(
     part: float,
     yes: "Consent",
 ) -> tuple[Job, list[submit.Placement]]:
-    """Also returns the job as it is to run there. `size` trials make up this `part` of the sweep and its budget."""
+    """Returns the job as it is to run, and a place for each worker. Its `size` trials are this `part` of the sweep."""
     job, known, most = first.job, submit.known_snapshots(context, first), min(size, _MOST_WORKERS)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     try:
