@@ -3,10 +3,6 @@ name: ddp
 nodes: 2
 outputs:
   checkpoints: ./results
-setup: |
-  if ! command -v torchrun >/dev/null; then
-    python3 -m venv .venv
-    .venv/bin/pip install --quiet torch numpy
-  fi
+dependencies: [torch, numpy]
 run: torchrun train.py
 timeout: 30m

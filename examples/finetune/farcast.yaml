@@ -9,12 +9,8 @@ env:
   LR: 5e-5
 outputs:
   checkpoints: ./results
-setup: |
-  if ! python3 -c 'import torch, transformers' 2>/dev/null; then
-    python3 -m venv .venv
-    .venv/bin/pip install --quiet torch transformers
-  fi
-run: python3 train.py
+dependencies: [torch, transformers]
+run: python train.py
 timeout: 1h
 grace: 60
 retry: {attempts: 3, when: [preemption, node_failure, timeout]}

@@ -16,6 +16,14 @@ AWKWARD = {
 }
 
 
+def test_dependencies_are_installed_on_every_node_and_their_versions_recorded(farcast, target, index):
+    script = "python -c 'import tiny; print(tiny.VERSION)' > $FARCAST_OUTPUT_DIR/$FARCAST_NODE_RANK"
+    farcast.job_file(dependencies=["tiny"], env=index.variables, nodes=2, run=script)
+    farcast("run", "--on", target)
+    assert list(farcast.outputs().values()) == ["1.0\n"] * 2
+    assert farcast.status()["versions"]["packages"] == {"base": "1.0", "tiny": "1.0"}
+
+
 def test_output_and_exit_status_come_back(farcast, target):
     farcast.job_file(run=r"printf 'out\r\xff\x00'; echo err >&2; exit 7")
     done = farcast("run", "--on", target, status=7, text=False)

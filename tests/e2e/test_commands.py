@@ -19,21 +19,21 @@ def test_every_command_has_help(farcast):
 
 
 @pytest.mark.parametrize(
-    ("files", "run", "setup"),
+    ("files", "run", "dependencies"),
     [
         ({}, "echo Hello from $(hostname)", None),
-        ({"requirements.txt": "", "train.py": "dist.init_process_group()"}, "torchrun train.py", "-r requirements.txt"),
-        ({"pyproject.toml": "[project]", "my: model.py": ""}, "python3 'my: model.py'", "pip install -e ."),
-        ({"uv.lock": "", "run.sh": ""}, "bash run.sh", "uv sync"),
+        ({"requirements.txt": "", "train.py": "dist.init_process_group()"}, "torchrun train.py", ["requirements.txt"]),
+        ({"pyproject.toml": "[project]", "my: model.py": ""}, "python3 'my: model.py'", ["pyproject.toml"]),
+        ({"setup.py": "", "run.sh": ""}, "bash run.sh", ["setup.py"]),
     ],
 )
-def test_init_fits_the_folder(farcast, files, run, setup):
+def test_init_fits_the_folder(farcast, files, run, dependencies):
     for name, text in files.items():
         farcast.write(name, text)
     farcast("init")
     ((job,),) = [file["jobs"] for file in json.loads(farcast("check", "--json").stdout)]
     assert job["run"] == run
-    assert job["setup"] is None if setup is None else setup in job["setup"]
+    assert job["dependencies"] == dependencies
     assert "exists already" in farcast("init", status=2).stderr
 
 

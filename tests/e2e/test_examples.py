@@ -33,9 +33,7 @@ def test_fine_tuning_goes_on_from_its_checkpoint(farcast):
     farcast.env |= {"PATH": f"{os.path.dirname(sys.executable)}:{farcast.env['PATH']}", "HF_HUB_OFFLINE": "1"}
     subprocess.run([sys.executable, "-c", TINY_MODEL], cwd=farcast.project, env=farcast.env, check=True)
     stopped = "run=python3 train.py | while read -r l; do echo $l; [[ $l != 'step 10 '* ]] || pkill -g 0 python3; done"
-    done = farcast(
-        "run", "env.MODEL=tiny", "env.LR=1e-2", "env.STEPS=200", "setup=null", "retry.when=[failure]", stopped
-    )
+    done = farcast("run", "env.MODEL=tiny", "env.LR=1e-2", "env.STEPS=200", "retry.when=[failure]", stopped)
     assert 10 <= int(re.search(r"attempt 2 goes on after step (\d+)", done.stdout)[1]) < 200
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)]
     assert losses[-1] < losses[0] / 2

@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 
 from driver import files_in, processes, require
-from lab import gpus
+from lab import LAB, gpus
 
 A100 = ("NVIDIA A100-SXM4-80GB", 81920, "8.0")
 
@@ -121,6 +121,8 @@ def test_oumi_for_a_supercomputer(farcast, ssh_target):
 
 def test_hyperpod(farcast, hosts):
     require(importlib.util.find_spec("torch"), "needs torch: install the `lab` extra")
+    for host in hosts:  # Without a container, a HyperPod job counts on its cluster's PyTorch.
+        (host.bin / "torchrun").symlink_to(LAB / "bin/torchrun")
     farcast.write(
         "sum.py",
         dedent("""

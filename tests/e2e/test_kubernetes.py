@@ -25,7 +25,7 @@ TORCH = f"PATH={lab.LAB}/bin:$PATH"
 @pytest.mark.thorough
 def test_the_ddp_example_trains_and_nothing_remains(farcast, kube):
     farcast.copy_example("ddp", "ddp")
-    log = farcast("run", "ddp", "--on", "kube", "setup=null", f"run={TORCH} torchrun train.py").stdout
+    log = farcast("run", "ddp", "--on", "kube", "dependencies=null", f"run={TORCH} torchrun train.py").stdout
     first, second = re.findall(r"weights sum to (\S+)", log)
     assert first == second
     assert (farcast.project / "ddp/results/model.pt").exists()

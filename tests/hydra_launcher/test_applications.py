@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from driver import eventually, files_in, processes, require, require_lab
-from lab import TOOLS
+from lab import LAB, TOOLS
 
 APPLICATION = """
 import dataclasses, json, os, pathlib, socket, sys
@@ -124,7 +124,15 @@ def test_a_node_needs_no_farcast_and_may_have_another_python(farcast, applicatio
     assert facts(farcast, "1") == {"python": 8, "host": host.name, "data": "read", "resources": False}
     assert sorted(path.name for path in (farcast.project / "runs").iterdir()) == ["0", "1", "multirun.yaml"]
     done = application(target=f"ssh://{host.name}", python="/usr/bin/python3", status=1)
-    assert "has no Hydra. Install it in `hydra.launcher.setup`" in done.stderr
+    assert "has no Hydra. Name it in `hydra.launcher.dependencies`" in done.stderr
+
+
+def test_a_stock_host_gets_hydra_and_the_dependencies(farcast, application, shared_hosts, index):
+    farcast.write("requirements.txt", "tiny\n")
+    farcast.write("shapes.py", "import os\nif 'FARCAST_JOB_ID' in os.environ:\n    import tiny\n")
+    settings = {"target": f"ssh://{shared_hosts[0].name}", "dependencies": "requirements.txt"}
+    assert "returned [1]" in application("x=3", f"+hydra.launcher.env.PIP_INDEX_URL={index.simple}", **settings).stdout
+    assert facts(farcast)["host"] == shared_hosts[0].name
 
 
 def test_optuna_finds_the_minimum_through_slurm(farcast, application, slurm):
@@ -134,7 +142,14 @@ def test_optuna_finds_the_minimum_through_slurm(farcast, application, slurm):
         "hydra.sweeper.n_trials=4",
         "hydra.sweeper.n_jobs=2",
     )
-    application(*sweeper, "x=choice(0,2,3,5)", target="hpc", python="python", parallel=1, **{"slurm.partition": "main"})
+    application(
+        *sweeper,
+        "x=choice(0,2,3,5)",
+        target="hpc",
+        python=f"{LAB}/bin/python",
+        parallel=1,
+        **{"slurm.partition": "main"},
+    )
     found = yaml.safe_load((farcast.project / "runs/optimization_results.yaml").read_text())
     assert (found["best_params"], found["best_value"]) == ({"x": 2}, 0)
     assert facts(farcast, "3")["host"] in [node.name for node in slurm.nodes]

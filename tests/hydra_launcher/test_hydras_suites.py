@@ -4,6 +4,7 @@ import pytest
 from hydra.test_utils import launcher_common_tests as common
 
 from driver import require_lab
+from lab import LAB
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +23,7 @@ class TestHere(common.LauncherTestSuite):
 class TestOverSsh(common.LauncherTestSuite):
     @pytest.fixture
     def overrides(self, ssh_target):
-        return [f"hydra.launcher.target={ssh_target}", "hydra.launcher.python=python"]
+        return [f"hydra.launcher.target={ssh_target}", f"hydra.launcher.python={LAB}/bin/python"]
 
 
 @pytest.mark.parametrize(("launcher_name", "overrides"), [("farcast", ["hydra.sweeper.max_batch_size=2"])])

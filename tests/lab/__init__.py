@@ -6,7 +6,7 @@ from pathlib import Path
 LAB = Path("/run/lab")
 """The lab's own files. Every host sees them."""
 TOOLS = LAB / "tools"
-"""One folder per list in `packages/*.conda`."""
+"""One folder per list in `packages/`, apart from Debian's."""
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 

@@ -7,29 +7,37 @@ import uuid
 from lab import CHECKOUT, LAB, hosts
 
 _PROFILE = """
-PATH={bin}:{lab}/bin:/usr/bin:/bin
-module() {{ [ "$2" != missing ] && export LOADED="$LOADED $2" || {{ echo "No module $2" >&2; return 1; }}; }}
+PATH={bin}:{path}
+module() {{
+  [ "$2" != missing ] || {{ echo "No module $2" >&2; return 1; }}
+  export LOADED="$LOADED $2"
+  [ ! -f "{modules}/$2" ] || . "{modules}/$2"
+}}
+[ -z "${{BASH_VERSION-}}" ] || export -f module
 """
 
 
 class Site:
-    """Its users reach `login` over SSH. A login shell there has a `module` that lists what it loads in $LOADED."""
+    """Its users reach `login` over SSH, and only that reaches the package index.
+
+    A login shell has a `module` that lists what it loads in $LOADED, and sources the file of that name in `modules`.
+    """
 
     def __init__(self, nodes, prepare=""):
         self.folder = LAB / "sites" / uuid.uuid4().hex[:8]
         self.bin = self.folder / "bin"
         """First on the PATH of every node."""
-        for folder in (self.bin, self.folder / "profile.d"):
+        self.modules = self.folder / "modules"
+        for folder in (self.bin, self.modules, self.folder / "profile.d"):
             folder.mkdir(parents=True)
-        (self.folder / "profile.d/site.sh").write_text(_PROFILE.format(bin=self.bin, lab=LAB))
+        profile = _PROFILE.format(bin=self.bin, path=hosts.PATH, modules=self.modules)
+        (self.folder / "profile.d/site.sh").write_text(profile)
         self.home = self.folder / "home"
         prepare = prepare.replace("{folder}", str(self.folder))
-        options = {
-            "home": self.home,
-            "path": f"{self.bin}:{LAB}/bin:/usr/bin:/bin",
-            "prepare": f"mount --bind {self.folder}/profile.d /etc/profile.d\n{prepare}",
-        }
-        self.login, *self.nodes = (hosts.Host(**options) for _ in range(nodes + 1))
+        prepare = f"mount --bind {self.folder}/profile.d /etc/profile.d\n{prepare}"
+        options = {"home": self.home, "path": f"{self.bin}:{hosts.PATH}"}
+        self.login = hosts.Host(prepare=prepare, **options)
+        self.nodes = [hosts.Host(prepare=f"{hosts.NO_INDEX}\n{prepare}", **options) for _ in range(nodes)]
 
     def install(self, name, script):
         (self.bin / name).write_text(script)

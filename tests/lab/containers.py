@@ -5,7 +5,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from lab import LAB, TOOLS
+from lab import LAB, TOOLS, images
 from lab.hosts import CLIENT_ADDRESS, HOME, UID, USER
 from lab.services import first_to_need, serve
 
@@ -68,12 +68,20 @@ def equip(host, engine):
     if engine == "docker":
         # This Podman cannot read the request that a current client makes for `commit`.
         commit = f'[ "$1" = commit ] && exec podman --url unix://{_SOCKET} "$@"'
-        client = f'DOCKER_HOST=unix://{_SOCKET} exec {shutil.which("docker")} "$@"'
+        client = f'DOCKER_HOST=unix://{_SOCKET} exec {_docker_client()} "$@"'
         host.install("docker", f"#!/bin/sh\n{commit}\n{client}\n")
     if engine == "apptainer":
-        variables = f"APPTAINER_NO_HTTPS=1 PATH={APPTAINER.parent}:$PATH"
+        variables = f"APPTAINER_NO_HTTPS=1 PATH=$PATH:{APPTAINER.parent}"
         host.install("apptainer", f'#!/bin/sh\n{variables} exec {APPTAINER} "$@"\n')
     return host
+
+
+def _docker_client():
+    """Returns a path that stock hosts see too."""
+    with first_to_need("docker-client") as folder:
+        if folder:
+            shutil.copy(shutil.which("docker"), folder / "docker")
+    return LAB / "services/docker-client/docker"
 
 
 def start_registries():
@@ -96,14 +104,24 @@ def start_registries():
         push(PRIVATE_IMAGE)
 
 
-def push(name, *changes):
+def python_image():
+    """Returns the name of an image with the distribution's `python3`, and no pip."""
+    with first_to_need("python-image") as folder:
+        if folder:
+            with tarfile.open(folder / "root.tar", "w") as tar:
+                images.fill(tar, python=True)
+            push(f"{REGISTRY}/python:1", "ENV PATH=/usr/bin", root=folder / "root.tar")
+    return f"{REGISTRY}/python:1"
+
+
+def push(name, *changes, root=_FOLDER / "root.tar"):
     """Makes an image with these Dockerfile lines."""
     places = [f"--{option}={_FOLDER}/podman-{option}" for option in ("root", "runroot", "tmpdir")]
     podman = ["podman", *places, "--storage-driver=vfs"]
     env = {"PATH": "/usr/sbin:/usr/bin", "CONTAINERS_CONF": f"{_FOLDER}/etc/containers.conf"}
     lines = [f"--change={line}" for line in ("ENV PATH=/opt/bin:/bin", 'ENTRYPOINT ["/bin/false"]', *changes)]
     login = [f"--creds={':'.join(LOGIN)}"] * name.startswith(PRIVATE_REGISTRY)
-    for command in (["import", *lines, _FOLDER / "root.tar", name], ["push", "--tls-verify=false", *login, name]):
+    for command in (["import", *lines, root, name], ["push", "--tls-verify=false", *login, name]):
         done = subprocess.run([*podman, *command], env=env, capture_output=True, text=True)
         assert not done.returncode, done.stderr
 

@@ -2,14 +2,21 @@
 
 import os
 import signal
+import stat
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
-from lab import CHECKOUT, LAB, TOOLS, hosts
+from lab import CHECKOUT, LAB, TOOLS, hosts, index
 
 _QUIET = {"AWS_EC2_METADATA_DISABLED": "true", "RAY_USAGE_STATS_ENABLED": "0", "SKYPILOT_DISABLE_USAGE_COLLECTION": "1"}
+_NOT_STOCK = (
+    *("bin/pip*", "bin/python", "bin/python3*-config", "bin/cc", "bin/c++", "bin/gcc*", "bin/g++*"),
+    *("bin/*-linux-gnu-gcc*", "include/python3*", "lib/python3*/venv", "lib/python3*/ensurepip"),
+    *("lib/python3/dist-packages/*", "local/lib/python3*/dist-packages/*", "local/bin/*"),
+)
+"""What this machine may have under /usr, and a freshly installed server does not."""
 
 
 def main():
@@ -17,7 +24,10 @@ def main():
     furnish(Path(folder))
     for name in [name for name in os.environ if name.lower().endswith("_proxy") or name == "SSH_AUTH_SOCK"]:
         del os.environ[name]
-    os.environ.update(_QUIET, FARCAST_LAB="1", XDG_RUNTIME_DIR="/run/client")
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_", "CONDA", "MAMBA"))]:
+        del os.environ[name]
+    os.environ.update(_QUIET, FARCAST_LAB="1", XDG_RUNTIME_DIR="/run/client", PIP_CONFIG_FILE="/etc/pip.conf")
+    index.Index(port=index.PORT)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     if mode == "up":
         names = ", ".join(host.name for host in hosts.start(2))
@@ -46,22 +56,56 @@ def furnish(folder):
     run("ip", "link", "set", "lo", "up")
     run("ip", "link", "add", "name", hosts.BRIDGE, "address", "02:00:00:00:00:01", "type", "bridge")
     run("ip", "address", "add", f"{hosts.CLIENT_ADDRESS}/16", "dev", hosts.BRIDGE)
+    run("ip", "address", "add", f"{hosts.INDEX_ADDRESS}/32", "dev", hosts.BRIDGE)
     run("ip", "link", "set", hosts.BRIDGE, "up")
-    for path, text in hosts.system_files().items():
-        (own := LAB / f"etc-{Path(path).name}").write_text(text)
-        run("mount", "--bind", own, path)
+    _configure(hosts.system_files() | index.site_settings())
+    _make_stock_usr(hosts.STOCK, (*_NOT_STOCK, "bin/sudo"))
+    _make_stock_usr(hosts.WITH_SUDO, _NOT_STOCK)
     _lend_programs()
 
 
+def _configure(files):
+    """Gives the lab an /etc of its own, with these files in it."""
+    for name in ("changes", "work"):
+        (LAB / "etc" / name).mkdir(parents=True)
+    run(
+        "mount",
+        "-t",
+        "overlay",
+        "-o",
+        f"lowerdir=/etc,upperdir={LAB}/etc/changes,workdir={LAB}/etc/work",
+        "etc",
+        "/etc",
+    )
+    Path("/etc/xdg/pip/pip.conf").unlink(missing_ok=True)
+    for path, text in files.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(text)
+
+
+def _make_stock_usr(name, patterns):
+    hidden = name.with_suffix(".hidden")
+    for path in {path for pattern in patterns for path in Path("/usr").glob(pattern)}:
+        (whiteout := hidden / path.relative_to("/usr")).parent.mkdir(parents=True, exist_ok=True)
+        os.mknod(whiteout, stat.S_IFCHR, 0)
+    name.mkdir()
+    run("mount", "-t", "overlay", "-o", f"lowerdir={hidden}:/usr", "stock", name)
+
+
 def _lend_programs():
-    """Hosts get programs of this environment, though their user may not be able to enter the checkout."""
+    """For `hosts.EQUIPPED`: a virtual environment with this one's packages, as a host's user cannot enter this one."""
     bind(sys.base_prefix, LAB / "python")
     bind(sysconfig.get_path("purelib"), LAB / "packages")
+    (site := LAB / f"lib/python{sysconfig.get_python_version()}/site-packages").mkdir(parents=True)
+    (site / "lab.pth").write_text(f"{LAB}/packages\n")
     (LAB / "bin").mkdir()
-    python = f"{LAB}/python/bin/python{sysconfig.get_python_version()}"
-    variables = f"LD_LIBRARY_PATH={LAB}/python/lib PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{LAB}/packages"
-    for name, words in {"torchrun": "-m torch.distributed.run", "ray": "-m ray.scripts.scripts", "python": ""}.items():
-        (LAB / "bin" / name).write_text(f'#!/bin/sh\nexport {variables}\nexec {python} {words} "$@"\n')
+    (LAB / "bin/pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
+    for name in ("python", "python3"):
+        (LAB / "bin" / name).symlink_to("/usr/bin/python3")
+    for name, module in {"torchrun": "torch.distributed.run", "ray": "ray.scripts.scripts"}.items():
+        (LAB / "bin" / name).write_text(
+            f"#!{LAB}/bin/python\nimport sys\nfrom {module} import main\nsys.exit(main())\n"
+        )
         (LAB / "bin" / name).chmod(0o755)
 
 

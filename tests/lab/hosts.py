@@ -1,4 +1,7 @@
-"""SSH hosts. Each has its own network, name, process ids, home folder and /tmp, and a real sshd."""
+"""SSH hosts. Each has its own network, name, process ids, home folder and /tmp, and a real sshd.
+
+They are stock: they have the distribution's `python3`, but no `python`, pip, venv module, compiler or sudo.
+"""
 
 import contextlib
 import fcntl
@@ -14,10 +17,19 @@ from pathlib import Path
 from lab import LAB
 
 BRIDGE, CLIENT_ADDRESS = "lab0", "10.77.0.1"
+INDEX_ADDRESS = "10.77.0.2"
+STOCK = LAB / "stock"
+"""The hosts' /usr."""
+WITH_SUDO = LAB / "stock-with-sudo"
+"""That of a cloud's image."""
+EQUIPPED = f"{LAB}/bin:/usr/bin:/bin"
+"""A PATH that also has `python`, `torchrun` and `ray`, with the packages of the tests' own environment."""
+PATH = EQUIPPED if os.environ.get("FARCAST_LAB_EQUIPPED") else "/usr/bin:/bin"
 HOME = "/run/home"
 USER, UID = "researcher", 4242
 """Unprivileged. The users `zsh`, `fish` and `tcsh` differ only in their login shell; `otp` also needs PASSWORD."""
 PASSWORD = "314159"
+NO_INDEX = f"ip route add unreachable {INDEX_ADDRESS}"
 _MOST = 1000
 
 
@@ -72,7 +84,7 @@ class Host:
         (self.folder / "tmp").chmod(0o1777)
         (self.folder / "sshd_config").write_text(
             f"HostKey {LAB}/host_key\nAuthorizedKeysFile {LAB}/user_key.pub\nUsePAM no\nStrictModes no\nPidFile none\n"
-            f"MaxStartups 100\nSetEnv PATH={self.bin}:{path or f'{LAB}/bin:/usr/bin:/bin'}\n"
+            f"MaxStartups 100\nSetEnv PATH={self.bin}:{path or PATH}\n"
             "Match User otp\n  AuthenticationMethods publickey,password\n"
         )
         self._sshd = f"/usr/sbin/sshd -f {self.folder}/sshd_config -E {self.folder}/sshd.log"
@@ -82,6 +94,7 @@ class Host:
     def boot(self):
         script = f"""
             hostname {self.name}; mount --bind {self.home} {HOME}; mount --bind {self.folder}/tmp /tmp
+            mount --bind {STOCK} /usr
             echo ready; read -r _
             ip link set lo up; ip address add {self.address}/16 dev eth0; ip link set eth0 up
             {self._prepare}
@@ -156,6 +169,11 @@ class Host:
         yield
         subprocess.run(["tc", "qdisc", "delete", "dev", self.name, "root"], check=True)
         self.run("tc qdisc delete dev eth0 root", user="root")
+
+    def cut_off_from_index(self):
+        """Like a compute node, or a host behind a firewall: it reaches other hosts, and no package index."""
+        self.run(NO_INDEX, user="root")
+        return self
 
     def unplug(self):
         """From now on its packets vanish, and nobody is told."""

@@ -19,7 +19,7 @@ def image_archive(path, *names, python, entrypoint=None):
     """Writes an archive as `docker save` does."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as tar:
-        _fill(tar, python)
+        fill(tar, python)
     config = {
         "architecture": subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip(),
         "os": "linux",
@@ -39,7 +39,7 @@ def image_archive(path, *names, python, entrypoint=None):
             archive.addfile(info, io.BytesIO(data))
 
 
-def _fill(tar, python):
+def fill(tar, python):
     for folder in ("usr", "usr/bin", "usr/lib", "usr/lib64", "root", "etc", "tmp"):
         info = tarfile.TarInfo(folder)
         info.type, info.mode = tarfile.DIRTYPE, 0o1777 if folder == "tmp" else 0o755

@@ -204,7 +204,8 @@ def _files(folder, address):
         "type": "bridge",
         "bridge": "pods",
         "isGateway": True,
-        "ipam": {"type": "host-local", "subnet": "10.244.0.0/16"},
+        "ipam": {"type": "host-local", "subnet": "10.244.0.0/16", "routes": [{"dst": f"{hosts.INDEX_ADDRESS}/32"}]},
+        "ipMasq": True,
     }
     return {
         "admin": yaml.safe_dump(kubeconfig),

@@ -6,25 +6,32 @@ import http.server
 import os
 import subprocess
 import threading
+import urllib.error
+import urllib.request
 
 from lab.hosts import CLIENT_ADDRESS
+
+
+class _Listener(http.server.ThreadingHTTPServer):
+    request_queue_size = 128  # uv opens fifty connections at once.
 
 
 class Server:
     """`answer` gives a request's status, headers and body."""
 
-    def __init__(self, address=CLIENT_ADDRESS, tls=None):
+    def __init__(self, address=CLIENT_ADDRESS, tls=None, port=0):
         def respond(request):
             status, headers, body = self.answer(request)
             request.send_response(status)
             for name, value in ({"Content-Length": len(body)} | headers).items():
                 request.send_header(name, str(value))
             request.end_headers()
-            request.wfile.write(body)
+            if request.command != "HEAD":
+                request.wfile.write(body)
 
-        methods = {"do_GET": respond, "do_POST": respond, "log_message": lambda *_: None}
+        methods = {"do_GET": respond, "do_HEAD": respond, "do_POST": respond, "log_message": lambda *_: None}
         handler = type("Handler", (http.server.BaseHTTPRequestHandler,), methods)
-        self._server = http.server.ThreadingHTTPServer((address, 0), handler)
+        self._server = _Listener((address, port), handler)
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://{address}:{self._server.server_port}"
@@ -83,3 +90,20 @@ class GitServer(Server):
         head, _, body = output.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return int(headers.pop("Status", "200")[:3]), headers, body
+
+
+class Proxy(Server):
+    """A site's proxy for plain HTTP."""
+
+    def __init__(self):
+        self.asked = []
+        super().__init__()
+
+    def answer(self, request):
+        self.asked.append(request.path)
+        try:
+            response = urllib.request.urlopen(request.path)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return response.status, {"Content-Type": response.headers["Content-Type"] or "*/*"}, response.read()

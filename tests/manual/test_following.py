@@ -109,13 +109,14 @@ def test_a_block_whose_test_is_left_out_of_the_run_is_not_followed():
 
 
 @follows("README.md")
-def test_readme(farcast, new_host, block):
+def test_readme(farcast, new_host, index, block):
     name_hosts(farcast, hosts := [new_host(), new_host()])
     for host in hosts:
         host.install("nvidia-smi", gpus.nvidia_smi(*[gpus.H100] * 8))
-        host.install("torchrun", '#!/bin/sh\nexec python3 "$@"\n')  # The real one would load PyTorch 16 times.
+    # The real one would load PyTorch 16 times.
+    index.add("torchrun", "1.0", script="import runpy, sys; runpy.run_path(sys.argv[1])")
     farcast.write("farcast.yaml", pages.blocks("README.md", "yaml")[0])
-    farcast.write("requirements.txt", "--no-index")
+    farcast.write("requirements.txt", f"--index-url {index.simple}\ntorchrun\n")
     farcast.write(
         "train.py",
         "from os import environ, mkdir\nmkdir('checkpoints')\n"
@@ -148,7 +149,6 @@ def test_sweeps(farcast, block):
 @follows("docs/hydra.md")
 def test_hydra(farcast, slurm, block):
     farcast.copy_example("hydra", "examples/hydra")
-    slurm.install("python3", '#!/bin/sh\nexec python "$@"\n')  # The lab's `python` has Hydra.
     follow(farcast, block)
     assert [job["reason"] for job in farcast.jobs()] == ["2 of 2 succeeded", "4 of 4 succeeded"]
 

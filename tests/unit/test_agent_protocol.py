@@ -69,6 +69,6 @@ def test_a_malformed_event_is_reported_and_never_taken_for_an_ending():
 
 def test_the_client_sends_exactly_the_requests_that_the_agent_handles():
     with open(agent.__file__) as source:
-        sent = set(re.findall(r'\.(?:_ask|_send|tell)\("(\w+)"', source.read()))
+        sent = set(re.findall(r'\.(?:_ask|_ask_aloud|_send|tell)\("(\w+)"', source.read()))
     elsewhere = {"batch", "keep"}  # `LoginClient` sends the first, and a pod's bundle holds the second.
     assert sent | elsewhere == {name for name in vars(Agent) if not name.startswith("_")}

@@ -76,7 +76,7 @@ class Client(Records, Suites):
         """
         from farcast.api.sources import read
 
-        found, origin, secrets = read(job, overrides, command, format, self._context.warn)
+        found, origin, secrets = read(job, overrides, command, format, self._context)
         return self._submit(found, origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes)
 
     def sweep(
@@ -100,7 +100,7 @@ class Client(Records, Suites):
         """
         from farcast.api.sweeps import read_sweep, start
 
-        axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context.warn)
+        axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context)
         return self._group_handle(
             start(
                 self._context,
@@ -132,7 +132,7 @@ class Client(Records, Suites):
         from farcast.api.sources import read
         from farcast.lifecycle.rendering import render
 
-        found, origin, _ = read(job, overrides, command, format, self._context.warn)
+        found, origin, _ = read(job, overrides, command, format, self._context)
         return render(self._context, found, origin, on=on, cluster=cluster)
 
     def job(self, reference: str) -> JobHandle:
@@ -209,7 +209,7 @@ class Client(Records, Suites):
         from farcast.api.sources import read
         from farcast.lifecycle.clusters import setup_only
 
-        found, origin, secrets = read(job, overrides, ["true"], format, self._context.warn, bare_without_file=True)
+        found, origin, secrets = read(job, overrides, ["true"], format, self._context, bare_without_file=True)
         return self._submit(setup_only(found), origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes)
 
     def cluster(self, name: str) -> ClusterStatus:

@@ -33,7 +33,7 @@ class Clouds:
         from farcast.api.sources import read
         from farcast.lifecycle.plans import plan
 
-        found, _, _ = read(job, overrides, ["true"], format, self._context.warn, bare_without_file=True)
+        found, _, _ = read(job, overrides, ["true"], format, self._context, bare_without_file=True)
         return plan(self._context, found, on, most=None if everything else _SHOWN, refresh=refresh)
 
     def gpus(

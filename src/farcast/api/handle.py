@@ -17,6 +17,7 @@ from farcast.model.status import JobStatus
 if TYPE_CHECKING:
     from farcast.lifecycle.journals.excerpts import Log
     from farcast.model.clouds import Consent, Spend
+    from farcast.model.environments import Versions
     from farcast.model.history import Artifact, History
 
 
@@ -101,6 +102,10 @@ class JobHandle:
         from farcast.lifecycle.journals.history import history
 
         return history(self._context, self.id, refresh=refresh)
+
+    def versions(self) -> "Versions | None":
+        """The Python and the packages that it ran with. None until it has an environment of Farcast's."""
+        return self.history().versions if self._context.jobs.submission(self.id).environment else None
 
     def cost(self) -> "Spend | None":
         """An estimate. None if nothing was rented for it."""

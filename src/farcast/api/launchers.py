@@ -20,7 +20,7 @@ class LauncherClient(Client):
 
     def read(self, file: str | None, overrides: Sequence[str], format: str | None = None) -> Job:
         """Without `file`, the current folder is the workdir. The caller has to give it a `run`."""
-        job, _, self._secrets = read(file or {"workdir": "."}, overrides, ["false"], format, self._context.warn)
+        job, _, self._secrets = read(file or {"workdir": "."}, overrides, ["false"], format, self._context)
         return job
 
     def run_one(self, job: Job, origin: str, *, on: str | None, yes: Consent) -> JobHandle:

@@ -10,7 +10,6 @@ from farcast.model.errors import InputError
 
 _ENTRY_POINTS = ("train.py", "main.py", "run.py", "finetune.py", "train.sh", "run.sh")
 _DISTRIBUTED = re.compile(r"init_process_group|DistributedDataParallel|torchrun")
-_VENV = "python3 -m venv .venv"
 
 _TEMPLATE = """\
 # Run this with `farcast run`, or elsewhere with `farcast run --on ssh://user@host`.
@@ -31,8 +30,10 @@ name: {name}
 # outputs:                # path on the node: a folder here. $FARCAST_OUTPUT_DIR always comes back.
 #   checkpoints: ./results
 
-# Runs once per workspace, and again when it or a dependency file changes. `.venv/bin` is first on the PATH.
-{setup}
+# Farcast builds this environment on each node, once.
+{environment}
+
+# setup: ./download.sh    # runs once per workspace, and again when it or a dependency file changes
 
 run: {run}
 
@@ -53,7 +54,9 @@ def init(folder: str | os.PathLike[str] = ".", *, force: bool = False) -> str:
     name = re.sub(r"[^\w.-]+", "-", os.path.basename(os.path.abspath(folder)), flags=re.ASCII).strip("-")[:60] or "job"
     try:
         names = set(os.listdir(folder))
-        text = _TEMPLATE.format(name=_scalar(name), setup=_setup(folder, names), run=_scalar(_run(folder, names)))
+        text = _TEMPLATE.format(
+            name=_scalar(name), environment=_environment(folder, names), run=_scalar(_run(folder, names))
+        )
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
@@ -61,18 +64,14 @@ def init(folder: str | os.PathLike[str] = ".", *, force: bool = False) -> str:
     return path
 
 
-def _setup(folder: str, names: set[str]) -> str:
-    if "uv.lock" in names:
-        lines = ["uv sync --frozen"]
-    elif "requirements.txt" in names:
-        lines = [_VENV, "pip install -r requirements.txt"]
-    elif "setup.py" in names or re.search(r"^\[(project|build-system)\]", _text(folder, "pyproject.toml"), re.M):
-        lines = [_VENV, "pip install -e ."]
-    elif "environment.yml" in names:
-        lines = ["conda env update --prefix .venv --file environment.yml --prune"]
-    else:
-        return f"# setup: {_VENV} && pip install -r requirements.txt"
-    return "\n  ".join(["setup: |", *lines])
+def _environment(folder: str, names: set[str]) -> str:
+    is_project = re.search(r"^\[(project|build-system)\]", _text(folder, "pyproject.toml"), re.M)
+    files = ["pyproject.toml"] if is_project and "uv.lock" in names else []
+    files += [name for name in ("requirements.txt", "environment.yml", "environment.yaml") if name in names]
+    files += ["pyproject.toml"] if is_project else ["setup.py"] if "setup.py" in names else []
+    version = re.search(r"^3\.\d+(\.\d+)?$", _text(folder, ".python-version"), re.M)
+    python = f'python: "{version[0]}"' if version else '# python: "3.12"'
+    return f"{python}\ndependencies: {files[0]}" if files else f"{python}\n# dependencies: [numpy, torch]"
 
 
 def _run(folder: str, names: set[str]) -> str:
@@ -88,7 +87,7 @@ def _run(folder: str, names: set[str]) -> str:
 
 def _text(folder: str, name: str) -> str:
     try:
-        with open(os.path.join(folder, name), encoding="utf-8", errors="replace") as file:
+        with open(os.path.join(folder, name), encoding="utf-8-sig", errors="replace") as file:
             return file.read(2**20)
     except OSError:
         return ""

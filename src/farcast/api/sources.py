@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from farcast.formats.files import find_job_file, read_job_data, read_job_file
+from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.job import Job, long_form
 from farcast.model.reading import FileError
@@ -16,9 +17,10 @@ def read(
     overrides: Sequence[str],
     command: Sequence[str] | None,
     format: str | None,
-    warn: Callable[[str], None],
+    context: Context,
     *,
     bare_without_file: bool = False,
+    warn: Callable[[str], None] | None = None,
 ) -> tuple[Job, str, dict[str, str]]:
     """The job, the folder that it came from, and the secrets that its file spelled out.
 
@@ -46,5 +48,6 @@ def read(
             f"`farcast suite {reading.file}` runs them, and `--only NAME` one of them."
         )
     for warning in reading.warnings:
-        warn(warning.describe(reading.file))
+        (warn or context.warn)(warning.describe(reading.file))
+    context.places[os.path.realpath(origin)] = reading.places
     return reading.jobs[0], origin, reading.secret_values

@@ -32,14 +32,16 @@ def read_sweep(
     overrides: Sequence[str],
     command: Sequence[str] | None,
     format: str | None,
-    warn: Callable[[str], None],
+    context: Context,
 ) -> tuple[list[Axis], list[TrialBatch], str, dict[str, str]]:
     """Also the folder that the job came from, and the secrets that its file spelled out."""
     warnings: list[str] = []
     firsts: list[tuple[str, dict[str, str]]] = []
 
     def job_with(own: Sequence[str]) -> Job:
-        job, origin, secrets = read(source, own, command, format, warnings.append if not firsts else lambda _: None)
+        job, origin, secrets = read(
+            source, own, command, format, context, warn=warnings.append if not firsts else lambda _: None
+        )
         if firsts and secrets != firsts[0][1] and _MARK not in secrets.values():
             raise InputError("a secret cannot be swept: its values would be shown. Make it a plain variable.")
         firsts[:] = firsts or [(origin, secrets)]
@@ -47,7 +49,7 @@ def read_sweep(
 
     axes, batches = _batches(job_with, [overrides] if isinstance(overrides, str) else overrides)
     for warning in dict.fromkeys([*warnings, *(warning for batch in batches for warning in _of_setup(batch))]):
-        warn(warning)
+        context.warn(warning)
     return axes, batches, *firsts[0]
 
 

@@ -129,6 +129,7 @@ class Screen:
             "setup": "Running setup",
             "prepare": "Running prepare",
             "ray": "Starting Ray",
+            "environment": "Building the environment",
             "image": "Pulling the image",
             "inputs": "Fetching inputs",
             "restore": "Restoring outputs from the bucket",

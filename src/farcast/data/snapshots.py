@@ -116,6 +116,14 @@ class Snapshots:
         finally:
             originals.close()
 
+    def content(self, snapshot: Snapshot, path: bytes, entry: bytes) -> bytes:
+        """Returns a small file of the snapshot, given its entry in the manifest."""
+        _, digest, size = entry.decode().split()
+        with contextlib.closing(self.objects()) as objects, self.originals(snapshot) as originals:
+            if objects.find(digest):
+                return b"".join(objects.read(digest))
+            return os.pread(originals.open(path, digest, int(size)), int(size), 0)
+
     def keep_only(self, snapshots: list[Snapshot], *, dry_run: bool) -> int:
         """Deletes all other snapshots, and returns the bytes freed."""
         wanted = {os.path.basename(self._cache_path(snapshot.source)) for snapshot in snapshots}

@@ -129,6 +129,8 @@ def _native_or_nothing(root: Node, top: set[str], report: Report) -> str | None:
         kind = "a Kubernetes manifest"
     elif {"model", "training"} <= top or {"model", "tasks"} <= top or {"model", "generation"} <= top:
         kind = "a model's configuration"
+    elif {"channels", "dependencies"} <= top and "run" not in top:
+        kind = "a conda environment"
     elif "run" not in top and len(top - fields_of(Job).keys()) > max(2, len(top) / 2):
         kind = "some other kind of file"
     else:

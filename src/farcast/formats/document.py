@@ -184,8 +184,8 @@ class _Builder:
             elif key.value == "<<" and key.plain:
                 merged += value.value if isinstance(value.value, list) else [value]
             elif key.value in keys:
-                message = f"duplicate key `{key.value}`, first given on line {keys[key.value].line}. Keep one of them."
-                self._report.error(key, key.value, message)
+                self._report.duplicate(key, keys[key.value])
+                keys[key.value], values[key.value] = key, value
             else:
                 keys[key.value], values[key.value] = key, value
         for source in merged:

@@ -10,6 +10,7 @@ from farcast import plugins
 from farcast.formats import native
 from farcast.formats.detect import GROUP, NATIVE, WISP_SECRET, declared_format, detect
 from farcast.formats.document import only_document, parse_all, warn_of_folded_script
+from farcast.formats.environments import places_in
 from farcast.formats.overrides import apply_overrides, with_value
 from farcast.formats.text import read_text
 from farcast.formats.tree import Node, Report, in_file_order, tree_of
@@ -146,7 +147,13 @@ def _reading(
         errors=_safe_to_show(report.errors, report),
         warnings=_safe_to_show(report.warnings, report),
         secret_values=report.secret_values,
+        places=_shared_places(trees, file),
     )
+
+
+def _shared_places(trees: list[Node], file: str) -> dict[str, str]:
+    """The tests of a suite each have their own, and so go without."""
+    return places_in(trees[0], os.path.basename(file)) if len(trees) == 1 else {}
 
 
 def _safe_to_show(diagnostics: list[Diagnostic], report: Report) -> tuple[Diagnostic, ...]:

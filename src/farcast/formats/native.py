@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from farcast.formats.decode import INVALID, Decoder
+from farcast.formats.environments import without_index_logins
 from farcast.formats.paths import check_exists, client_path
 from farcast.formats.tree import Node, Report
 from farcast.model.job import Input, Job, Output, Volume, Workdir, is_url
@@ -26,7 +27,7 @@ def read(root: Node, folder: str, report: Report, *, smoke: bool = False) -> lis
         changes = smoke and (root.get("test") or root).get("smoke")
         if changes and isinstance(changes.value, dict):
             root = root.holding(root.value | changes.value)
-        root = _with_unix_scripts(_without_secret_values(root, report))
+        root = without_index_logins(_with_unix_scripts(_without_secret_values(root, report)), report)
     job = _NativeDecoder(root, folder, report).value(root, Job)
     return [] if job is INVALID else [job]
 

@@ -1,6 +1,8 @@
 """Reads an Oumi job (`JobConfig`)."""
 
+import os
 import re
+import shlex
 from typing import Literal
 
 from farcast.formats.hydra.missing import report_missing
@@ -18,6 +20,17 @@ _BATCH_VARIABLES = {
     "pbs": {"PBS_O_WORKDIR": "{FARCAST_WORKSPACE}", "PBS_NODEFILE": "{FARCAST_HOSTFILE}"},
     "slurm": {"SLURM_SUBMIT_DIR": "{FARCAST_WORKSPACE}"},
 }
+_FAST_DOWNLOADS = ("huggingface_hub[cli]", "hf_transfer")
+_SITE_ENVIRONMENTS: dict[str, tuple[str, tuple[str, ...], dict[str, str]]] = {
+    "polaris": ("3.11", (), {}),
+    "frontier": ("3.10", _FAST_DOWNLOADS, {"UV_TORCH_BACKEND": "rocm6.2"}),
+    "perlmutter": ("3.11", _FAST_DOWNLOADS, {}),
+}
+"""Each site's Python, the packages beside Oumi, and the variables that choose their builds."""
+_ACTIVATES_OUMI = r'^( *)(conda|source) activate (.*[ /"])?oumi"? *$'
+"""For both `re` and `sed -E`."""
+_ACTIVATE = '. "$FARCAST_ENVIRONMENT/bin/activate"'
+_SOURCES_INIT = re.compile(r"(?m)^( *(?:source|\.) +)(\S+_init\.sh\"?)(?= *$)")
 
 
 def translate(source: Source) -> list[Draft]:
@@ -74,8 +87,11 @@ def _add_site(job: Draft, config: Section, cloud: str) -> None:
         return
     job["resources"]["clouds"] = []
     job.update(target=cloud, setup_mode="inline", run_on="first")
+    job["dependencies"] = None  # On this machine and on a plain Slurm cluster, Oumi brings no environment.
     if (system := _BATCH_SYSTEMS.get(cloud)) is None:
         return
+    if cloud in _SITE_ENVIRONMENTS:
+        _add_site_environment(job, cloud)
     job["shell"] = ["bash"]
     job["node_env"] |= {name: value for name, value in _BATCH_VARIABLES[system].items() if name not in job["env"]}
     scripts = [script for key in ("setup", "run") if (script := config.node(key))]
@@ -95,6 +111,27 @@ def _add_site(job: Draft, config: Section, cloud: str) -> None:
     for node in job["env"].values():
         if "$" in str(node.value):
             config.source.warn(node, "stays text, where Oumi lets the shell expand it. Export it in `setup` for that.")
+
+
+def _add_site_environment(job: Draft, site: str) -> None:
+    """Oumi's launcher installs Oumi into a conda environment on the login node, and the job's scripts activate that."""
+    python, packages, variables = _SITE_ENVIRONMENTS[site]
+    folder = job["workdir"] and os.path.expanduser(str(job["workdir"]["path"].value))
+    is_checkout = folder and os.path.isfile(os.path.join(folder, "pyproject.toml"))
+    if not (is_checkout or any("oumi" in str(getattr(job[key], "value", job[key])) for key in ("setup", "run"))):
+        return
+    job.update(python=python, dependencies=["-e .[gpu]" if is_checkout else "oumi[gpu]", *packages])
+    job["env"] = {name: Node(value) for name, value in variables.items()} | job["env"]
+    for key in ("setup", "run"):
+        if isinstance(node := job[key], Node) and isinstance(node.value, str):
+            job[key] = node.holding(_with_our_environment(node.value))
+
+
+def _with_our_environment(script: str) -> str:
+    """Makes the script, and the site's `*_init.sh` that it sources, activate Farcast's environment for Oumi's."""
+    edit = shlex.quote(rf"s#{_ACTIVATES_OUMI}#\1{_ACTIVATE}#")
+    script = re.sub(f"(?m){_ACTIVATES_OUMI}", rf"\1{_ACTIVATE}", script)
+    return _SOURCES_INIT.sub(lambda found: f"{found[1]}<(sed -E {edit} {found[2]})", script)
 
 
 def _time_limit(directive: str, system: str) -> int | None:

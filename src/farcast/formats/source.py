@@ -117,11 +117,13 @@ class Source:
         self._relay(own, path, referrer)
         return text
 
-    def companion_tree(self, text: str, path: str, referrer: Node) -> Node | None:
+    def companion_tree(self, text: str, path: str, referrer: Node, *, allow_duplicates: bool = False) -> Node | None:
         if all(line.strip()[:1] in ("", "#") for line in text.split("\n")):
             return referrer.beside({})
         own = Report()
         root = parse(text, own)
+        if allow_duplicates:
+            own.allow_duplicates()
         self._relay(own, path, referrer)
         if root is None or own.errors:
             return None
@@ -129,10 +131,11 @@ class Source:
         return root
 
     def _relay(self, own: Report, path: str, referrer: Node) -> None:
-        for problem in own.errors:
-            place = Node("", problem.line, problem.column)
-            place.via = (os.path.basename(path), referrer)
-            self.report.error(place, referrer.origin, problem.message)
+        for problems, tell in ((own.errors, self.report.error), (own.warnings, self.report.warn)):
+            for problem in problems:
+                place = Node("", problem.line, problem.column)
+                place.via = (os.path.basename(path), referrer)
+                tell(place, referrer.origin, problem.message)
 
     def error(self, node: Node, message: str) -> None:
         """`message` goes on from the node's key, as in "must be a list"."""

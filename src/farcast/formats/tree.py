@@ -135,6 +135,7 @@ class Report:
         self.errors: list[Diagnostic] = []
         self.warnings: list[Diagnostic] = []
         self.secret_values: dict[str, str] = {}
+        self._duplicates: dict[Diagnostic, Diagnostic] = {}
 
     @property
     def crowded(self) -> bool:
@@ -146,6 +147,19 @@ class Report:
 
     def warn(self, node: Node | None, key: str | None, message: str) -> None:
         self.warnings.append(_diagnostic(node, key, message))
+
+    def duplicate(self, key: Node, earlier: Node) -> None:
+        """A repeated key is an error, unless `allow_duplicates` follows."""
+        name = str(key.value)
+        self.error(key, name, f"duplicate key `{name}`, first given on line {earlier.line}. Keep one of them.")
+        message = f"`{name}` is on line {earlier.line} and again on line {key.line}, which counts. Keep one of them."
+        self._duplicates[self.errors[-1]] = _diagnostic(key, name, message)
+
+    def allow_duplicates(self) -> None:
+        """For a format whose own tool takes the last of two equal keys."""
+        self.errors = [error for error in self.errors if error not in self._duplicates]
+        self.warnings += self._duplicates.values()
+        self._duplicates = {}
 
     def missing_here(self, node: Node | None, key: str | None, message: str) -> None:
         """Something that another machine may well have: an error at launch, otherwise a warning."""

@@ -18,7 +18,7 @@ _SEPARATOR = re.compile(r":(?!//)")
 
 def translate(source: Source) -> list[Draft]:
     file = source.section(_with_none_as_null(source.overridden()))
-    job: Draft = {"shell": ["bash"], "env": {}, "node_env": {}, "inputs": {}, "outputs": {}}
+    job: Draft = {"shell": ["bash"], "dependencies": [], "env": {}, "node_env": {}, "inputs": {}, "outputs": {}}
     _add_project(job, file.section("project"))
     job["setup"], job["run"], job["teardown"] = (_script(file, key) for key in ("setup", "run", "teardown"))
     job["setup_as_root"] = job["setup"] is not None

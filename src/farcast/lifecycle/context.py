@@ -62,6 +62,8 @@ class Context(Store):
         self.listener = listener
         self.given_secrets: dict[str, Mapping[str, str]] = {}
         """The secrets that each job's file or overrides spelled out. Only this client has them."""
+        self.places: dict[str, Mapping[str, str]] = {}
+        """By a job file's folder, the lines on which the file that was last read there names its dependencies."""
         self._lock = threading.RLock()
         self._scheduler_context: SchedulerContext | None = None
         self._fleet: Fleet | None = None

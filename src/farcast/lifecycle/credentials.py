@@ -1,4 +1,4 @@
-"""What a job's runners need, and its scripts must not get: the logins of its registry, buckets and messages.
+"""What a job's runners need, and its scripts must not get: the logins of its registry, indexes, buckets and messages.
 
 They travel as one more secret, so every scheduler protects them as it does the job's own.
 """
@@ -31,6 +31,7 @@ def private_of(context: HomeContext, job: Job, secret: Lookup, *, only_stores: b
         "stores": {},
         "release": release(),
         "notify": None,
+        "indexes": None,
         "hidden": [],
         "expiry": {},
         "addresses": {
@@ -44,6 +45,13 @@ def private_of(context: HomeContext, job: Job, secret: Lookup, *, only_stores: b
             private["registry"] = login
             private["hidden"].append(login[1])
         private["notify"] = notify_of(context, job)
+        if job.has_environment:
+            from farcast.data import index_settings
+            from farcast.runner.shared.indexes import logins_in
+
+            own = {name: secret(name) or os.environ.get(name, "") for name in job.secrets}
+            private["indexes"] = index_settings.of_client(context.home.path, job.env | own)
+            private["hidden"] += logins_in(" ".join([json.dumps(private["indexes"]), *own.values()]))
     if buckets := [transfer for transfer in remote_transfers(job) if not is_web(url_of(transfer))]:
         from farcast.data.stores.chain import Variables
         from farcast.data.stores.resolve import access_to, secret_parts, store_of
@@ -60,7 +68,7 @@ def private_of(context: HomeContext, job: Job, secret: Lookup, *, only_stores: b
 
 def encoded(private: "Private") -> str | None:
     """None if there is nothing in it."""
-    needed = private["registry"] or private["stores"] or private["addresses"] or private["notify"]
+    needed = any(map(private.get, ("registry", "stores", "addresses", "notify", "indexes")))
     return json.dumps(private) if needed else None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from farcast.data.listing import Exclusions, Listing, list_checkout, list_input, list_workdir
 from farcast.lifecycle.context import Context
+from farcast.model.environments import Environment
 from farcast.model.errors import InputError
 from farcast.model.events import Notice
 from farcast.model.job import Input, Job, Workdir, is_url
@@ -53,6 +54,7 @@ def pack(
         if job.workdir and job.workdir.git:
             code, listing = _cloned(context, job.workdir, origin, given_secrets or {})
         inputs = {path: _input(context, given) for path, given in job.inputs.items() if not is_url(given.source)}
+        environment = _environment(context, job, code, origin) if job.has_environment else None
     except OSError as error:
         place = f" {os.fsdecode(error.filename)}" if error.filename else ""
         raise InputError(f"cannot take a snapshot:{place}: {error.strerror}. Fix that, and run it again.") from None
@@ -62,6 +64,7 @@ def pack(
         origin=origin,
         code=code,
         inputs=inputs,
+        environment=environment,
         setup_key=_setup_key(context, job, {"": code, **inputs}) if job.setup or job.ray else None,
         force_setup=force_setup,
         commit=listing.commit if listing else None,
@@ -103,6 +106,18 @@ def _input(context: Context, given: Input) -> Snapshot:
         filters = Filters(given.filters)
         listing = Listing({path: found for path, found in listing.files.items() if filters.keep(os.fsdecode(path))})
     return context.snapshots.take(source, listing)
+
+
+def _environment(context: Context, job: Job, code: Snapshot | None, origin: str) -> Environment | None:
+    from farcast.data import dependencies
+
+    manifest = (context.snapshots.manifest(code.id) if code else None) or {}
+
+    def content(path: bytes) -> bytes:
+        assert code is not None
+        return context.snapshots.content(code, path, manifest[path])
+
+    return dependencies.read(job, manifest, content, context.places.get(origin, {}))
 
 
 def _setup_key(context: Context, job: Job, snapshots: dict[str, Snapshot | None]) -> str:

@@ -30,7 +30,7 @@ _SURELY_WATCHED = 180
 """Seconds. A follower notes its contact only now and then, and takes a while to find a machine gone."""
 _NOT_EVERYWHERE = {"disk_tier", "reservation", "tpu_runtime", "cloud_options", "shared_memory"}
 _HONOURED = frozenset(
-    {"priority", "idle_timeout", "on_idle", "max_cost", "resources.any_of", "resources.ordered"}
+    {"priority", "setup_as_root", "idle_timeout", "on_idle", "max_cost", "resources.any_of", "resources.ordered"}
     | {f"resources.{name}" for name in Machine.__struct_fields__ if name not in _NOT_EVERYWHERE}
 )
 

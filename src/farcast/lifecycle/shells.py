@@ -1,5 +1,6 @@
 """Opens a shell where a job runs or ran."""
 
+import posixpath
 import shlex
 from collections.abc import Sequence
 
@@ -21,7 +22,12 @@ def shell_command(
     if report.unreachable:
         raise InfrastructureError(f"{report.unreachable}. Try `farcast doctor {launch.target.name}`.")
     workspace = next((event["workspace"] for event in report.events or () if event["event"] == "started"), None)
-    enter = f'cd {shlex.quote(workspace)} 2>/dev/null && PATH="$PWD/.venv/bin:$PATH"; ' if workspace else ""
+    enter = ""
+    if workspace:
+        activate = shlex.quote(posixpath.join(posixpath.dirname(workspace), "environment/bin/activate"))
+        if context.jobs.submission(job).environment:
+            enter = f"[ ! -f {activate} ] || . {activate}; "
+        enter += f'cd {shlex.quote(workspace)} 2>/dev/null && PATH="$PWD/.venv/bin:$PATH"; '
     # As with ssh, one argument is a line for the shell.
     line = command[0] if len(command) == 1 else shlex.join(command)
     is_running = workspace and not any(event["event"] == "decided" for event in report.events or ())

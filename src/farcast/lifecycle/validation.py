@@ -21,6 +21,7 @@ _EVERYWHERE = frozenset(
     {"name", "project", "target", "cluster", "workdir", "nodes", "resources", "resources.clouds", "env", "node_env"}
     | {"secrets", "inputs", "outputs", "setup", "setup_mode", "setup_timeout", "prepare", "prepare_timeout", "run"}
     | {"run_on", "teardown", "shell", "timeout", "grace", "retry", "image", "notify", "ray", "test"}
+    | {"python", "dependencies"}
 )
 """Keys that the lifecycle and the runner honour whatever the scheduler."""
 _DEFAULT = Job(run="true")
@@ -102,7 +103,7 @@ def secret_values(context: HomeContext, job: Job, given: Mapping[str, str]) -> d
             f"the job needs the secret{'s' * (len(missing) > 1)} {', '.join(missing)}. "
             f"Run `farcast secrets set {missing[0]}`, or export it."
         )
-    if job.image or job.notify or remote_transfers(job) or context.home.mentions_notify():
+    if job.image or job.notify or job.has_environment or remote_transfers(job) or context.home.mentions_notify():
         from farcast.lifecycle import credentials
 
         private = credentials.private_of(context, job, lambda name: given.get(name) or context.secrets.get(name))

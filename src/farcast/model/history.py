@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from farcast.model.environments import Versions
+
 
 class Stage(Struct, frozen=True):
     """`provisioning`, `upload`, `queued`, `setup`, `run` or `outputs`. Without an `end`, it is going on."""
@@ -39,6 +41,8 @@ class History(Struct, frozen=True, kw_only=True):
     attempts: list[Attempt]
     usage: dict[int, list[Sample]]
     """By rank."""
+    versions: Versions | None = None
+    """The Python and the packages that the first node ran with, if Farcast gave the job an environment."""
     problems: list[str] = []
     """Why it may be incomplete."""
 

@@ -132,7 +132,11 @@ class Job(Struct, frozen=True, kw_only=True):
     cluster: Annotated[Label | None, doc("A cluster to make or reuse when `-c` is not given.")] = None
     workdir: Annotated[Workdir | None, doc("The code. Default: this file's folder; null sends nothing.")] = None
     image: Annotated[Image | None, doc("Run inside this container.")] = None
-    python: Annotated[Label | None, doc("The version of Python that the scripts expect.")] = None
+    python: Annotated[Label | None, doc("The version of Python, such as `3.12`, or a range.")] = None
+    dependencies: Annotated[
+        tuple[Line, ...] | None,
+        doc("A requirements file, `pyproject.toml` or `environment.yml` in the workdir, or a list of packages."),
+    ] = None
     nodes: Annotated[Count, doc("Number of machines.")] = 1
     resources: Annotated[Resources, doc("Minimums for each node.")] = Resources()
     env: Annotated[dict[Variable, str], doc("Environment variables. Values keep the text as typed.")] = {}
@@ -180,6 +184,11 @@ class Job(Struct, frozen=True, kw_only=True):
     kubernetes: Annotated[Kubernetes, doc("Settings that only Kubernetes has.")] = Kubernetes()
     ray: Annotated[Ray | None, doc("Start a Ray cluster on the nodes; `{}` takes the defaults.")] = None
     test: Annotated[SuiteEntry | None, doc("Makes the job one test of a suite.")] = None
+
+    @property
+    def has_environment(self) -> bool:
+        """Farcast gives it a Python environment. An empty list of `dependencies` asks for an empty one."""
+        return self.dependencies is not None or self.python is not None
 
 
 def long_form(job: Job) -> dict[str, Any]:

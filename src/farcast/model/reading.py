@@ -31,6 +31,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     warnings: tuple[Diagnostic, ...] = ()
     secret_values: dict[str, str] = {}
     """Values of secrets that the file or an override spelled out. They are kept apart so that no job holds them."""
+    places: dict[str, str] = {}
+    """`file:line` for each of `dependencies` by its text, and for `python`, `setup` and `run` by their keys."""
 
     @property
     def ok(self) -> bool:

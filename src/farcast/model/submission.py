@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from farcast.model.clouds import Offer
+from farcast.model.environments import Environment
 from farcast.model.job import Job
 from farcast.model.launch import Snapshot
 from farcast.model.notify import NotifyEvent
@@ -41,6 +42,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     code: Snapshot | None = None
     inputs: dict[str, Snapshot] = {}
     """The local inputs, by their path on the node."""
+    environment: Environment | None = None
     setup_key: str | None = None
     force_setup: bool = False
     commit: str | None = None

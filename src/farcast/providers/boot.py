@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from farcast.model.clouds import Rental
+from farcast.runner.protocol import RENTED
 
 FOLDER = "/var/opt/farcast"
 ROOT = f"{FOLDER}/node"
@@ -40,6 +41,10 @@ fi
 {engine}
 id {user} >/dev/null 2>&1 || useradd -m -s /bin/bash -p '*' {user}
 id -nG {user} | grep -qw docker || ! getent group docker >/dev/null || usermod -aG docker {user}
+mkdir -p /etc/sudoers.d
+(umask 227; echo "#$(id -u {user}) ALL=(ALL) NOPASSWD:ALL" > /etc/sudoers.d/farcast)
+command -v sudo >/dev/null || (apt-get update && apt-get install -y sudo)
+touch {rented}
 home=$(getent passwd {user} | cut -d: -f6)
 mkdir -p -m 700 "$home/.ssh" {root}
 grep -qsF {user_key} "$home/.ssh/authorized_keys" || echo {user_key} >> "$home/.ssh/authorized_keys"
@@ -108,6 +113,7 @@ class Boot(Struct, frozen=True, kw_only=True):
             engine=_ENGINE if self.rental.containers else "",
             folder=FOLDER,
             root=ROOT,
+            rented=RENTED,
             user=self.user,
             watchdog=watchdog,
             disk=disk,

@@ -4,6 +4,7 @@ import time
 
 from farcast.model.errors import FarcastError
 from farcast.model.status import Finding
+from farcast.model.units import counted, format_bytes
 from farcast.runner.protocol.answers import Equipment, Examination
 from farcast.schedulers.fitting import describe_machine
 
@@ -17,6 +18,9 @@ def findings(subject: str, answer: Examination | FarcastError) -> list[Finding]:
     facts, equipment = answer["facts"], answer["equipment"]
     found = [Finding(subject, "ok", f"{describe_machine(facts)}; Python {facts['python']}; {facts['root']}")]
     found.append(Finding(subject, "ok", _described(equipment)))
+    if (cached := answer["environments"])["bytes"]:
+        usage = f"{counted(cached['count'], 'environment')}, {format_bytes(cached['bytes'])} with tools and downloads"
+        found.append(Finding(subject, "ok", f"{usage}. `farcast gc` frees those that no job uses."))
     if not facts["bash"]:
         found.append(Finding(subject, "error", "`bash` is not on the PATH. Install it."))
     warnings = [

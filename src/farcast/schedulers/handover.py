@@ -119,6 +119,10 @@ def submit_to_agents(
             from farcast.schedulers.provisions import provide_rclone
 
             provide_rclone(context, route, submission.job, secrets)
+        if submission.environment and submission.environment.needs_index:
+            from farcast.schedulers.environments import provide_environment
+
+            provide_environment(context, route, [specs[rank] for rank in routes[route]], secrets)
 
     def submit(route: Route) -> dict[int, list[str]]:
         requests: list[Submit] = [

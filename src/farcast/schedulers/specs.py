@@ -4,6 +4,8 @@ import posixpath
 import re
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from farcast.model.errors import InputError
 from farcast.model.job import Input, Job, is_url
 from farcast.model.launch import Launch, RankPlacement
@@ -84,7 +86,9 @@ def spec_of(
         ],
         "remote_outputs": _remote_outputs(job, on_node),
         "offline": offline,
+        "environment": msgspec.to_builtins(submission.environment),
         "setup": setup,
+        "setup_as_root": job.setup_as_root,
         "setup_key": submission.setup_key if job.setup_mode == "once" else None,
         "force_setup": submission.force_setup,
         "scripts": scripts,

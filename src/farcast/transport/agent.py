@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import msgspec
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 Payload = bytes | bytearray
+Interim = Callable[[Mapping[str, Any], bytearray], None]
 
 
 def decode(route: Route, answer: Mapping[str, Any], kind: type[Answer]) -> Answer:
@@ -171,6 +172,14 @@ class AgentSession:
         self._send("install_rclone", request, chunks)
         self._receive(answers.Empty)
 
+    def prepare_environment(self, hear: Interim, **request: Unpack[requests.PrepareEnvironment]) -> answers.Prepared:
+        """`hear` gets the lines of progress and the proxy's messages that come before the answer."""
+        return self._ask_aloud("prepare_environment", request, answers.Prepared, hear)
+
+    def check_environment(self, **request: Unpack[requests.CheckEnvironment]) -> str | None:
+        """Returns why the job's dependencies cannot be solved, or None."""
+        return self._ask_aloud("check_environment", request, answers.Problem, lambda *_: None)["problem"]
+
     def submit(self, ranks: list[requests.Submit]) -> list[list[str]]:
         """Submits several ranks in one round trip. Returns for each the command that runs it, if it was only staged."""
         for request in ranks:
@@ -203,6 +212,12 @@ class AgentSession:
     def _ask(self, do: str, request: Mapping[str, object], kind: type[Answer]) -> Answer:
         self._send(do, request)
         return self._receive(kind)
+
+    def _ask_aloud(self, do: str, request: Mapping[str, object], kind: type[Answer], hear: Interim) -> Answer:
+        self._send(do, request)
+        while "problem" not in (received := self._session.receive(self._timeout))[0]:
+            hear(*received)
+        return decode(self._session.route, received[0], kind)
 
     def _send(self, do: str, request: Mapping[str, object], chunks: Iterable[Payload] = ()) -> None:
         self._session.tell(do, **request)

@@ -3,7 +3,7 @@
 from typing import Any
 
 JOB_KEYS = (
-    *("name", "cluster", "workdir", "image", "nodes", "setup", "secrets", "timeout", "retry"),
+    *("name", "cluster", "workdir", "image", "nodes", "dependencies", "setup", "secrets", "timeout", "retry"),
     *("resources", "env", "inputs", "outputs", "slurm", "pbs", "kubernetes"),
 )
 
@@ -33,7 +33,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
                 "hydra_core": "${ray_pkg_version:hydra}",
                 **dict.fromkeys(("cloudpickle", "pickle5", "hydra_ray_launcher")),
             },
-            "commands": ["python3 -m venv .venv"],
+            "commands": [],
         },
         "ray": {
             **_RAY,

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -21,7 +22,7 @@ from hydra_plugins.farcast_launcher._defaults import DEFAULTS, JOB_KEYS
 Settings = Mapping[str, Any]
 
 _SECTIONS = ("resources", "slurm", "pbs", "kubernetes")
-_NEED_A_WORKSPACE = ("file", "workdir", "image", "setup", "inputs", "outputs", "job")
+_NEED_A_WORKSPACE = ("file", "workdir", "image", "dependencies", "setup", "inputs", "outputs", "job")
 _ALWAYS_READ = ("cluster_name", "head_node", "worker_nodes")
 
 
@@ -42,7 +43,8 @@ def runs_in_place(kind: str, settings: Settings) -> bool:
     """On this machine, with nothing that needs a workspace, the jobs run where the basic launcher's would."""
     is_open = any(_given(settings.get(key)) for key in ("resources", "cluster"))
     is_here = settings["target"] == "local" or (settings["target"] is None and not is_open)
-    return is_here and kind != "farcast_ray_aws" and not any(settings.get(key) for key in _NEED_A_WORKSPACE)
+    needs_workspace = _python_version(settings) or any(settings.get(key) for key in _NEED_A_WORKSPACE)
+    return is_here and kind != "farcast_ray_aws" and not needs_workspace
 
 
 def native_job(client: LauncherClient, settings: Settings, name: str) -> Job:
@@ -132,13 +134,32 @@ def completed(
         if workdir and top and (results := inside(sweep_folder, top)) not in (None, "."):
             pattern = "".join("\\" * (letter in "*?[\\") + letter for letter in str(results))
             workdir = replace(workdir, filters=(f"- /{pattern}/", *workdir.filters))
-    python = settings["python"] or (shlex.quote(sys.executable) if in_place or _is_local(job, settings) else "python3")
+    version = _python_version(settings)
+    if version or job.dependencies or job.python:
+        job = replace(job, python=version or job.python, dependencies=(*(job.dependencies or ()), *_hydra()))
+    usual = shlex.quote(sys.executable) if in_place or _is_local(job, settings) else "python3"
+    python = usual if version else settings["python"] or usual
     return replace(job, run=f"exec {python} {PLACE}/worker.py", workdir=workdir, inputs=inputs), request
+
+
+def _python_version(settings: Settings) -> str | None:
+    """The launcher's `python` is either a version, or the command that starts an interpreter."""
+    text = str(settings["python"])
+    if text == "3.1":
+        raise InputError("`hydra.launcher.python` was read as the number 3.1. Put it in quotes, as in `'\"3.10\"'`.")
+    return text if re.fullmatch(r"3\.\d+(\.\d+)?", text) else None
+
+
+def _hydra() -> list[str]:
+    """The worker reads the configurations that this Hydra wrote, so it needs the same minor version."""
+    from importlib.metadata import version
+
+    return [f"{name}=={'.'.join(version(name).split('.')[:2])}.*" for name in ("hydra-core", "omegaconf")]
 
 
 def _is_local(job: Job, settings: Settings) -> bool:
     """Then the client's own Python has what the application needs, unless the job brings another."""
-    return (settings["target"] or job.target) == "local" and not (job.setup or job.image)
+    return (settings["target"] or job.target) == "local" and not (job.setup or job.image or job.has_environment)
 
 
 def _given(value: Any) -> Any:

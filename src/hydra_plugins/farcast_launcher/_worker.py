@@ -37,7 +37,9 @@ def main() -> None:
         from hydra._internal.hydra import Hydra
         from hydra.types import RunMode
     except ImportError:
-        _fail(f"{sys.executable} has no Hydra. Install it in `hydra.launcher.setup`, or set `hydra.launcher.python`")
+        _fail(
+            f"{sys.executable} has no Hydra. Name it in `hydra.launcher.dependencies`, or set `hydra.launcher.python`"
+        )
 
     def take_over(self: Hydra, config_name: object, task_function: Callable[..., Any], **_: object) -> NoReturn:
         _serve(request, task_function)

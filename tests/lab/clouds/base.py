@@ -30,7 +30,7 @@ class Machine(hosts.Host):
         super().__init__()
         self.cloud, self.id, self.details, self.state = cloud, name, details, "stopped"
         self.script, self._variables = script, variables
-        for folder in ("ssh", "opt", "mnt"):
+        for folder in ("ssh", "opt", "mnt", "sudoers"):
             (self.folder / folder).mkdir()
         (self.folder / "ssh/ssh_host_ed25519_key").write_bytes((hosts.LAB / "host_key").read_bytes())
         (self.folder / "ssh/ssh_host_ed25519_key").chmod(0o600)
@@ -44,8 +44,9 @@ class Machine(hosts.Host):
         own = "HostKey /etc/ssh/ssh_host_ed25519_key\n"
         config.write_text(own + re.sub(r"(HostKey|AuthorizedKeysFile) .*\n", "", config.read_text()))
         places = {"ssh": "/etc/ssh", "opt": "/var/opt", "mnt": "/mnt", "passwd": "/etc/passwd", "fstab": "/etc/fstab"}
+        places["sudoers"] = "/etc/sudoers.d"
         binds = (f"[ ! -e {path} ] || mount --bind {self.folder}/{own} {path}" for own, path in places.items())
-        self._prepare = "; ".join(binds)
+        self._prepare = "; ".join([*binds, f"mount --bind {hosts.WITH_SUDO} /usr"])
         switch = f"import urllib.request as r; r.urlopen('{cloud.url}/poweroff/{name}', b'')"
         self.install("poweroff", f"#!/bin/sh\nexec python3 -c {shlex.quote(switch)}\n")
         for tool in ("lsblk", "blkid", "mount", "usermod"):  # There are no block devices here.

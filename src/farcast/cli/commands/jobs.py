@@ -1,14 +1,20 @@
 """`farcast jobs`."""
 
 import time
+from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
+from farcast.api.handle import JobHandle
 from farcast.cli import arguments
 from farcast.cli.screen import connected
 from farcast.cli.tables import ago, print_json, print_table
 from farcast.model.status import JobStatus
 from farcast.model.units import format_duration
+
+if TYPE_CHECKING:
+    from farcast.api.group import GroupHandle
 
 _LATEST = 20
 
@@ -26,18 +32,31 @@ def command(job: str | None, everything: bool, as_json: bool) -> None:
     """
     with connected(remind=not as_json) as (client, screen):
         limit = None if everything or as_json else _LATEST
-        found = client.jobs(limit) if job is None else [client.find(job).status()]
+        if job is not None:
+            _show(client.find(job), as_json=as_json)
+            return
+        found = client.jobs(limit)
         if as_json:
             print_json(found)
             return
-        if job is not None:
-            print_table((), _details(found[0]))
-        elif found:
+        if found:
             print_table(("ID", "NAME", "STATE", "TARGET", "NODES", "SUBMITTED", "TOOK", "NOTE"), list(map(_row, found)))
         else:
             screen.say("No jobs yet. Start one with `farcast run`.")
-        if job is None and limit and len(found) >= limit:
+        if limit and len(found) >= limit:
             screen.say("`--all` lists older jobs too.", "note")
+
+
+def _show(handle: "JobHandle | GroupHandle", *, as_json: bool) -> None:
+    status = handle.status()
+    versions = handle.versions() if isinstance(handle, JobHandle) else None
+    if as_json:
+        print_json([msgspec.to_builtins(status) | ({"versions": versions} if versions else {})])
+        return
+    print_table((), _details(status) + ([("python", versions.python)] if versions else []))
+    if versions and (rows := versions.rows()):
+        click.echo()
+        print_table(("PACKAGE", "VERSION", "FROM"), rows)
 
 
 def _row(job: JobStatus) -> tuple[object, ...]:

@@ -21,7 +21,7 @@ from farcast.model.status import State
 
 router = APIRouter()
 
-Tab = Literal["log", "outputs", "attempts", "file"]
+Tab = Literal["log", "outputs", "attempts", "versions", "file"]
 _FILES_SHOWN = 200
 
 

@@ -48,12 +48,14 @@ _ATTEMPTS = 10
 
 
 def translate(source: Source) -> list[Draft]:
+    source.report.allow_duplicates()
     task = source.section(source.overridden())
     if not _is_task(task):
         return []
     job: Draft = {"name": task.node("name"), "python": task.node("python"), "inputs": {}, "volumes": {}}
     _add_variables(job, task)
     _add_image(job, task)
+    job["dependencies"] = []
     groups = [source.section(group) for group in task.items("groups")] or [task]
     machines = [machine_of(group.section("resources")) for group in groups]
     if any(tree_of(machine).to_data() != tree_of(machines[0]).to_data() for machine in machines):
@@ -67,14 +69,20 @@ def translate(source: Source) -> list[Draft]:
     _add_retry(job, task)
     _add_volumes(job, task)
     start = add_code(job, task)
-    job["setup"] = _joined(task.items("setup"), task, job)
+    job["setup"] = _placed(_joined(task.items("setup"), task, job), task.node("setup"))
     command = _command(groups, sizes, task, job)
-    job["run"] = command and start + _with_addresses(command, sizes, task)
-    if task.read("stop_criteria", _Stop) == "master-done" and command and job["nodes"] > 1:
-        job["run"] = _ending_with_first_node(job["run"])
+    script = command and start + _with_addresses(command, sizes, task)
+    if task.read("stop_criteria", _Stop) == "master-done" and script and job["nodes"] > 1:
+        script = _ending_with_first_node(script)
+    job["run"] = _placed(script, None if source.script else groups[0].node("commands"))
     task.accept("resources", "home_dir", "single_branch")
     task.drop(_WITHOUT_EFFECT)
     return [job]
+
+
+def _placed(script: str | None, place: Node | None) -> Node | str | None:
+    """Gives a script the line of its first command, which a failed install is then blamed on."""
+    return place.beside(script) if place and script else script
 
 
 def _is_task(task: Section) -> bool:

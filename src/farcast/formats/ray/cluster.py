@@ -20,6 +20,7 @@ def add_cluster_file(job: Draft, cluster: Section, setup: list[str]) -> None:
     provider, auth = cluster.section("provider"), cluster.section("auth")
     cloud = cloud_name(provider.text("type") or "aws")
     zones = provider.text("availability_zone") or ""
+    job["dependencies"] = []
     job["cluster"] = cluster.node("cluster_name")
     job["resources"] = {
         "clouds": ["ssh" if cloud == "local" else cloud],

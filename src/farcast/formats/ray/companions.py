@@ -41,7 +41,7 @@ def rendered(path: str, referrer: Node, source: Source) -> Node | None:
             line = f" at line {error.line}" if error.line else ""
             source.error(referrer, f"names a template that cannot be rendered{line}: {error}. Fix {path}.")
             return None
-    return None if text is None else source.companion_tree(text, path, referrer)
+    return None if text is None else source.companion_tree(text, path, referrer, allow_duplicates=True)
 
 
 def environment_of(config: Section) -> Draft:

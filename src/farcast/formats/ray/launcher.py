@@ -35,6 +35,7 @@ def translate(source: Source) -> list[Draft]:
         "ray": {},
     }
     if any(source.root.get(key) for key in ("cluster_name", "provider", "available_node_types", "head_node")):
+        source.report.allow_duplicates()
         add_cluster_file(job, source.section(source.overridden()), [])
     elif not _add_launcher(job, source):
         return []

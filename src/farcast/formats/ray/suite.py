@@ -23,6 +23,7 @@ _FOR_ANYSCALE = (
 
 
 def translate(source: Source) -> list[Draft]:
+    source.report.allow_duplicates()
     if not isinstance(source.root.value, list):
         part = any(source.root.get(key) for key in ("base_image", "post_build_cmds", "head_node_type"))
         kind = "one of the files that a Ray suite names" if part else "no Ray suite"
@@ -75,6 +76,7 @@ class _Suite:
             "name": test.required("name"),
             "workdir": working_dir.beside(folder) if working_dir else folder,
             "python": test.node("python"),
+            "dependencies": [],
             "image": environment.get("image"),
             "env": environment.get("env", {}) | env,
             "node_env": {"TEST_OUTPUT_JSON": results or _RESULTS, "IS_SMOKE_TEST": "0"},

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 
 from farcast.formats.source import Draft, Source
 from farcast.formats.tree import Node
@@ -27,26 +28,40 @@ _SET_IF_USED = {
     "SKY_WORKDIR": "{FARCAST_WORKSPACE}",
 }
 _WORKDIR = re.compile(r"(?:~|\$HOME|\$\{HOME\})/sky_workdir(?![\w.-])")
-
-# Most systems' ~/.bashrc returns at once unless the shell is interactive. Such a shell complains of a missing terminal
-# and ignores SIGTERM, so it only sets the scene, silently, and a plain one runs the script.
-_SHELL_WITH_BASHRC = (
-    "bash",
-    "-c",
-    """exec bash -ic 'set -a; . "$(conda info --base)/etc/profile.d/conda.sh"; set +a; exec bash "$0" 2>&3 3>&-' """
-    '"$0" 3>&2 2>/dev/null',
+_CONDA_SCRIPT = re.compile(
+    r"(?:(?:~|\$HOME|\$\{HOME\})/(?:miniconda3?|anaconda3|miniforge3)|/opt/conda)(?=/etc/profile\.d/conda\.sh)"
 )
+_NEEDS_BASHRC = re.compile(r"\.bashrc|\bconda\s|\|\s*(?:sudo\s+)?(?:ba)?sh\b")
+
+# Most systems' ~/.bashrc returns at once unless the shell is interactive, so the script is sourced by one that is.
+# Such a shell complains of a missing terminal, ignores SIGTERM and keeps a history, and this undoes each of those.
+_IN_INTERACTIVE_SHELL = """
+trap 'exit 143' TERM
+own=${FARCAST_ENVIRONMENT:+$FARCAST_ENVIRONMENT/shell.sh}
+. "${own:-/dev/null}"
+. ~/.bashrc >&2
+if [ -n "$own" ]; then . "$own" farcast-restore
+else set -a; . "$(conda info --base)/etc/profile.d/conda.sh"; set +a; fi
+unset own HISTFILE
+exec 2>&3 3>&-
+. "$0"
+"""
+_SHELL_WITH_BASHRC = ("bash", "-c", f'exec bash --norc -ic {shlex.quote(_IN_INTERACTIVE_SHELL)} "$0" 3>&2 2>/dev/null')
 
 
 def add_runtime(job: Draft, source: Source) -> None:
-    """Call it once `job` has its scripts and variables."""
+    """Call it once `job` has its scripts, image and variables."""
     scripts = ""
     for key in ("setup", "run"):
         if isinstance(node := job.get(key), Node) and isinstance(node.value, str):
-            job[key] = node.holding(_WORKDIR.sub("${SKY_WORKDIR}", node.value))
+            text = _WORKDIR.sub("${SKY_WORKDIR}", node.value)
+            if "image" not in job:  # SkyPilot's own conda is in one of these places, and Farcast's is not.
+                text = _CONDA_SCRIPT.sub("$(conda info --base)", text)
+            job[key] = node.holding(text)
             job[key].typed = node.typed
-            scripts += job[key].value
-    job["shell"] = _SHELL_WITH_BASHRC if re.search(r"\.bashrc|\bconda\s", scripts) else ["bash"]
+            scripts += text
+    job["dependencies"] = []
+    job["shell"] = _SHELL_WITH_BASHRC if _NEEDS_BASHRC.search(scripts) else ["bash"]
     used = {name: value for name, value in _SET_IF_USED.items() if name in scripts + (source.script or "")}
     job["node_env"] = {name: value for name, value in (_VARIABLES | used).items() if name not in job["env"]}
 

@@ -100,6 +100,9 @@ def rerun(
         earlier = context.clusters.get(launch.cluster)
         on, cluster = launch.target.name, launch.cluster if earlier and not earlier.implicit else None
     clusters = targets.destinations(context, submission.job, submission.project, on, cluster)
+    from farcast.lifecycle.environments import with_same_versions
+
+    submission = with_same_versions(context, job, submission)
     return submit_again(context, replace(submission, force_setup=force_setup, group=None), clusters, yes)
 
 
@@ -173,7 +176,9 @@ def _submit(
         # Money is spent only once the files are safe, and only on a job that no target of the user's can ever run.
         if len(owned) < len(clusters) and (placed is None or isinstance(placed, InputError)):
             from farcast.fleet import renting
+            from farcast.lifecycle.environments import check_before_renting
 
+            check_before_renting(context, submission, given_secrets)
             if job.ray:
                 from farcast.lifecycle.ray.renting import arrange
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from farcast.fleet import rental_of
 from farcast.lifecycle.actions.submit import submit_again
 from farcast.lifecycle.context import Context
+from farcast.model.environments import Environment
 from farcast.model.errors import FarcastError
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Launch
@@ -57,9 +58,12 @@ def _submission(held: Submission, nodes: int) -> Submission:
         run=held.job.teardown,
         nodes=nodes,
         notify=(),
+        dependencies=() if held.environment else None,
         inputs={path: given for path, given in held.job.inputs.items() if path != TABLE},
         **{name: getattr(held.job, name) for name in _SETTINGS},
     )
     inputs = {path: snapshot for path, snapshot in held.inputs.items() if path != TABLE}
     kept = ("project", "origin", "code", "setup_key", "commit", "dirty")
-    return Submission(job=job, inputs=inputs, **{name: getattr(held, name) for name in kept})
+    # An environment that asks for nothing is the one that the workspace has.
+    environment = Environment(in_image=held.environment.in_image) if held.environment else None
+    return Submission(job=job, inputs=inputs, environment=environment, **{name: getattr(held, name) for name in kept})

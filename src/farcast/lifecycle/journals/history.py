@@ -10,6 +10,7 @@ import msgspec
 from farcast.fleet import rental_of
 from farcast.lifecycle.context import Context, NodeContext
 from farcast.lifecycle.journals import timeline
+from farcast.model.environments import Versions
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import History, Sample, Stage
 from farcast.model.launch import Launch
@@ -28,12 +29,14 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
     stages: list[Stage] = []
     attempts, problems = [], []
     usage: dict[int, list[Sample]] = {}
+    versions = None
     for launch in launches:
         if refresh and not _is_fresh(context, launch):
             problems += keep(context, launch)
         records = [_kept(context, launch, rank) for rank in range(len(launch.placements))]
         for rank, record in enumerate(records):
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
+        versions = msgspec.convert(records[0]["versions"], Versions | None) or versions
         rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
         uploads_late = not rental_of(launch.target) and _has_transient_nodes(context, launch)
         line = timeline.Timeline(status, launch, is_last=launch is launches[-1], uploads_late=uploads_late)
@@ -41,7 +44,9 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
         attempts += line.attempts(records[0]["events"])
     if fetched := context.jobs.record(job).fetched:
         stages.append(Stage("outputs", *fetched, status.attempts))
-    return History(stages=stages, attempts=attempts, usage=usage, problems=list(dict.fromkeys(problems)))
+    return History(
+        stages=stages, attempts=attempts, usage=usage, versions=versions, problems=list(dict.fromkeys(problems))
+    )
 
 
 def keep(context: NodeContext, launch: Launch) -> list[str]:
@@ -91,8 +96,9 @@ def _kept(context: NodeContext, launch: Launch, rank: int) -> Record:
     data = read_file(_path(context, launch, rank))
     with contextlib.suppress(ValueError):
         if data and (record := json.loads(data))["format"] == FORMAT:
-            return Record(arrived=record["arrived"], events=decode_events(record["events"]), samples=record["samples"])
-    return {"arrived": None, "events": [], "samples": []}
+            events, versions = decode_events(record["events"]), record.get("versions")
+            return Record(arrived=record["arrived"], events=events, samples=record["samples"], versions=versions)
+    return {"arrived": None, "events": [], "samples": [], "versions": None}
 
 
 def _has_transient_nodes(context: NodeContext, launch: Launch) -> bool:

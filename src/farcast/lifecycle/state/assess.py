@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.events import Ended, Event, Outcome
 
 _PHASES = {"image": "pulling the image", "inputs": "fetching inputs", "restore": "restoring outputs"}
+_PHASES |= {"environment": "building its environment"}
 _PHASES |= {"ray": "starting Ray", "driver": "waiting for a client to run its script, as `farcast wait` does"}
 _DEATHS = ("lost", "node_failure")
 _NOT_STEPS = ("notice", "ray")

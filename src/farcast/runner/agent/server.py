@@ -20,7 +20,7 @@ from farcast.runner.resources import machine
 from farcast.runner.resources.leases import Queue
 from farcast.runner.shared.files import replace_file
 from farcast.runner.storage import outputs
-from farcast.runner.storage.root import CONTAINER, NodeError, Root, read_json
+from farcast.runner.storage.root import CONTAINER, VERSIONS, NodeError, Root, read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,11 +76,13 @@ class Agent:
 
     def examine(self, request: requests.Empty) -> answers.Examination:
         from farcast.runner.agent import tool_requests
+        from farcast.runner.environments.cache import Cache
 
         return {
             "facts": machine.facts(self._root, fresh=True),
             "kills_on_logout": machine.kills_on_logout(),
             "equipment": tool_requests.equipment(self._root),
+            "environments": Cache(self._root).usage(),
         }
 
     def missing(self, request: requests.Missing) -> answers.Digests:
@@ -177,12 +179,26 @@ class Agent:
         excerpt: answers.Excerpt = answer
         return {**excerpt, "bytes": data.decode("latin-1")}
 
+    def prepare_environment(self, request: requests.PrepareEnvironment) -> answers.Prepared:
+        """Before its answer come lines of progress, and the messages of `environments.proxy`."""
+        from farcast.runner.agent.environment_requests import Preparation
+
+        self._hold_snapshots()
+        return Preparation(self._root, self._wire, request).run()
+
+    def check_environment(self, request: requests.CheckEnvironment) -> answers.Problem:
+        from farcast.runner.agent.environment_requests import Check
+
+        check = Check(self._root, self._wire, request["env"], request["secrets"])
+        return check.run(request["environment"], request["arch"])
+
     def history(self, request: requests.Folder) -> answers.History:
         from farcast.runner.resources import sampling
 
         job = self._job(request)
         arrived = os.stat(job.file("spec.json")).st_mtime if job.has("spec.json") else None
-        return {"arrived": arrived, "events": job.events(), "samples": sampling.read(job)}
+        versions = read_json(job.file(VERSIONS))
+        return {"arrived": arrived, "events": job.events(), "samples": sampling.read(job), "versions": versions}
 
     def journal(self, request: requests.Journal) -> answers.JournalPiece:
         folders = {self._root.job(name): at for name, at in request["offsets"].items()}

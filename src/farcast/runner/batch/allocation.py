@@ -57,8 +57,8 @@ class Allocation:
         private_folder(self.file("inbox"))
         replace_file(self.file("job.sh"), request["script"].encode(errors="surrogateescape"))
         entry = os.path.join(os.path.dirname(os.path.abspath(__file__)), "entry.py")
-        start = (
-            f'#!/bin/sh\npython={shlex.quote(sys.executable)}\n[ -x "$python" ] || python=python3\n'
+        start = (  # dash would drop the functions that a site exports, such as `module`.
+            f'#!/bin/bash\npython={shlex.quote(sys.executable)}\n[ -x "$python" ] || python=python3\n'
             f'exec "$python" -I -S -X utf8 {shlex.join([entry, self.root.path, self.path])} "$@"\n'
         )
         replace_file(self.file("start"), os.fsencode(start))

@@ -120,13 +120,28 @@ class BatchSupervisor(Supervisor):
             self._joining = None
             self._post_launch(env)
 
+    def _enter_environment(self, workspace: Workspace, env: dict[str, str]) -> dict[str, str]:
+        """The first node builds it in the shared folder."""
+        python, has_layer = self._open_environment(workspace, env), False
+        if not self._spec["rank"]:
+            has_layer = python.build(self._announce_environment) is not None
+            self._install_environment(workspace, has_layer=has_layer)
+        return python.variables(env, has_layer=self._watch.exchange("environment", has_layer)[0])
+
     def _set_up(self, script: Script, env: dict[str, str]) -> None:
         by_node = self._container is not None and not self._container.shares_setup
-        if (by_node or not self._spec["rank"]) and (self._must_set_up or not self._shared.is_set_up(self._setup_key)):
+        setup, rank = self._shared.setup, self._spec["rank"]
+        if (by_node or not rank) and (self._must_set_up or not setup.is_done(self._setup_key)):
             with self._shared.setup_lock(self._setup_key, self._watch.check, always=by_node):
                 super()._set_up(script, env)
                 if self._container and not by_node and not self._setup_key and self._spec["hosts"][1:]:
                     self._container.keep_setup()  # Not for later jobs, but for this one's other nodes.
+        elif (by_node or not rank) and setup.leaves_processes:
+            self._run_setup(script, env)
+        # A server that it starts has to be on every node. They take turns, since they share the workspace.
+        if not self._container and self._watch.exchange("servers", not rank and setup.leaves_processes)[0] and rank:
+            with self._shared.setup_lock(self._setup_key, self._watch.check, always=True):
+                self._run_setup(script, env)
 
     def _execute(self, script: Script, env: dict[str, str]) -> None:
         super()._execute(script, env)

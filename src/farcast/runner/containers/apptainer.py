@@ -113,7 +113,7 @@ class Apptainer(Container):
         if "--overlay" not in options:
             self.warnings.append("overlays do not work here, so scripts can write only to the workspace and to `~`")
 
-    def _enter(self, command: list[str], *, as_root: bool = True) -> list[str]:
+    def _enter(self, command: list[str], user: str | None = None) -> list[str]:
         return [self._program, "--silent", "exec", *self._options, self._path, *command]
 
     def _declared_folder(self) -> str:

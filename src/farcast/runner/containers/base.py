@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import posixpath
 import shlex
-import threading
 
+from farcast.runner.shared import programs
 from farcast.runner.shared.files import private_folder, read_file, remove_file, replace_file
 from farcast.runner.storage.outputs import output_dir
 from farcast.runner.storage.root import NodeError
@@ -65,10 +64,24 @@ class Container:
         self._image_folder = ""
         self._scripts = private_folder(folder.file("scripts"))
         self._variables: dict[str, str] = {}
+        self._shared: list[str] = []
+        self._written: list[str] = []
 
     def fetch(self, login: list[str] | None, announce: Callable[[], None]) -> None:
         """Applies the pull policy. `login` is the registry's user and password."""
         raise NotImplementedError
+
+    def share(self, folder: str, *, is_written: bool = False) -> None:
+        """Before `start`: mounts a folder of the node at the same path. `is_written`: the job's scripts write there."""
+        self._shared.append(folder)
+        self._written += [folder] if is_written else []
+
+    def open_folders(self) -> None:
+        """Lets the container's user write in the folders that the node has made for it."""
+
+    def processes(self) -> int | None:
+        """Counts the processes inside. None if they are the runner's own descendants."""
+        return None
 
     def start(self, gpus: Gpus | None, *, afresh: bool) -> None:
         """Starts the container. With `afresh`, it lacks what earlier setups installed."""
@@ -108,19 +121,28 @@ class Container:
             if name.isascii() and name.isidentifier()
         }
         lines = [f"export {name}={shlex.quote(value)}" for name, value in own.items() if name not in ("PATH", "PWD")]
-        venv, _, rest = env["PATH"].partition(os.pathsep)
-        inherited = (venv, rest) == (f"{self._workspace.path}/.venv/bin", os.defpath)
+        # A PATH that ends with the default one stands for the image's own, after those folders.
+        before, is_default = env["PATH"][: -len(os.defpath)], env["PATH"].endswith(os.defpath)
+        is_own = all(one.startswith(self._folder.root.path) for one in before.split(os.pathsep)[:-1])
         lines += [
             f"cd {shlex.quote(self._start_folder())} || exit",
             f"shell=$(command -v {shlex.quote(shell[0])}) && set -- {shlex.join(shell[1:])} || {self._without(shell)}",
-            f'export PATH={shlex.quote(venv)}:"$PATH"' if inherited else f"export PATH={shlex.quote(env['PATH'])}",
+            f'export PATH={shlex.quote(before)}"$PATH"'
+            if is_default and is_own
+            else f"export PATH={shlex.quote(env['PATH'])}",
             f'exec "$shell" "$@" {shlex.quote(path)} </dev/null',
         ]
-        reader, writer = os.pipe()
-        threading.Thread(target=_feed, args=(writer, os.fsencode("\n".join(lines) + "\n")), daemon=True).start()
-        return self._enter(["sh", "-s"], as_root=phase == "setup" and self._image["setup_as_root"]), reader
+        return self._enter(["sh", "-s"], self._user_of(phase)), programs.piped(os.fsencode("\n".join(lines) + "\n"))
 
-    def _enter(self, command: list[str], *, as_root: bool) -> list[str]:
+    def build_command(self, text: str, shell: list[str], env: dict[str, str]) -> tuple[list[str], int]:
+        """As `command`, for a tool that builds the environment. It runs as the node's user."""
+        return self.command("environment", text, shell, env)
+
+    def _user_of(self, phase: str) -> str | None:
+        """Who runs this phase's script, for an engine that has users. None is the container's own."""
+        return None
+
+    def _enter(self, command: list[str], user: str | None = None) -> list[str]:
         raise NotImplementedError
 
     def _own_file(self) -> str:
@@ -163,7 +185,7 @@ class Container:
         workspace = self._workspace.path
         os.chmod(self._scripts, 0o755)
         os.chmod(self._folder.file("hostfile"), 0o644)
-        binds = [(path, path, "") for path in (workspace, output_dir(self._folder))]
+        binds = [(path, path, "") for path in (workspace, output_dir(self._folder), *self._shared)]
         binds += [(path, path, "ro") for path in (self._scripts, self._folder.file("hostfile"))]
 
         def inside(path: str) -> str:
@@ -187,8 +209,3 @@ class Container:
                     os.makedirs(source)
                 binds.append((source, inside(path), ""))
         return sorted({bind[1]: bind for bind in binds}.values(), key=lambda bind: bind[1])
-
-
-def _feed(pipe: int, data: bytes) -> None:
-    with contextlib.suppress(OSError), open(pipe, "wb") as file:
-        file.write(data)

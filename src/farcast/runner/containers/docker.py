@@ -77,8 +77,7 @@ class Docker(Container):
         for source, _, _ in binds:
             if not os.path.exists(source):  # Docker would make it, as root.
                 raise NodeError(f"`image.mounts` names {source}, which this node lacks. Create it, or remove the mount")
-        if not self._is_root:
-            _open_folders([self._workspace.path, output_dir(self._folder)])
+        self.open_folders()
         write_json(self._folder.file(CONTAINER), self._record())
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         options = ["--network=host", f"--shm-size={memory // 2**20}m", "--security-opt=label=disable"]
@@ -88,6 +87,13 @@ class Docker(Container):
         fixed = ["--detach", f"--name={self._name}", "--init=false", "--stop-signal=SIGTERM", "--entrypoint=sh"]
         self._running = True
         self._must("start the container", "run", *options, *fixed, image, "-c", _FIRST_PROCESS, "sh", self._tie())
+
+    def open_folders(self) -> None:
+        if not self._is_root:
+            _open_folders([self._workspace.path, output_dir(self._folder), *self._written])
+
+    def processes(self) -> int | None:
+        return len(programs.run(self._enter(["sh", "-c", "echo /proc/[0-9]*"]), self._check).output.split())
 
     def keep_setup(self) -> None:
         earlier = self._inspect(self._kept_image)
@@ -118,8 +124,18 @@ class Docker(Container):
                 os.chmod(path, 0o644)
         return path
 
-    def _enter(self, command: list[str], *, as_root: bool) -> list[str]:
-        return [self._program, "exec", "--interactive", *["--user=0"] * as_root, self._name, *command]
+    def _user_of(self, phase: str) -> str | None:
+        if phase == "environment":
+            return self._owner
+        return "0" if phase == "setup" and self._image["setup_as_root"] else None
+
+    def _enter(self, command: list[str], user: str | None = None) -> list[str]:
+        return [self._program, "exec", "--interactive", *([f"--user={user}"] if user else ()), self._name, *command]
+
+    @property
+    def _owner(self) -> str:
+        """The node's user, as the container knows it."""
+        return "0:0" if self._is_rootless else f"{os.getuid()}:{os.getgid()}"
 
     @property
     def _name(self) -> str:
@@ -138,14 +154,14 @@ class Docker(Container):
         return "rootless" in self._call("info", "--format", "{{.SecurityOptions}}").output
 
     def _record(self) -> dict[str, Any]:
-        written = [self._workspace.path, output_dir(self._folder)]
+        written = [self._workspace.path, output_dir(self._folder), *self._written]
         written += [os.path.expanduser(path) for path in self._image["outside"]]
         return {
             "program": self._program,
             "name": self._name,
             "folder": self._start_folder(),
             "image": self._base,
-            "owner": "0:0" if self._is_rootless else f"{os.getuid()}:{os.getgid()}",
+            "owner": self._owner,
             "written": [] if self._is_root and (self._is_rootless or not os.getuid()) else written,
             "began": (read_json(self._folder.file(CONTAINER)) or {}).get("began", time.time()),
         }

@@ -7,7 +7,7 @@ import os
 from farcast.runner.containers import stored
 from farcast.runner.containers.base import Container
 from farcast.runner.containers.docker import registry_of
-from farcast.runner.resources.processes import MARKER, Family, which
+from farcast.runner.resources.processes import MARKER, Family, marked, which
 from farcast.runner.shared import programs
 from farcast.runner.shared.files import private_folder, remove_file, remove_tree, replace_file, temporary_name
 from farcast.runner.storage.root import REGISTRY_LOGIN, NodeError
@@ -99,6 +99,9 @@ class Pyxis(Container):
     def join(self, gpus: Gpus | None) -> None:
         self.start(gpus, afresh=False)
 
+    def processes(self) -> int | None:
+        return len(marked(f"{MARKER}={self._name}"))
+
     def keep_setup(self) -> None:
         fresh = temporary_name(self._saved)
         try:
@@ -121,7 +124,7 @@ class Pyxis(Container):
             if name.startswith("pyxis_") and name.endswith(self._name):
                 programs.run(["enroot", "remove", "--force", name], seconds=_TIMEOUT)
 
-    def _enter(self, command: list[str], *, as_root: bool = True) -> list[str]:
+    def _enter(self, command: list[str], user: str | None = None) -> list[str]:
         without = [f"-u{name}" for name in os.environ if name.startswith(_OF_THE_OUTER_STEP)]
         here = ["--nodes=1", "--ntasks=1", f"--nodelist={os.environ['SLURMD_NODENAME']}", "--overlap"]
         quiet = ["--quiet", "--unbuffered"]

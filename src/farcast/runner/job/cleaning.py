@@ -6,11 +6,12 @@ import os
 import time
 
 from farcast.runner.containers import stored
+from farcast.runner.environments.cache import Cache
 from farcast.runner.job.finalize import finalize
 from farcast.runner.job.workspace import SHARED, Workspace
 from farcast.runner.shared.files import Lock, list_folder, remove_tree, tree_size
 from farcast.runner.storage.outputs import undelivered
-from farcast.runner.storage.root import NodeError, host_name
+from farcast.runner.storage.root import ENVIRONMENTS, NodeError, host_name, read_json
 from farcast.runner.trials import queue
 
 TYPE_CHECKING = False
@@ -72,10 +73,14 @@ def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool)
 
 
 def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:
-    specs = [spec for folder in root.jobs() if folder.name not in gone and (spec := folder.spec())]
+    folders = [folder for folder in root.jobs() if folder.name not in gone]
+    specs = [spec for folder in folders if (spec := folder.spec())]
     used = {spec["snapshot"] or "" for spec in specs} | {i["snapshot"] for spec in specs for i in spec["inputs"]}
     freed = root.objects.keep_only(used, dry_run=dry_run)
     freed += stored.keep_only(root, [spec["image"]["name"] for spec in specs if spec["image"]], dry_run=dry_run)
+    built = {one for folder in folders for one in (read_json(folder.file(ENVIRONMENTS)) or {}).get("folders", ())}
+    built.update(asked["built"] for spec in specs if (asked := spec.get("environment")) and asked["built"])
+    freed += Cache(root).keep_only(built, dry_run=dry_run)
     if not dry_run:
         queue.keep_only(root, {spec["lane"]["pool"] for spec in specs if spec["lane"]})
     return freed

@@ -11,7 +11,7 @@ from farcast.runner.job.admission import Admission
 from farcast.runner.job.finalize import cancel, close
 from farcast.runner.job.variables import RankPlacement, environment
 from farcast.runner.job.workspace import Workspace
-from farcast.runner.protocol import PRIVATE, outcomes
+from farcast.runner.protocol import PRIVATE, RENTED, outcomes
 from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, which
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
@@ -28,9 +28,13 @@ if TYPE_CHECKING:
 
     from farcast.runner.buckets.traffic import Traffic
     from farcast.runner.containers.base import Container
+    from farcast.runner.environments.job import JobEnvironment
     from farcast.runner.protocol.spec import Outcome, Private, Script, Spec
     from farcast.runner.ray.node import RayNode
     from farcast.runner.storage.root import JobFolder
+
+_STRAGGLERS = 0.5
+"""Seconds within which a process that `setup` has left behind ends, unless it is meant to stay."""
 
 
 class Supervisor:
@@ -58,6 +62,9 @@ class Supervisor:
         self._staged_in = False
         self._sampler: Sampler | None = None
         self._container: Container | None = None
+        self._environment: JobEnvironment | None = None
+        self._has_layer: bool | None = None
+        self._can_use_sudo = os.getuid() != 0 and os.path.exists(RENTED)
         self._traffic: Traffic | None = None
         if spec["remote_inputs"] or spec["remote_outputs"]:
             from farcast.runner.buckets import traffic
@@ -151,6 +158,8 @@ class Supervisor:
         if survivors := self._family.end(self._spec["grace"], watch.pause, self._helpers()):
             self._record.notice(f"could not end these processes of the job: {', '.join(map(str, sorted(survivors)))}")
         self._capture.finish()
+        if self._environment and self._has_layer:
+            self._environment.note_versions()
         return watch.conclude()
 
     def _work(self, attempt: int) -> None:
@@ -173,8 +182,13 @@ class Supervisor:
             env = environment(self._folder, spec, placement, attempt, self._secrets)
         if self._traffic:
             self._traffic.start_uploading(placement.workspace, self._container.hand_back if self._container else None)
+        if spec.get("environment"):
+            with watch.own_limit("building its environment", spec["setup"]["timeout"] if spec["setup"] else None):
+                env = self._enter_environment(self._workspace, env)
         if spec["setup"]:
             self._step(spec["setup"], env)
+        if self._environment:
+            self._environment.note_versions()
         if self._ray:
             with watch.own_limit("the wait for Ray's nodes", timeout):
                 watch.exchange("before ray")
@@ -185,6 +199,39 @@ class Supervisor:
             watch.exchange(f"before {script['phase']}")
             self._after_setup(env)
             self._step(script, env)
+
+    def _enter_environment(self, workspace: Workspace, env: dict[str, str]) -> dict[str, str]:
+        """Returns the scripts' variables. Every node gets the first one's versions."""
+        python = self._open_environment(workspace, env)
+        built = python.build(self._announce_environment)
+        if len(self._spec["hosts"]) > 1:
+            python.build(self._announce_environment, self._watch.exchange("versions", built)[0])
+        self._install_environment(workspace, has_layer=built is not None)
+        return python.variables(env, has_layer=built is not None)
+
+    def _open_environment(self, workspace: Workspace, env: dict[str, str]) -> JobEnvironment:
+        from farcast.runner.environments.job import JobEnvironment
+
+        if self._environment is None:
+            container = (self._container.identity, self._container.build_command) if self._container else None
+            tools = (self._watch.check, self._capture.say, self._record.notice, container)
+            self._environment = JobEnvironment(self._folder, self._spec, workspace.path, env, self._private, *tools)
+        return self._environment
+
+    def _announce_environment(self) -> None:
+        self._record.event("phase", phase="environment")
+
+    def _install_environment(self, workspace: Workspace, *, has_layer: bool) -> None:
+        if (
+            self._has_layer is None
+            and self._environment
+            and self._environment.install(afresh=self._spec["force_setup"])
+        ):
+            workspace.setup.forget()
+            self._must_set_up = True
+        if self._container and self._has_layer is None:
+            self._container.open_folders()
+        self._has_layer = has_layer
 
     def _after_setup(self, env: dict[str, str]) -> None:
         """Is called when every node is ready for the next script."""
@@ -212,6 +259,10 @@ class Supervisor:
         `is_back` says that an earlier runner of this launch has filled the workspace, and the job has worked in it.
         """
         spec, check = self._spec, self._watch.check
+        if self._can_use_sudo:
+            from farcast.runner.job import privileges
+
+            privileges.open_paths(self._folder.root, spec)
         place_files(self._folder, spec, None if is_back else workspace, self._watch, self._record.notice)
         if image := spec["image"]:
             from farcast.runner.containers import engines
@@ -219,6 +270,10 @@ class Supervisor:
             engine, program = engines.choose(image)
             container = self._container = engine(program, image, self._folder, workspace, check)
             container.fetch(self._private["registry"], lambda: self._record.event("phase", phase="image"))
+            if spec.get("environment"):
+                from farcast.runner.environments.job import share_with
+
+                share_with(container.share, self._folder, workspace.path)
             self._setup_key = spec["setup_key"] and f"{spec['setup_key']} {container.identity}"
         if self._traffic:
             self._traffic.fetch_inputs(workspace.path, only_outside=is_back)
@@ -234,7 +289,7 @@ class Supervisor:
         from farcast.runner.containers import engines
 
         assert self._workspace is not None
-        if self._spec["setup"] and not (self._workspace.is_set_up(self._setup_key) and container.has_setup()):
+        if self._spec["setup"] and not (self._workspace.setup.is_done(self._setup_key) and container.has_setup()):
             self._must_set_up = True
         container.start(
             engines.gpus_for(self._folder.root, placement.gpus), afresh=self._must_set_up and bool(self._spec["setup"])
@@ -278,17 +333,43 @@ class Supervisor:
             watch.exchange(f"after {phase}")
 
     def _set_up(self, script: Script, env: dict[str, str]) -> None:
-        workspace, key = self._workspace, self._setup_key
-        assert workspace is not None
-        if self._must_set_up or not workspace.is_set_up(key):
-            workspace.begin_setup()
+        assert self._workspace is not None
+        setup, key = self._workspace.setup, self._setup_key
+        if not self._must_set_up and setup.is_done(key):
+            if setup.leaves_processes:
+                self._run_setup(script, env)
+            return
+        if key and (missing := setup.first_missing()):
+            self._record.notice(f"`setup` runs again, because {missing}, which it made, is gone")
+        setup.begin(key, self._spec["outputs"])
+        before = self._count_processes()
+        self._run_setup(script, env)
+        self._watch.until(lambda: not key or self._count_processes() <= before, _STRAGGLERS)
+        leaves_processes = self._count_processes() > before
+        self._must_set_up = False
+        if self._container and key:
+            self._container.keep_setup()
+        is_isolated = self._container or self._has_layer
+        if warning := setup.end(key, "" if is_isolated else script["text"], leaves_processes=leaves_processes):
+            self._record.notice(warning)
+        outputs.note_state(self._folder, "done", self._workspace.path, self._spec["outputs"])
+
+    def _run_setup(self, script: Script, env: dict[str, str]) -> None:
+        try:
             self._execute(script, env)
-            self._must_set_up = False
-            if self._container and key:
-                self._container.keep_setup()
-            if warning := workspace.end_setup(key, "" if self._container else script["text"]):
-                self._record.notice(warning)
-            outputs.note_state(self._folder, "done", workspace.path, self._spec["outputs"])
+        finally:
+            if self._runs_as_root(script):
+                from farcast.runner.job import privileges
+
+                privileges.hand_back([self._folder.root.path, env.get("HOME", "")])
+
+    def _runs_as_root(self, script: Script) -> bool:
+        is_asked = script["phase"] == "setup" and bool(self._spec.get("setup_as_root"))
+        return is_asked and self._can_use_sudo and not self._container
+
+    def _count_processes(self) -> int:
+        inside = self._container.processes() if self._container else None
+        return len(self._family.everyone()) if inside is None else inside
 
     def _execute(self, script: Script, env: dict[str, str]) -> None:
         phase = script["phase"]
@@ -306,7 +387,7 @@ class Supervisor:
     def _spawn(self, script: Script, env: dict[str, str], shell: list[str]) -> int:
         os.chdir(env["FARCAST_WORKSPACE"])
         if self._container:
-            return self._start_inside(self._container, script, env, shell)
+            return self._start_piped(*self._container.command(script["phase"], script["text"], shell, env))
         return self._start(script, env, *shell)
 
     def _start(self, script: Script, env: dict[str, str], shell: str, *flags: str) -> int:
@@ -315,10 +396,14 @@ class Supervisor:
             raise NodeError(f"`{shell}` is not installed, or not on the PATH. Install it")
         path = self._folder.file(f"{script['phase']}.sh")
         replace_file(path, os.fsencode(script["text"]) + b"\n")
+        if self._runs_as_root(script):
+            from farcast.runner.job import privileges
+
+            return self._start_piped(*privileges.as_root([program, *flags, path], env))
         return self._family.start([program, *flags, path], env, self._capture.stdout, self._capture.stderr)
 
-    def _start_inside(self, container: Container, script: Script, env: dict[str, str], shell: list[str]) -> int:
-        command, stdin = container.command(script["phase"], script["text"], shell, env)
+    def _start_piped(self, command: list[str], stdin: int) -> int:
+        """Starts a command that reads the script's variables from its standard input."""
         try:
             return self._family.start(command, dict(os.environ), self._capture.stdout, self._capture.stderr, stdin)
         finally:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 
 from farcast.runner.job.finalize import finalize
-from farcast.runner.shared.files import Lock, is_held, list_folder, read_file, remove_file, replace_file
+from farcast.runner.job.setup import SetupRecord
+from farcast.runner.shared.files import Lock, read_file, replace_file
 from farcast.runner.storage.outputs import holds_workspace
 from farcast.runner.storage.root import host_name
 
@@ -56,33 +56,6 @@ class Workspace:
         name = read_file(os.path.join(self._slot, "owner"))
         return self._root.job(name.decode()) if name else None
 
-    def is_set_up(self, key: str | None) -> bool:
-        if key is None or read_file(os.path.join(self._slot, "setup")) != key.encode():
-            return False
-        return read_file(self._editable) in (None, os.fsencode(self._slot))
-
-    def begin_setup(self) -> None:
-        remove_file(os.path.join(self._slot, "setup"))
-
-    def end_setup(self, key: str | None, script: str) -> str | None:
-        """Returns a warning if this setup has pulled the code from under a job that is running."""
-        if key is not None:
-            replace_file(os.path.join(self._slot, "setup"), key.encode())
-        if not self._installs_outside(script):
-            remove_file(self._editable)
-            return None
-        # The shared environment now points at this workspace, so a job in any other has to install again.
-        previous = read_file(self._editable)
-        replace_file(self._editable, os.fsencode(self._slot))
-        if previous and previous != os.fsencode(self._slot) and is_held(os.fsdecode(previous) + "/lock"):
-            return (
-                "`setup` made an editable install into an environment that a running job of this project also uses, "
-                "and both now import this job's code. Start `setup` with `python3 -m venv .venv` to keep them apart"
-            )
-        return None
-
-    def _installs_outside(self, script: str) -> bool:
-        if not re.search(r"\bpip3?\s+install\b.*\s(-e|--editable)\b", script):
-            return False
-        markers = (os.path.join(name, mark) for name in list_folder(self.path) for mark in ("pyvenv.cfg", "conda-meta"))
-        return not any(os.path.exists(os.path.join(self.path, marker)) for marker in markers)
+    @property
+    def setup(self) -> SetupRecord:
+        return SetupRecord(self.path, self._slot, self._editable)

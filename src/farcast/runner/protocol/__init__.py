@@ -5,3 +5,6 @@ FORMAT = 1
 
 PRIVATE = "farcast.private"
 """The secret that is for the runner and not for the job: `spec.Private`, as JSON. No variable can have this name."""
+
+RENTED = "/var/opt/farcast/rented"
+"""This file exists on a machine that Farcast has rented. Only there does a runner use `sudo`."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Optional, Tuple, TypedDict
 
+from farcast.runner.protocol.environments import Usage, Versions
 from farcast.runner.protocol.events import Upload
 from farcast.runner.protocol.machine import Facts
 
@@ -34,6 +35,7 @@ class Examination(TypedDict):
     facts: Facts
     kills_on_logout: bool
     equipment: Equipment
+    environments: Usage
 
 
 class Digests(TypedDict):
@@ -100,6 +102,7 @@ class History(TypedDict):
     arrived: float | None
     events: list[Event]
     samples: list[Sample]
+    versions: Versions | None
 
 
 class JournalPiece(TypedDict, total=False):
@@ -165,3 +168,9 @@ class Freed(TypedDict):
 class Garbage(Freed):
     removed: list[str]
     """Job folders."""
+
+
+class Prepared(TypedDict):
+    built: str | None
+    """The folder of the job's environment, or None if the job is to build it."""
+    problem: str | None

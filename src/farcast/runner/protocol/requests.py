@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Sequence, TypedDict
 
+from farcast.runner.protocol.environments import EnvironmentSpec
 from farcast.runner.protocol.spec import ImageSpec, Outcome, Release, Spec
 
 
@@ -147,3 +148,17 @@ class CollectGarbage(TypedDict):
     folders: Sequence[str]
     force: bool
     dry_run: bool
+
+
+class PrepareEnvironment(TypedDict):
+    spec: Spec
+    secrets: dict[str, str]
+    login: list[str] | None
+    """On a login node, the commands that load the job's modules. It then builds even if it reaches the index."""
+
+
+class CheckEnvironment(TypedDict):
+    environment: EnvironmentSpec
+    env: dict[str, str]
+    secrets: dict[str, str]
+    arch: str

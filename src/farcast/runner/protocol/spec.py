@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
+from farcast.runner.protocol.environments import EnvironmentSpec, IndexSettings
 from farcast.runner.protocol.events import Outcome as Outcome
 from farcast.runner.protocol.machine import Demand as Demand
 
@@ -134,6 +135,7 @@ class Private(TypedDict):
     expiry: dict[str, float]
     release: Release
     notify: Notify | None
+    indexes: IndexSettings | None
     hidden: list[str]
     """Values to mask in the log."""
 
@@ -217,7 +219,9 @@ class Spec(TypedDict):
     remote_outputs: list[RemoteOutput]
     offline: bool
     """This node cannot reach buckets. An agent that shares its folder fetches before the job, and uploads after."""
+    environment: EnvironmentSpec | None
     setup: Script | None
+    setup_as_root: bool
     setup_key: str | None
     """`setup` is skipped in a workspace that was set up under this key. None: never skipped."""
     force_setup: bool

@@ -7,6 +7,8 @@ import signal
 import sys
 import time
 
+from farcast.runner.protocol import RENTED
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -108,9 +110,9 @@ class Family:
         return members
 
     def _members(self) -> set[int]:
-        return self._everyone() - (descendants(_parents(), self._spared) if self._spared else set())
+        return self.everyone() - (descendants(_parents(), self._spared) if self._spared else set())
 
-    def _everyone(self) -> set[int]:
+    def everyone(self) -> set[int]:
         if self._adopting:
             return descendants(_parents(), {os.getpid()}) - {os.getpid()} if self.reap() else set()
         self.reap()
@@ -118,11 +120,18 @@ class Family:
 
 
 def _signal_all(pids: Iterable[int], number: int) -> None:
+    of_root = []
     for pid in sorted(pids):
         try:
             os.kill(pid, number)
+        except PermissionError:
+            of_root.append(str(pid))
         except OSError:
             continue
+    if of_root and os.path.exists(RENTED) and (sudo := which("sudo")):
+        from farcast.runner.shared import programs
+
+        programs.run([sudo, "-n", "sh", "-c", f'kill -{int(number)} "$@"', "sh", *of_root])
 
 
 def descendants(parents: dict[int, int], roots: set[int]) -> set[int]:

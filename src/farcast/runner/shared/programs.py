@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import subprocess
+import threading
 import time
 
 TYPE_CHECKING = False
@@ -54,3 +56,15 @@ def run(
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_LAST_WORDS)
             process.kill()
+
+
+def piped(data: bytes) -> int:
+    """Returns a pipe from which a program can read `data`, which so stays out of files and command lines."""
+
+    def feed() -> None:
+        with contextlib.suppress(OSError), open(writer, "wb") as file:
+            file.write(data)
+
+    reader, writer = os.pipe()
+    threading.Thread(target=feed, daemon=True).start()
+    return reader

@@ -7,7 +7,7 @@ import select
 import threading
 
 from farcast.runner.protocol.journal import LARGEST_FRAME, STDERR, STDOUT
-from farcast.runner.protocol.wire import CHUNK, widen_pipe
+from farcast.runner.protocol.wire import CHUNK, widen_pipe, write_all
 from farcast.runner.storage.masking import Masker
 
 TYPE_CHECKING = False
@@ -28,6 +28,11 @@ class Capture:
         for descriptor in self._streams:
             os.set_blocking(descriptor, False)
         threading.Thread(target=self._pump, daemon=True).start()
+
+    def say(self, line: str) -> None:
+        """Adds a line of the runner's own to the scripts' stderr."""
+        write_all(self.stderr, os.fsencode(line) + b"\n")
+        self.catch_up()
 
     def catch_up(self) -> None:
         """Records what has been written so far, so that the next event comes after it."""

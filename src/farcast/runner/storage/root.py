@@ -23,6 +23,8 @@ CONTAINER, REGISTRY_LOGIN, MOUNTS = "container.json", "registry-login", "mounts.
 """In a job's folder: what whoever closes it has to remove."""
 TEMPORARY = "temporary.json"
 """In a job's folder: the folders elsewhere that are removed when the job ends."""
+ENVIRONMENTS, VERSIONS = "environments.json", "versions.json"
+"""In a job's folder: the environments and tools that it uses, and the versions of its packages."""
 HEARTBEAT = 30
 """Seconds between a supervisor's signs of life, for hosts that see its folder but maybe not its lock."""
 

@@ -25,7 +25,7 @@ from farcast.schedulers import fitting
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
 from farcast.schedulers.batch import script, sites
 from farcast.schedulers.batch.script import BatchRequest
-from farcast.schedulers.batch.settings import BatchSettings
+from farcast.schedulers.batch.settings import BatchSettings, merged
 from farcast.schedulers.capabilities import WithQueue, WithSharedWorkspace
 from farcast.schedulers.handover import Probe, probe, send_snapshots
 from farcast.schedulers.renamed import accepts_released_keywords
@@ -162,6 +162,11 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
             from farcast.schedulers.provisions import provide_rclone
 
             provide_rclone(self.scheduler_context, self.route(""), job, secrets)
+        if submission.environment and submission.environment.needs_index:
+            from farcast.schedulers.environments import provide_environment
+
+            login = script.module_commands(merged(getattr(job, self.system), self.settings))
+            provide_environment(self.scheduler_context, self.route(""), list(specs.values()), secrets, login)
         is_fetching = offline and (job.image or any(is_url(given.source) for given in job.inputs.values()))
         if is_fetching:
             self.scheduler_context.listener(Notice("The login node is fetching what the compute nodes cannot reach"))

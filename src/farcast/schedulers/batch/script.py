@@ -14,6 +14,10 @@ from farcast.schedulers.batch.directives import Directives
 from farcast.schedulers.batch.settings import BatchSettings
 
 LOG = "batch.log"
+_CHOOSES_PYTHON = re.compile(
+    r"((module|ml|source|\.|(conda|mamba|micromamba) activate|spack load) |eval .*shell|export (PYTHON)?PATH=)"
+    r"[^\\]*"
+)
 _ARRAYS = {
     "slurm": ("#SBATCH", "--array=", "%a", "SLURM_ARRAY_TASK_ID"),
     "pbs": ("#PBS", "-J ", "^array_index^", "PBS_ARRAY_INDEX"),
@@ -70,6 +74,13 @@ def clock(seconds: float) -> str:
 def dropped_warnings(directives: Directives) -> list[str]:
     listed = ", ".join(f"`{line}`" for line in directives.dropped)
     return [f"left out of the header: {listed}. Farcast keeps the job's folder and log."] if listed else []
+
+
+def module_commands(section: Batch) -> list[str]:
+    """Returns the commands that choose the job's Python. The rest of a prologue is not for a login node."""
+    lines = (section.prologue or "").splitlines()
+    loads = [f"module load {shlex.quote(name)}" for name in section.modules]
+    return loads + [line for line in lines if _CHOOSES_PYTHON.fullmatch(line)]
 
 
 def compose(

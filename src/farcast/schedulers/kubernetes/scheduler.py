@@ -36,6 +36,7 @@ from farcast.transport.parallel import Task, do_each, try_each
 if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Peers, Spec
 
+_PACKAGES_THROUGH_CLIENT = "`run` or `wait` has to stay until the pods run, because they get their packages through it."
 _PORTS = (20000, 29999)
 _LINGER = 10
 """Seconds that a pod with a volume outlives its job, so that a client which follows it needs no second pod."""
@@ -274,12 +275,15 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         from farcast.schedulers.kubernetes import bundle, creation
 
         job, store = submission.job, self.scheduler_context.snapshots
-        parts = bundle.pack(store, submission.snapshots, specs)
-        if parts is None and self.settings.volume:
+        needs_client = not self.settings.internet and submission.environment and submission.environment.needs_index
+        parts = None if needs_client else bundle.pack(store, submission.snapshots, specs)
+        if needs_client:
+            self.scheduler_context.listener(Notice(_PACKAGES_THROUGH_CLIENT))
+        elif parts is None and self.settings.volume:
             with Meter("Uploading", self.scheduler_context.listener) as meter:
                 send_snapshots(self.scheduler_context, self._reader(), submission.snapshots, None, meter)
             parts = bundle.pack(store, [], specs)
-        if parts is None:
+        if parts is None and not needs_client:
             self.scheduler_context.listener(Notice(fitness.too_large(workload, bundle.MOST)))
         idle = self.settings.idle_timeout if job.idle_timeout is None else job.idle_timeout
         stay = (None if job.on_idle == "keep" else idle) if launch.named else _LINGER if self.settings.volume else None

@@ -28,6 +28,7 @@ class KubernetesSettings(Struct, frozen=True, kw_only=True):
     peer_timeout: Duration = 10
     idle_timeout: Duration = 1800
     share_files: bool = True
+    internet: bool = True
 
 
 DEFAULT_IMAGE = "python:3.12"

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle import packing, summaries, targets, validation
+from farcast.fleet import is_for_rent
+from farcast.lifecycle import environments, packing, summaries, targets, validation
 from farcast.lifecycle.actions import start, submit
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError
@@ -82,12 +83,14 @@ def rerun(
     if not numbers:
         raise InputError(f"every trial of {group.id} has succeeded. Without `--failed`, all run again.")
     jobs = [job.id for job in context.jobs.of_group(group.id)]
-    firsts = {one.trial_worker.queue: one for one in map(context.jobs.submission, jobs) if one.trial_worker}
+    submissions = {job: context.jobs.submission(job) for job in reversed(jobs)}
+    firsts = {one.trial_worker.queue: job for job, one in submissions.items() if one.trial_worker}
     if on is None and cluster is None:
         last = context.jobs.launches(jobs[0])[-1]
         on, cluster = last.target.name, last.cluster if last.named else None
     works = []
-    for _, first in sorted(firsts.items()):
+    for _, job in sorted(firsts.items()):
+        first = environments.with_same_versions(context, job, submissions[job])
         assert first.trial_worker is not None
         own = numbers if first.trial_worker.numbers is None else sorted({*numbers} & {*first.trial_worker.numbers})
         if own:
@@ -118,6 +121,8 @@ def _launch(
         for number, ((first, size), share) in enumerate(zip(works, _shares(context, group, works), strict=True)):
             assert first.trial_worker is not None
             clusters = targets.destinations(context, first.job, first.project, on, cluster or first.job.cluster)
+            if all(is_for_rent(one.target) for one in clusters):
+                environments.check_before_renting(context, first, given_secrets)
             job, placements = place_trial_workers(context, first, clusters, share, size, size / group.size, yes)
             for index, placement in enumerate(placements):
                 worker = replace(first.trial_worker, pool=f"{group.id}-{number}", index=index, count=len(placements))

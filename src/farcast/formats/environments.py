@@ -1,0 +1,60 @@
+"""What a job file says about its environment, beyond the values: their lines, and the logins in them."""
+
+import re
+
+from farcast.formats.tree import Node, Report
+
+_LOGIN_SECRET = "FARCAST_INDEX_LOGIN"
+_INDEX_VARIABLE = re.compile(r"(PIP|UV|CONDA)_\w+")
+_AFTER_OPTION = re.compile(
+    r"((?:(?<!\S)(?:-i|-f|--(?:extra-)?index(?:-url)?|--default-index|--find-links)[=\s]+|\b(?:PIP|UV)_\w+=)"
+    r"(['\"]?)https?://)([^/@\s'\"$]+)@"
+)
+_LOGIN = re.compile(r"://[^/@\s$]+@")
+
+
+def places_in(root: Node, file: str) -> dict[str, str]:
+    """Returns `file:line` for each of `dependencies` by its text, and for `python`, `setup` and `run` by their keys."""
+    listed = root.get("dependencies")
+    items = listed.value if listed and isinstance(listed.value, list) else [listed] if listed else []
+    nodes = {_AFTER_OPTION.sub(_any_reference, str(item.value)): item for item in items}
+    nodes |= {key: node for key in ("python", "setup", "run") if (node := root.get(key))}
+    return {key: f"{node.via[0] if node.via else file}:{node.line}" for key, node in nodes.items() if node.line}
+
+
+def _any_reference(match: re.Match[str]) -> str:
+    return f"{match[1]}${{{_LOGIN_SECRET}}}@"
+
+
+def without_index_logins(root: Node, report: Report) -> Node:
+    """Turns each login in the address of a package index into a secret of the job."""
+    assert isinstance(root.value, dict)
+    secrets: dict[str, str] = {}
+
+    def in_text(node: Node, text: str, *, is_script: bool) -> Node:
+        def reference(match: re.Match[str]) -> str:
+            known = next((name for name, login in secrets.items() if login == match[3]), None)
+            name = known or _LOGIN_SECRET + (f"_{len(secrets) + 1}" if secrets else "")
+            secrets[name] = match[3]
+            leaves_quotes = is_script and match[2] == "'"
+            return f"{match[1]}'\"${{{name}}}\"'@" if leaves_quotes else f"{match[1]}${{{name}}}@"
+
+        return node.holding(_AFTER_OPTION.sub(reference, text)) if "@" in text and _LOGIN.search(text) else node
+
+    changes = {}
+    if listed := root.get("dependencies"):
+        changes["dependencies"] = listed.with_scalars(lambda node, text: in_text(node, text, is_script=False))
+    for key in ("setup", "prepare", "run"):
+        if (script := root.get(key)) and isinstance(script.value, str):
+            changes[key] = in_text(script, script.value, is_script=True)
+    if (env := root.get("env")) and isinstance(env.value, dict):
+        whole = {name: str(node.value) for name, node in env.value.items() if _INDEX_VARIABLE.fullmatch(name)}
+        whole = {name: text for name, text in whole.items() if _LOGIN.search(text)}
+        changes["env"] = env.without(*whole)
+        secrets |= whole
+    if not secrets:
+        return root
+    report.secret_values |= secrets
+    named = root.get("secrets")
+    names = [] if named is None else named.value if isinstance(named.value, list) else [named]
+    return root.holding(root.value | changes | {"secrets": Node([*names, *map(Node, secrets)])})
