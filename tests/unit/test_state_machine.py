@@ -131,6 +131,12 @@ TABLE = {
     "a cancel after the end": (DONE, seen.CancelRequested(), {"state": "succeeded", "cancel": False}, ""),
     "an end stands": (DONE, says(NO_FOLDER), {"state": "succeeded", "outputs": "waiting"}, ""),
     "a lost node is retried": (RUNNING, says(ended("lost"), rules=RETRIES), {"state": "queued"}, "Relaunch"),
+    "the node's own retries are on record before it is deleted": (
+        RUNNING,
+        says(ended("lost", attempt=2), rules=RENTED),
+        {"attempts": 2},
+        "Relaunch",
+    ),
     "after the delay": (RUNNING, says(ended("lost"), rules=DELAYS), {"code": "retry_delay", "due": 60}, ""),
     "but not after a cancel": (
         cancelled(RETRYING),

@@ -172,7 +172,7 @@ def _reported(record: JobRecord, observation: seen.Reports, now: Now) -> Decisio
 
     # 5. The launch has ended, and the job is owed another attempt. A node that is gone cannot say how far it got.
     found = replace(found, attempt=max(found.attempt, record.attempts))
-    record = replace(record, noticed=record.noticed or now)
+    record = replace(record, attempts=found.attempt, noticed=record.noticed or now)
     is_retried = record.active and _is_retried(found, rules, nodes=len(launch.placements))
     if is_retried and not record.cancel:
         return _retrying(record, found, rules, now)
