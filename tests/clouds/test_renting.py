@@ -7,6 +7,9 @@ import sys
 import pytest
 
 from driver import eventually
+from farcast.fleet.renting import SharedConsent
+from farcast.model.clouds import Offer, Plan
+from farcast.model.errors import UnreachableError
 from farcast.providers.watchdog import decide
 from lab import gpus
 
@@ -265,3 +268,12 @@ def test_a_machine_that_boots_for_too_long_rules_out_only_its_place(farcast, new
     )
     done = subprocess.run([sys.executable, "-c", program], env=farcast.env, cwd=farcast.project, capture_output=True)
     assert (done.stdout, cloud.asked, cloud.existing()) == (b"succeeded\n", list(cloud.places[:2]), []), done.stderr
+
+
+def test_one_question_for_a_sweep_does_not_cover_a_dearer_plan():
+    asked, (cheap, dear) = [], (Plan(offers=(Offer(target="lambda", price_per_hour=price),)) for price in (1, 2))
+    consent = SharedConsent(lambda plan: not asked.append(plan.most_hourly), 4)
+    assert (consent(cheap), consent(cheap), asked) == (True, True, [4])
+    with pytest.raises(UnreachableError, match="cost more"):
+        consent(dear)
+    assert SharedConsent(False, 4)(cheap) is False

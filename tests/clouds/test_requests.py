@@ -327,3 +327,11 @@ def test_gcp_names_the_zones_that_a_search_could_not_read(account):
         direct.provider.survey(OWNER)
     found = Stray(cloud="gcp", id=rental.id, region="us-central1", zone="us-central1-a")
     assert (caught.value.strays, list(caught.value.unread)) == ([found], ["europe-west4-a"])
+
+
+def test_after_a_first_launch_gcp_can_tell_that_a_machine_may_delete_itself(account):
+    direct = account("gcp")
+    direct.cloud.has_timer_role = True
+    assert "The first launch enables it" in direct.screened(direct.offer()).note
+    direct.rent()
+    assert direct.screened(direct.offer()).note is None

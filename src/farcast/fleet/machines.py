@@ -171,7 +171,7 @@ class Machines:
         rental = self._rest("deleting", by_itself=by_itself)
         ended = rental.ended or (rental.periods[-1][1] if by_itself and rental.periods else None) or time.time()
         self.note(ended=ended)
-        if rental.unlisted and time.time() - ended < _LISTED_WITHIN:
+        if rental.unlisted and 0 <= time.time() - ended < _LISTED_WITHIN:
             done = False  # A machine that the cloud does not list yet is left for a later command to find.
         access.forget(self._fleet, self.id)
         if done and rental.disk and rental.disk_is_new and not rental.used:  # It never held anything.

@@ -1,6 +1,7 @@
 """Gets machines for a job that goes to a cloud. Nothing starts before the user has agreed to its price."""
 
 import os
+import threading
 import time
 import zlib
 
@@ -17,6 +18,31 @@ from farcast.model.launch import Cluster
 _IDLE_TIMEOUT = 600
 _SPOT_RETRY = Retry(attempts=5, when=("preemption",))
 _ASK_EVERY = 60
+
+
+class SharedConsent:
+    """Asks once for `times` rentals that are arranged side by side, each from its own reading of stock and prices."""
+
+    def __init__(self, yes: Consent, times: int) -> None:
+        self.interruption: BaseException | None = None
+        """What the question raised."""
+        self._yes = yes
+        self._times = times
+        self._agreed: float | None = None
+        self._asking = threading.Lock()
+
+    def __call__(self, plan: Plan) -> bool:
+        with self._asking:
+            if self._agreed is None:
+                self._agreed = -1
+                try:
+                    if self._yes(replace(plan, times=self._times)) if callable(self._yes) else self._yes:
+                        self._agreed = plan.most_hourly
+                except BaseException as error:
+                    self.interruption = error
+            if 0 <= self._agreed < plan.most_hourly:
+                raise UnreachableError("the machines that were agreed to are gone, and the others cost more")
+            return self._agreed >= 0
 
 
 def adapted(job: Job) -> Job:
@@ -41,7 +67,7 @@ def arrange(
 ) -> Cluster:
     """Returns the cluster with running machines. `refusal` is why the user's own targets will not do.
 
-    With `runs_once`, the job's `timeout` limits the machines' lifetime. A sweep's is only that of each trial.
+    With `runs_once`, the job's `timeout` limits the machines' lifetime. In a sweep or a suite it limits only a part.
     """
     clouds = usable(fleet, job, cluster, refusal)
     from farcast.fleet import failover, launches, offers, reaping
@@ -100,7 +126,8 @@ def replacement(rental: Rental) -> Rental:
     if rental.disk:
         offers = [offer for offer in offers if offer.place == rental.offer.place]
     kept = ("owner", "offer", "cluster", "project", "named", "labels", "idle_timeout", "on_idle", "disk_name")
-    return Rental(id="", confirmed=tuple(offers), joinable=rental.joinable, **{k: getattr(rental, k) for k in kept})
+    same = {key: getattr(rental, key) for key in (*kept, "joinable", "lifetime")}
+    return Rental(id="", confirmed=tuple(offers), **same)
 
 
 def usable(fleet: Fleet, job: Job, cluster: Cluster, refusal: FarcastError | None) -> list[str]:

@@ -101,9 +101,8 @@ class Gcp(Provider):
         return self._account.diagnose()
 
     def create(self, rental: Rental, boot: "Boot") -> None:
-        project = self._enable_compute()
+        self._account.check_timer(self._enable_compute(), tpu=rental.offer.is_tpu)
         if rental.offer.is_tpu:
-            self._account.require_tpu_timer(project)
             self._create_tpu(rental, boot, self._network(rental))
             return
         image, scheduling = self._image(rental), self._scheduling(rental)

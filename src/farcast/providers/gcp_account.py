@@ -93,13 +93,13 @@ class GcpAccount:
         grant = f"gcloud projects add-iam-policy-binding {self._api.project} --member {member} --role {roles[0]}"
         return f"{problem} {cost} when no command runs. `{grant}` allows it"
 
-    def require_tpu_timer(self, project: Any) -> None:
-        """Only the API can end a TPU's bill. A policy that cannot be read has had its warning in the plan."""
+    def check_timer(self, project: Any, *, tpu: bool) -> None:
+        """Refuses a TPU that could not end itself. It enables the policy's API, so that later plans can read it too."""
         try:
             policy = self._api.enabling("cloudresourcemanager", self.policy)
-        except CloudError:
+        except CloudError:  # The plan has warned that the policy cannot be read.
             return
-        if problem := self.timer_problem(project, policy, tpu=True):
+        if tpu and (problem := self.timer_problem(project, policy, tpu=True)):
             raise CloudError(problem, "cloud", obstacle="not allowed")
 
     def _project(self) -> Any:

@@ -184,7 +184,7 @@ def _submit(
 
                 rented, submission = arrange(context.fleet, submission, clusters[-1], yes, placed)
             else:
-                project, once = submission.project, submission.trial_worker is None
+                project, once = submission.project, not submission.group
                 rented = renting.arrange(context.fleet, job, project, clusters[-1], yes, placed, runs_once=once)
             submission = submission if submission.joins else replace(submission, job=renting.adapted(submission.job))
             placed = rented, context.scheduler(rented.target).place(job, rented, known, ())

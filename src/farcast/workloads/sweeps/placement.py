@@ -1,6 +1,5 @@
 """Places the trial workers of a sweep: on the user's own targets if they can run a trial, else on rented machines."""
 
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from farcast.schedulers.base import TrialWorkerRequest
 from farcast.transport.parallel import try_each
 
 if TYPE_CHECKING:
-    from farcast.model.clouds import Consent, Plan
+    from farcast.model.clouds import Consent
 
 _MOST_WORKERS = 1000
 """Slurm's default limit on an array."""
@@ -65,24 +64,15 @@ def _rent(
     """Rents machines for `count` workers, after one question. It goes on with fewer if not all are to be had."""
     from farcast.fleet import renting
 
-    asking, answers = threading.Lock(), list[bool | BaseException]()
-
-    def consent(plan: "Plan") -> bool:
-        with asking:
-            if not answers:
-                try:
-                    answers.append(yes(replace(plan, times=count)) if callable(yes) else yes)
-                except BaseException as error:
-                    answers.append(error)
-            return answers[0] is True
+    consent = renting.SharedConsent(yes, count)
 
     def rent(_: int) -> submit.Placement:
         rented = renting.arrange(context.fleet, first.job, first.project, cluster, consent, refusal)
         return rented, context.scheduler(rented.target).place(first.job, rented, (), ())
 
     found = list(try_each(rent, range(count)).values())
-    if answers and isinstance(answers[0], BaseException):
-        raise answers[0]
+    if consent.interruption:
+        raise consent.interruption
     problems = [one for one in found if isinstance(one, FarcastError)]
     if len(problems) == count:
         raise problems[0]
