@@ -1,5 +1,6 @@
 """How fast data moves, and in how much memory: scripts/lab run python benchmarks/transfers.py [NAME...]"""
 
+import hashlib
 import json
 import os
 import shutil
@@ -9,6 +10,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from farcast.runner.storage import baseline, outputs
+from farcast.runner.storage.root import Root
+from farcast.runner.storage.sealing import seal
 from harness import FARCAST, Report, command, in_turns, main, scratch, shell
 from lab import buckets, hosts
 
@@ -36,10 +40,48 @@ def pull(report: Report) -> None:
             _remove(top / "copy")
             peak = _peak_megabytes(FARCAST, "pull", "last", top / "copy")
             command(FARCAST, "gc", "--older-than", "0s", "-y")()
-        report.ratio(f"`pull` of {shape}", ours, "`rsync -a`", theirs, 1.3)
+        report.ratio(f"`pull` of {shape}", ours, "`rsync -a`", theirs, 1.1)
         report.ratio("The same", ours, "`rsync -a` with Farcast's cipher", tuned, None)
         report.row(f"The client's memory for {shape}", f"{peak:.0f} MB", "", peak, 100, " MB")
     host.shut_down()
+
+
+def sealing(report: Report) -> None:
+    """Calls the runner's own code in this process, on files that are in the page cache for both."""
+    for shape, script in SHAPES.items():
+        with scratch() as top:
+            _seal(report, top, shape, script)
+
+
+def _seal(report: Report, top: Path, shape: str, script: str) -> None:
+    folder, spec = Root(str(top / "node")).job("job"), {"outputs": ["out"], "remote_inputs": []}
+    workspace, kept = top / "project", Path(folder.file("outputs", "1"))
+    shell(f"{script}; cd {workspace}; mkdir -p {kept.parent}; mv out {kept}; sync")()
+    space = _megabytes(top)
+
+    def put_back() -> None:
+        if kept.exists():
+            Path(folder.file(outputs.MANIFEST)).unlink(missing_ok=True)
+            baseline.note(folder, "start", str(workspace), spec)
+            kept.rename(workspace / "out")
+
+    def read_and_hash() -> None:
+        for name in os.listdir("out"):
+            with open(f"out/{name}", "rb", buffering=0) as file:
+                digest = hashlib.sha256()
+                while data := file.read(2**18):
+                    digest.update(data)
+                digest.hexdigest()
+
+    theirs, ours = in_turns(7, read_and_hash, lambda: seal(folder), before=put_back)
+    assert len(outputs.listing(folder)) == len(os.listdir(kept))
+    report.ratio(f"Sealing {shape}", ours, "reading and hashing once", theirs, 1.2)
+    more = _megabytes(top) - space
+    report.row("The disk space that this adds", f"{more} MB", "", more, 2, " MB")
+
+
+def _megabytes(folder: Path) -> int:
+    return int(subprocess.check_output(["du", "-sm", folder]).split()[0])
 
 
 def small_objects(report: Report) -> None:
@@ -105,4 +147,4 @@ def _peak_megabytes(*words: object) -> float:
 
 
 if __name__ == "__main__":
-    main({each.__name__: each for each in (pull, small_objects, large_objects)})
+    main({each.__name__: each for each in (sealing, pull, small_objects, large_objects)})

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from driver import files_in
+from driver import eventually, files_in
 
 AWKWARD = {
     "SUBSTITUTION": "$(touch pwned) `id` ${HOME}",
@@ -22,6 +22,26 @@ def test_dependencies_are_installed_on_every_node_and_their_versions_recorded(fa
     farcast("run", "--on", target)
     assert list(farcast.outputs().values()) == ["1.0\n"] * 2
     assert farcast.status()["versions"]["packages"] == {"base": "1.0", "tiny": "1.0"}
+
+
+def test_links_and_closed_folders_among_the_outputs_arrive_as_their_content(farcast, target):
+    links = "ln -s ../ck out/best; ln ck/m $FARCAST_OUTPUT_DIR/m; ln -s nowhere out/dangling; chmod 644 out/closed"
+    script = f"mkdir -p ck out/closed; echo $FARCAST_JOB_ID | tee out/closed/m > ck/m; {links}"
+    farcast.job_file(outputs={"out": "./results/{job_id}", "cks": "./typo"}, run=script)
+    said, job = farcast("run", "--on", target).stderr, farcast.status()["id"]
+    assert files_in(farcast.project / "results" / job) == {"best/m": f"{job}\n", "closed/m": f"{job}\n"}
+    assert farcast.outputs() == {"m": f"{job}\n"}
+    assert ("out/dangling is a link to" in said, "`cks` matched nothing. The nearest path" in said) == (True, True)
+
+
+def test_an_output_with_every_follows_the_run(farcast, target, signals):
+    farcast.job_file(
+        outputs={"out": {"to": "./results", "every": 1}}, run=f"mkdir out; echo 1 > out/a.log; {signals.wait()}"
+    )
+    command = farcast.start("run", "--on", target)
+    eventually(lambda: (farcast.project / "results/a.log").exists())
+    signals.send()
+    assert (command.wait(), files_in(farcast.project / "results")) == (0, {"a.log": "1\n"})
 
 
 def test_output_and_exit_status_come_back(farcast, target):

@@ -10,6 +10,16 @@ echo "{\\"loss\\": $((5 - FARCAST_TRIAL)), \\"eval\\": {\\"lr\\": $LR}}" > "$FAR
 """
 
 
+def test_each_trial_starts_from_the_submitted_files_and_keeps_its_own_results(farcast, target):
+    farcast.write("ck/model", "base\n")
+    farcast.write("config", "submitted\n")
+    script = "cat config > last; echo $V | tee -a last config >> ck/model; ln last $FARCAST_OUTPUT_DIR/best"
+    farcast.job_file(outputs={"ck": "./results"}, run=script)
+    farcast("sweep", "env.V=a,b,c", "--parallel", "1", "--on", target)
+    assert files_in(farcast.project / "results") == {f"{n}/model": f"base\n{v}\n" for n, v in enumerate("abc")}
+    assert farcast.outputs() == {f"{n}/best": f"submitted\n{v}\n" for n, v in enumerate("abc")}
+
+
 def test_trials_share_setups_report_metrics_and_the_failed_one_runs_again(farcast, target):
     farcast.job_file(name="tune", setup="echo installing", secrets=["FIXED"], outputs={"checkpoints": "got"}, run=TRIAL)
     words = ("env.LR=1e-3,1e-4", "env.SEED=range(3)", "--parallel", 2, "--min", "loss", "--on", target)

@@ -97,6 +97,15 @@ def test_buckets_go_through_the_login_node(farcast, new_slurm, bucket, with_rclo
     assert bucket.files() == {"data/rows": "rows\n", "results/0": "rows\n", "results/1": "rows\n"}
 
 
+def test_an_older_job_whose_upload_was_put_off_does_not_replace_a_newer_one(farcast, bucket, new_slurm, with_rclone):
+    new_slurm().install("rclone", f'#!/bin/sh\nexec {with_rclone}/rclone "$@"\n')
+    farcast.job_file(target="hpc", outputs={"out": bucket.url}, run="mkdir out; echo $V > out/m")
+    farcast.await_state(older := farcast.submit("env.V=old"), "succeeded")
+    farcast("run", "env.V=new")
+    assert "which is newer" in farcast("wait", older).stderr
+    assert bucket.files() == {"m": "new\n", f"{older}/m": "old\n"}
+
+
 def test_a_retry_goes_on_though_a_node_was_still_mounting_when_setup_failed(
     farcast, new_slurm, bucket, with_rclone, signals
 ):

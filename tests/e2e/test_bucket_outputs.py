@@ -16,8 +16,21 @@ def test_a_failed_jobs_outputs_are_uploaded_by_the_node_alone(farcast, bucket, d
     eventually(lambda: bucket.files() == expected)
     status = farcast.await_state(job, "failed")
     assert (status["exit_code"], status["outputs"]) == (3, "delivered")
+    assert "/run also has theirs, which this job did not leave" in farcast("logs", job).stderr
     farcast("pull", job, "copy")
     assert files_in(farcast.project / "copy") == {"out/a *b": "a\n", "out/last": "a\n", "model.pt": "m\n"}
+
+
+def test_links_arrive_as_content_in_a_folder_of_the_jobs_own(farcast, bucket, data_hosts):
+    data_hosts()
+    outputs = {".": "./results", "out": f"{bucket.url}/{{job_id}}"}
+    farcast.job_file(
+        outputs=outputs, run="mkdir out; echo w > last; ln -s ../last out/best; ln last out/m; chmod 0 out"
+    )
+    farcast("run", "--on", "box")
+    job = farcast.status()["id"]
+    assert bucket.files() == {f"{job}/best": "w\n", f"{job}/m": "w\n"}
+    assert files_in(farcast.project / "results") == {"last": "w\n"}
 
 
 def test_nodes_with_different_files_of_one_name_lose_none(farcast, bucket, data_hosts):

@@ -6,7 +6,7 @@ import os
 from driver import files_in
 from farcast.data.destination import Destination
 from farcast.data.merging import OutputFile
-from farcast.runner.root import Root
+from farcast.runner.storage.root import Root
 
 WRITES = 'mkdir -p out/sub; echo $V > out/sub/model; echo $V > "$FARCAST_OUTPUT_DIR/log"'
 

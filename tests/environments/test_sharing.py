@@ -157,6 +157,7 @@ def test_a_server_that_setup_starts_is_there_for_each_run_and_ends_with_it(farca
     for _ in range(2):
         assert farcast("run", "--on", "one").stdout == "1\n"
         assert host.run(f"pgrep -fc '^{word}-server' || :") == "0\n"
+    assert "2 of 2 succeeded" in farcast("sweep", "env.SEED=1,2", "--parallel", "1", "--on", "one").stderr
 
 
 def test_setup_runs_again_once_a_job_has_removed_what_it_made(farcast, host):

@@ -79,7 +79,7 @@ def test_ways_to_write_a_duration(desk, text):
         ("env: [A]", "env", "a mapping"),
         ("outputs: {../up: here}", "outputs.../up", "without `..`"),
         ("outputs: {a: x, ./a: y}", "outputs../a", "the same path"),
-        ("outputs: {a: {to: x, every: 5m}}", "outputs.a", "need a bucket"),
+        ("outputs: {a: {to: x, restore: true}}", "outputs.a", "needs a bucket"),
         ("inputs: {a: {from: ., mode: stream}}", "inputs.a", "cannot be streamed"),
         ("workdir: {path: ., git: x}", "workdir", "both `path` and `git`"),
         ("workdir: https://example.org/x.git", "workdir", "{git: URL}"),

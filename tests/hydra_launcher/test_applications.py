@@ -135,6 +135,14 @@ def test_a_stock_host_gets_hydra_and_the_dependencies(farcast, application, shar
     assert facts(farcast)["host"] == shared_hosts[0].name
 
 
+def test_a_file_that_stays_open_from_job_to_job_arrives_as_each_job_left_it(farcast, application):
+    opens = "    global log\n    log = globals().get('log') or open(out / 'open.txt', 'w')\n"
+    opens += "    print(typed.x, file=log, flush=True)\n    if typed.wait:"
+    farcast.write("app.py", APPLICATION.replace("    if typed.wait:", opens))
+    application("x=1,3", parallel=1, workdir=".")
+    assert (farcast.project / "runs/0/open.txt").read_text() == "1\n"
+
+
 def test_optuna_finds_the_minimum_through_slurm(farcast, application, slurm):
     sweeper = (
         "hydra/sweeper=optuna",

@@ -10,8 +10,8 @@ import tarfile
 from pathlib import Path
 
 TOOLS = (
-    "bash sh cat cp date dd env grep head hostname id ls md5sum mkdir mv printenv ps pwd rm seq setsid sleep sort stat "
-    "tail tee test touch true false wc yes df"
+    "bash sh cat chmod cp date dd env grep head hostname id ln ls md5sum mkdir mv printenv ps pwd rm seq setsid sleep "
+    "sort stat tail tee test touch true false wc yes df"
 )
 
 

@@ -12,7 +12,7 @@ def test_a_running_job_is_followed_to_its_end(farcast, as_release, target, signa
     with as_release():
         job = farcast.submit("--on", target)
         eventually(signals.notes)
-    assert farcast.status(job)["state"] == "running"
+    farcast.await_state(job, "running")  # A kubelet reports a container's start some time after it.
     follower = farcast.start("logs", "-f", job)
     assert follower.stdout.readline() == "begun\n"
     signals.send()

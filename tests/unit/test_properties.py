@@ -86,8 +86,8 @@ NAMES = st.sampled_from(["a", "b", "a/b", "a/b/c", "node-1", "node-1/a", "node-2
 @seeded
 @given(st.dictionaries(st.tuples(st.integers(0, 2), NAMES), st.sampled_from("xy")))
 def test_merging_keeps_every_distinct_file_at_a_path_of_its_own(contents):
-    files = {OutputFile(source, 0, name, 0o644, 1, 0, None): text for (source, name), text in contents.items()}
-    names = merge(list(files), ["/out"], ["node-0", "node-1", "node-2"], lambda asked: [files[file] for file in asked])
+    files = {OutputFile(source, 0, name, 0o644, 1, 0, None, text): text for (source, name), text in contents.items()}
+    names = merge(list(files), ["/out"], ["node-0", "node-1", "node-2"])
     assert {(file.name, files[file]) for file in names} == {(file.name, text) for file, text in files.items()}
     paths = sorted(names.values())
     assert len(set(paths)) == len(paths)

@@ -55,7 +55,13 @@ class JobHandle:
 
             finalize(self._context, self.id, fetch=pull)
         commands.wind_down(self._context, [self.id])
+        for warning in self.warnings() if pull else ():
+            self._context.warn_once(f"{warning}.")
         return self._context.jobs.get(self.id)
+
+    def warnings(self) -> list[str]:
+        """Sentences about an ended job's outputs that matched nothing, were left out or are lost."""
+        return list(self._context.jobs.record(self.id).warnings)
 
     def events(
         self, *, follow: bool = False, node: int | None = None, tail: int | None = None, drive: bool = False
@@ -151,6 +157,8 @@ class JobHandle:
             detail = f" as far as is known ({status.unreachable})" if status.unreachable else ""
             raise InputError(f"job {self.id} is {status.state}{detail}. `farcast wait {self.id}` fetches at its end.")
         folder = None if directory is None else os.path.expanduser(directory)
+        for warning in self.warnings() if status.outputs != "lost" else ():
+            self._context.warn_once(f"{warning}.")
         deliveries = pull(self._context, self.id, folder)
         commands.wind_down(self._context, [self.id])
         return deliveries

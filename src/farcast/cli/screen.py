@@ -179,7 +179,7 @@ def _remind(client: Client, screen: Screen) -> None:
     if paused := list(dict.fromkeys(job.group or job.id for job in held if job.state == "paused")):
         screen.say(f"Paused: {', '.join(paused)}. Next: farcast resume {paused[0]}", "warning")
     if waiting := list(dict.fromkeys(job.group or job.id for job in held if job.state != "paused")):
-        screen.say(f"Outputs wait on the nodes. Next: farcast wait {' '.join(waiting)}", "note")
+        screen.say(f"Outputs wait on the nodes. Next: farcast wait {' '.join(reversed(waiting))}", "note")
 
 
 def shorten(path: str) -> str:

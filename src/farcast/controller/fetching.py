@@ -1,6 +1,5 @@
 """Which ended jobs a run of the loop finalizes, and how."""
 
-import os
 from collections.abc import Sequence
 
 from farcast.controller.scope import Scope
@@ -10,7 +9,7 @@ from farcast.lifecycle.finalize import finalize
 from farcast.lifecycle.state.decide import was_abandoned
 from farcast.model.errors import FarcastError
 from farcast.model.events import Delivery
-from farcast.model.job import is_url
+from farcast.model.job import Job, is_url
 from farcast.model.record import JobRecord
 from farcast.store.store import Store
 
@@ -38,7 +37,7 @@ def fetch(context: Context, scope: Scope, records: Sequence[JobRecord]) -> list[
                 deliveries += finalize(context, record.id, fetch=scope.fetches, quiet=True)
             except FarcastError:  # The job is paused, and whoever waits tries again at the end.
                 continue
-        elif record.parent or (scope.lifetime == "forever" and not _would_undo_a_later_job(context, record.id)):
+        elif record.parent or scope.lifetime == "forever":
             try:
                 finalize(context, record.id)
             except FarcastError as error:
@@ -48,8 +47,10 @@ def fetch(context: Context, scope: Scope, records: Sequence[JobRecord]) -> list[
     return deliveries
 
 
-def _would_undo_a_later_job(store: Store, job: str) -> bool:
-    outputs = store.jobs.submission(job).job.outputs.values()
-    folders = [os.path.realpath(os.path.expanduser(output.to)) for output in outputs if not is_url(output.to)]
-    owners = {owner for folder in folders for *_, owner in store.deliveries.under(os.fsencode(folder)).values()}
-    return any(store.jobs.supersedes(owner, store.jobs.get(job)) for owner in owners)
+def live_outputs(job: Job) -> dict[float, list[int]]:
+    """Returns the numbers of the outputs that are fetched while the job runs, by the seconds between two fetches."""
+    found: dict[float, list[int]] = {}
+    for number, output in enumerate(job.outputs.values(), 1):
+        if output.every and not is_url(output.to):
+            found.setdefault(output.every, []).append(number)
+    return found

@@ -47,7 +47,7 @@ _SUBMIT_TRIES = 2
 _FETCHES_AT_ONCE = 4
 _UNINTERRUPTED = ("rentals", "look", "suite")
 """The kinds of work that may be renting machines. A timeout lets them finish."""
-_AWAITED = (*_UNINTERRUPTED, "fetch", "trials", "workers", "driver")
+_AWAITED = (*_UNINTERRUPTED, "fetch", "live", "trials", "workers", "driver")
 """The kinds of work that the loop does not end before."""
 
 
@@ -67,6 +67,7 @@ class Controller:
         """The latest look at each job, for the Ray heads among them."""
         self._looking: set[str] = set()
         self._fetched: dict[str, float] = {}
+        self._live: dict[str, dict[float, list[int]]] = {}
         self._news: list[News] = []
         self._began, self._tick = writer.now(), time.monotonic() + _TICK
         self._is_pending = True
@@ -124,8 +125,9 @@ class Controller:
         for group in suites:
             self._carry_on(group)
 
-        # 5. Bring home what has ended.
+        # 5. Bring home what has ended, and what running jobs deliver as they go.
         self._fetch(records)
+        self._fetch_live(records)
 
         self._is_pending = (scope.lifetime == "ended" and bool(suites)) or any(map(self._is_awaited, records))
         if scope.lifetime == "forever":
@@ -346,6 +348,20 @@ class Controller:
 
             for group in {record.group for record in records if record.group and record.active}:
                 self._tasks.start(("trials", group), partial(fetch_early, context, group), every=every)
+
+    def _fetch_live(self, records: list[JobRecord]) -> None:
+        context, scope = self._context, self._scope
+        if not (scope.fetches or (scope.following and scope.following.drives)):
+            return
+        for record in (record for record in records if record.state == "running" and scope.names(record)):
+            if record.id not in self._live:
+                self._live[record.id] = fetching.live_outputs(context.jobs.submission(record.id).job)
+            for every, numbers in self._live[record.id].items():
+                from farcast.lifecycle.actions.collect import collect_live
+
+                self._tasks.start(
+                    ("live", record.id, every), partial(collect_live, context, record.id, numbers), every=every
+                )
 
     def _reap(self) -> None:
         from farcast.fleet.reaping import reap

@@ -1,12 +1,17 @@
 """Fetches output files into a staging folder beside their destination. An interrupted fetch carries on from there."""
 
+import collections
+import contextlib
+import errno
 import os
-import zlib
 from collections.abc import Iterator
+
+from msgspec import Struct
 
 from farcast.data.merging import OutputFile
 from farcast.data.meter import Meter
 from farcast.model.errors import InfrastructureError
+from farcast.runner.protocol.manifest import Digest
 from farcast.runner.protocol.wire import CHUNK, write_all
 from farcast.runner.shared.files import remove_file
 from farcast.transport.agent import AgentSession, Download
@@ -14,22 +19,45 @@ from farcast.transport.session import Session
 
 
 class DamagedError(InfrastructureError):
-    """A fetched file did not match the node's checksum. It has been thrown away, so another try starts afresh."""
+    """The stream of files has ended early."""
 
 
-def download(session: Session, folder: str, staged: dict[OutputFile, str], meter: Meter, *, resuming: bool) -> None:
-    """Afterwards each path holds its whole file, checked against the node's CRC-32, with its mode and time."""
+class Fetched(Struct):
+    digests: dict[OutputFile, str] = {}
+    """Of the files that are staged whole, with their modes and times."""
+    damaged: list[OutputFile] = []
+    """These did not arrive as they were listed, and have been thrown away."""
+    too_large: list[OutputFile] = []
+    """The client's file system cannot hold these."""
+
+
+def download(session: Session, folder: str, staged: dict[OutputFile, str], meter: Meter, *, resuming: bool) -> Fetched:
     starts = {file: _resume_at(path, file.size) if resuming else 0 for file, path in staged.items()}
     meter.expect(sum(file.size - start for file, start in starts.items()))
-    wanted = [(file.number, file.name, start) for file, start in starts.items()]
+    wanted = [file.wanted(start) for file, start in starts.items()]
     incoming = _Incoming(AgentSession(session).fetch(folder=folder, wanted=wanted), session.route.name, meter)
-    checksums = [_receive(incoming, file, path, starts[file]) for file, path in staged.items()]
-    expected = incoming.finish()
-    damaged = [file for file, ours, theirs in zip(staged, checksums, expected, strict=True) if ours != theirs]
-    for file in damaged:
-        remove_file(staged[file])
-    if damaged:
-        raise DamagedError(f"{damaged[0].name} from {session.route.name} did not match its checksum. Fetch it again.")
+    digests = [_receive(incoming, file, path, starts[file]) for file, path in staged.items()]
+    fetched = Fetched()
+    for file, ours, theirs in zip(staged, digests, incoming.finish(), strict=True):
+        if ours is not None and ours == (file.digest or theirs):
+            fetched.digests[file] = ours
+        else:
+            remove_file(staged[file])
+            (fetched.too_large if ours is None else fetched.damaged).append(file)
+    return fetched
+
+
+def verified(stream: Download, file: OutputFile) -> Iterator[bytes]:
+    """Yields one file's content, and its last part only if the whole has the right digest."""
+    digest, held = Digest(), b""
+    for part in filter(None, stream):
+        if held:
+            yield held
+        digest.update(held := bytes(part))
+    assert stream.digests is not None
+    if digest.result() != (file.digest or stream.digests[0]):
+        raise DamagedError(f"{file.name} has changed on its node since it was listed.")
+    yield held
 
 
 class _Incoming:
@@ -52,12 +80,12 @@ class _Incoming:
             size -= len(part)
             yield part
 
-    def finish(self) -> list[int]:
-        """Reads the stream to its end, and returns the node's checksums."""
+    def finish(self) -> list[str | None]:
+        """Reads the stream to its end, and returns the node's digests."""
         for _ in self._stream:
             continue
-        assert self._stream.checksums is not None
-        return self._stream.checksums
+        assert self._stream.digests is not None
+        return self._stream.digests
 
 
 def _resume_at(path: str, size: int) -> int:
@@ -70,17 +98,24 @@ def _resume_at(path: str, size: int) -> int:
     return 0
 
 
-def _receive(incoming: _Incoming, file: OutputFile, path: str, start: int) -> int:
+def _receive(incoming: _Incoming, file: OutputFile, path: str, start: int) -> str | None:
+    """Returns the digest of what has been written, or None if the file is too large for its file system."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, file.mode & 0o777 | 0o600)
+    digest, parts = Digest(), incoming.take(file.size - start)
     try:
-        checksum = 0
         for _ in range(0, start, CHUNK):
-            checksum = zlib.crc32(os.read(descriptor, CHUNK), checksum)
-        for part in incoming.take(file.size - start):
-            checksum = zlib.crc32(part, checksum)
+            digest.update(os.read(descriptor, CHUNK))
+        for part in parts:
+            digest.update(part)
             if (written := os.write(descriptor, part)) < len(part):
                 write_all(descriptor, part[written:])
-        os.utime(descriptor, ns=(file.mtime, file.mtime))
-        return checksum
+        with contextlib.suppress(PermissionError):  # Some network drives keep no times.
+            os.utime(descriptor, ns=(file.mtime, file.mtime))
+    except OSError as error:
+        if error.errno != errno.EFBIG:
+            raise
+        collections.deque(parts, 0)
+        return None
     finally:
         os.close(descriptor)
+    return digest.result()

@@ -1,12 +1,13 @@
 """Decides where each node's output files go, so that none overwrites another and none leaves its folder."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from farcast.model.errors import InfrastructureError
+from farcast.runner.protocol.manifest import EMPTY_FOLDER
 
 
 class OutputFile(Struct, frozen=True):
@@ -20,11 +21,26 @@ class OutputFile(Struct, frozen=True):
     size: int
     mtime: int
     link: str | None
+    digest: str | None = None
+    """A link has none, and neither has a file of a running job."""
+
+    @property
+    def is_folder(self) -> bool:
+        """It stands for an empty folder."""
+        return self.digest == EMPTY_FOLDER
+
+    @property
+    def has_content(self) -> bool:
+        return self.link is None and not self.is_folder
+
+    def wanted(self, start: int = 0) -> tuple[int, str, int, int, int, bool]:
+        """Returns what asks a node for its content."""
+        return self.number, self.name, self.size, self.mtime, start, self.digest is not None
 
 
 def checked(source: int, entries: Iterable[Sequence[Any]], outputs: int, node: str) -> list[OutputFile]:
     """Validates a node's list of output files. Nothing that a node says is trusted."""
-    files = [OutputFile(source, *entry[:6]) for entry in entries]
+    files = [OutputFile(source, *entry) for entry in entries]
     for file in files:
         if not 0 <= file.number < outputs or "\0" in file.name or {"", ".", ".."} & set(file.name.split("/")):
             raise InfrastructureError(
@@ -33,31 +49,21 @@ def checked(source: int, entries: Iterable[Sequence[Any]], outputs: int, node: s
     return files
 
 
-def merge(
-    files: list[OutputFile],
-    folders: Sequence[str],
-    labels: Sequence[str],
-    digests: Callable[[list[OutputFile]], list[str]],
-) -> dict[OutputFile, str]:
+def merge(files: list[OutputFile], folders: Sequence[str], labels: Sequence[str]) -> dict[OutputFile, str]:
     """Each file's name in its output's folder. Of equal files only the first is taken.
 
     Where different files want one name, the first source gets it and the others go under their source's label.
     """
     rivals: dict[tuple[str, str], list[OutputFile]] = {}
     for file in sorted(files, key=lambda file: (file.source, file.number)):
-        rivals.setdefault((folders[file.number], file.name), []).append(file)
-    doubtful = [
-        file
-        for group in rivals.values()
-        if len(group) > 1
-        for file in group
-        if file.link is None and sum(other.size == file.size for other in group) > 1
-    ]
-    digest = dict(zip(doubtful, digests(doubtful) if doubtful else (), strict=True))
+        if not file.is_folder:
+            rivals.setdefault((folders[file.number], file.name), []).append(file)
     tree, names, displaced = _Tree(), {}, []
     for (folder, name), group in rivals.items():
-        distinct = list({(file.size, file.link, digest.get(file)): file for file in reversed(group)}.values())
-        distinct.sort(key=lambda file: (file.source, file.number))
+        distinct = group
+        if group[1:]:
+            kinds = {file.link or file.digest or file.source: file for file in reversed(group)}
+            distinct = sorted(kinds.values(), key=lambda file: (file.source, file.number))
         if tree.claim(os.path.join(folder, name)):
             names[distinct.pop(0)] = name
         displaced += distinct
@@ -66,6 +72,9 @@ def merge(
         while not tree.claim(os.path.join(folders[file.number], prefix, file.name)):
             prefix += "_"
         names[file] = f"{prefix}/{file.name}"
+    for file in files:
+        if file.is_folder and tree.claim(os.path.join(folders[file.number], file.name)):
+            names[file] = file.name
     return names
 
 

@@ -161,8 +161,8 @@ class _NativeDecoder(Decoder):
         return replace(given, source=source)
 
     def _output(self, given: Output, node: Node, key: str) -> Output:
-        if (given.every or given.restore) and not is_url(given.to):
-            self._error(node, key, "goes to this machine, and `every` and `restore` need a bucket. Name a bucket.")
+        if given.restore and not is_url(given.to):
+            self._error(node, key, "goes to this machine, and `restore` needs a bucket. Name a bucket.")
         self._check_url(given.to, node.get("to") or node, key, written=True)
         return replace(given, to=client_path(given.to, self._folder))
 

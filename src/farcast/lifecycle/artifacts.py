@@ -9,8 +9,9 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
+from farcast.data.download import verified
 from farcast.data.merging import OutputFile, checked
-from farcast.lifecycle.actions.collect import output_filters
+from farcast.lifecycle.actions.holdings import output_filters
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.model.errors import FarcastError, GoneError, InputError, NotYetError
@@ -40,8 +41,8 @@ def open_artifact(context: Context, job: str, key: str) -> tuple[Artifact, Itera
 
 def _entries(context: Context, job: str) -> list[Entry]:
     state = context.jobs.get(job).outputs
-    here = list(_delivered(context, job)) if state in ("delivered", "replaced") else []
-    return here if here and state == "delivered" else _on_nodes(context, job) or here
+    here = list(_delivered(context, job)) if state in ("delivered", "replaced", "lost") else []
+    return here if here and state != "replaced" else _on_nodes(context, job) or here
 
 
 def _delivered(context: Context, job: str) -> Iterator[Entry]:
@@ -96,9 +97,11 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
         entries: list[Entry] = []
         for rank in routes[route]:
             folder, prefix = launch.folder(rank), f"node-{rank}/" * (len(launch.placements) > 1)
-            answer = context.agent(route, may_prompt=False).outputs(folder=folder)
-            for file in checked(rank, answer["files"] or (), len(names), route.name):
-                if filters[file.number].keep(file.name):
+            answer = (agent := context.agent(route, may_prompt=False)).outputs(folder=folder)
+            unsealed = agent.live_outputs(folder=folder, numbers=[0])["files"] if answer["at_work"] else []
+            listed = {entry[:2]: entry for entry in (*unsealed, *(answer["files"] or ()))}
+            for file in checked(rank, listed.values(), len(names), route.name):
+                if filters[file.number].keep(file.name) and not file.is_folder:
                     identity, shown = f"{folder}/{file.number}/{file.name}", _joined(names[file.number], file.name)
                     artifact = _artifact(identity, prefix + shown, file.size, file.mtime, route.name, file.link)
                     entries.append((artifact, functools.partial(_read_there, context, route, folder, file)))
@@ -115,9 +118,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
 
 def _read_there(context: Context, route: Route, folder: str, file: OutputFile) -> Iterator[bytes]:
     with context.sessions.borrow(route, may_prompt=False) as session:
-        yield from map(
-            bytes, AgentSession(session, timeout=60).fetch(folder=folder, wanted=[(file.number, file.name, 0)])
-        )
+        yield from verified(AgentSession(session, timeout=60).fetch(folder=folder, wanted=[file.wanted()]), file)
 
 
 def _joined(output: str, name: str) -> str:

@@ -64,6 +64,7 @@ class Context(Store):
         """The secrets that each job's file or overrides spelled out. Only this client has them."""
         self.places: dict[str, Mapping[str, str]] = {}
         """By a job file's folder, the lines on which the file that was last read there names its dependencies."""
+        self._warned: set[str] = set()
         self._lock = threading.RLock()
         self._scheduler_context: SchedulerContext | None = None
         self._fleet: Fleet | None = None
@@ -106,6 +107,11 @@ class Context(Store):
     def has_files(self, launch: "Launch") -> bool:
         """Returns False once the launch's folders have gone with its nodes. A rental's record may be gone too."""
         return not launch.released or (not rental_of(launch.target) and self.scheduler(launch.target).keeps_files)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warn(message)
 
     def warn(self, message: str) -> None:
         self.listener(Notice(message, warning=True))

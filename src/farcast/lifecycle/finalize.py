@@ -3,7 +3,7 @@
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals.feeds import save_logs
 from farcast.lifecycle.reconcile import reconcile
-from farcast.model.errors import FarcastError
+from farcast.model.errors import FarcastError, OutputsLostError
 from farcast.model.events import Delivery
 
 
@@ -14,7 +14,12 @@ def finalize(context: Context, job: str, *, fetch: bool = True, quiet: bool = Fa
         save_logs(context, record.launch)
     except FarcastError as error:
         context.warn(str(error))
-    return pull(context, job, insist=False, quiet=quiet) if fetch and record.outputs == "waiting" else []
+    if not (fetch and record.outputs == "waiting"):
+        return []
+    try:
+        return pull(context, job, insist=False, quiet=quiet)
+    except OutputsLostError:  # The record says so, and gives the job a failing exit status.
+        return []
 
 
 def pull(
@@ -23,7 +28,8 @@ def pull(
     """Collects the outputs, also if they have been delivered before. The arguments are those of `collect`."""
     from farcast.lifecycle.actions.collect import collect
 
-    deliveries = collect(context, job, directory, insist=insist, quiet=quiet)
-    if context.jobs.get(job).outputs != "waiting":
-        reconcile(context, [job])  # A node that was silent has answered now, or the nodes can be given back.
-    return deliveries
+    try:
+        return collect(context, job, directory, insist=insist, quiet=quiet)
+    finally:
+        if context.jobs.get(job).outputs != "waiting":
+            reconcile(context, [job])  # A node that was silent has answered now, or the nodes can be given back.

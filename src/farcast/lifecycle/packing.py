@@ -12,6 +12,7 @@ from farcast.model.events import Notice
 from farcast.model.job import Input, Job, Workdir, is_url
 from farcast.model.launch import Snapshot
 from farcast.model.submission import Submission
+from farcast.model.transfers import templates_of
 from farcast.runner.protocol.manifest import ITSELF, digest_of
 
 OUTPUTS_FOLDER = "farcast-outputs"
@@ -65,6 +66,7 @@ def pack(
         code=code,
         inputs=inputs,
         environment=environment,
+        templates=templates_of(job),
         setup_key=_setup_key(context, job, {"": code, **inputs}) if job.setup or job.ray else None,
         force_setup=force_setup,
         commit=listing.commit if listing else None,

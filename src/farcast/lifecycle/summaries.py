@@ -9,7 +9,7 @@ from farcast.model.groups import Group, Trial
 from farcast.model.status import ACTIVE, JobStatus, Outputs, State
 from farcast.store.store import Store
 
-_MOST_URGENT: tuple[Outputs, ...] = ("waiting", "replaced", "delivered", "none")
+_MOST_URGENT: tuple[Outputs, ...] = ("waiting", "lost", "replaced", "delivered", "none")
 
 
 def trials_of(store: Store, group: Group) -> list[Trial]:

@@ -72,11 +72,6 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
         for path, given in job.inputs.items()
         if given.cache and given.mode != "stream"
     ]
-    warnings += [
-        f"the output `{path}` is fetched once, at the end: `every` and `restore` are for buckets."
-        for path, given in job.outputs.items()
-        if (given.every or given.restore) and not is_url(given.to)
-    ]
     if job.retry.attempts == 1 and replace(job.retry, wait_for_capacity=None) != _DEFAULT.retry:
         warnings.append("`retry` has no effect with one attempt. Set `retry.attempts`.")
     if job.test:

@@ -48,3 +48,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def missing_extra(what: str, extra: str) -> InputError:
     """pip finds Farcast installed, wherever it came from, and adds only the extra's packages."""
     return InputError(f"{what} needs an extra. Run: pip install 'farcast[{extra}]'")
+
+
+class OutputsLostError(InfrastructureError):
+    """Some of a job's outputs can no longer be had. All the others have been delivered."""

@@ -86,9 +86,9 @@ class Input(Struct, frozen=True, kw_only=True):
 
 
 class Output(Struct, frozen=True, kw_only=True):
-    to: Annotated[Text, doc("A folder on the client, or a URL.")]
+    to: Annotated[Text, doc("A folder on the client, or a URL. It may hold `{job_id}` and `{job_name}`.")]
     filters: Annotated[Filters, doc("rsync's rules, such as `+ *.pt` and `- *`. The first match decides.")] = ()
-    every: Annotated[Duration | None, doc("Also upload to the bucket this often while the job runs.")] = None
+    every: Annotated[Duration | None, doc("Also deliver it this often while the job runs.")] = None
     restore: Annotated[bool, doc("Fetch it back from the bucket before a retry.")] = False
     endpoint: Annotated[Line | None, doc("The URL of an S3-compatible store.")] = None
     credentials: Annotated[

@@ -108,6 +108,10 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     """When a listing last asked the nodes that were silent at the end."""
 
     outputs: Outputs = "none"
+    sealed: tuple[int, ...] = ()
+    """By rank, how many output files the latest launch left on that node."""
+    warnings: tuple[str, ...] = ()
+    """Sentences about outputs that matched nothing, were left out or are lost."""
     pause_code: PauseCode | None = None
     paused: str | None = None
     """The sentence that goes with `pause_code`."""

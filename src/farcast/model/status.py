@@ -7,8 +7,11 @@ from msgspec import Struct
 State = Literal["queued", "starting", "running", "paused", "succeeded", "failed", "timed_out", "cancelled", "lost"]
 ACTIVE: tuple[State, ...] = ("queued", "starting", "running")
 
-Outputs = Literal["none", "waiting", "delivered", "replaced"]
-"""`waiting`: only on the nodes so far. `replaced`: delivered, then overwritten here by a later job's."""
+Outputs = Literal["none", "waiting", "delivered", "replaced", "lost"]
+"""`waiting`: only on the nodes so far. `replaced`: delivered, and then a later job's took their place here.
+
+`lost`: some of what the job left had vanished from its node or could not be read. The rest has been delivered.
+"""
 
 
 class JobStatus(Struct, frozen=True):
@@ -46,6 +49,8 @@ class JobStatus(Struct, frozen=True):
     @property
     def exit_status(self) -> int:
         """What `farcast run` and `farcast wait` exit with."""
+        if self.state == "succeeded" and self.outputs == "lost":
+            return 125
         if self.state in ("succeeded", "failed") and self.exit_code is not None:
             return self.exit_code
         return {"timed_out": 124, "cancelled": 130}.get(self.state, 125)

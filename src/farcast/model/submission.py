@@ -43,6 +43,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     inputs: dict[str, Snapshot] = {}
     """The local inputs, by their path on the node."""
     environment: Environment | None = None
+    templates: dict[str, str] = {}
+    """By output path, each destination that had `{job_id}` or `{job_name}` in it, as the job file gave it."""
     setup_key: str | None = None
     force_setup: bool = False
     commit: str | None = None

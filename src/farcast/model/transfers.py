@@ -1,11 +1,13 @@
 """Which of a job's inputs and outputs are in buckets. Pure."""
 
 import re
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from farcast.model.job import Input, Job, Output, is_url
 
+_PLACEHOLDER = re.compile(r"\{(job_id|job_name)\}")
 _AZURE_HOSTS = (".blob.core.windows.net", ".dfs.core.windows.net")
 
 
@@ -40,6 +42,19 @@ def deliverables(job: Job) -> list[tuple[str, Output]]:
         if given.writable and is_url(given.source)
     ]
     return [*job.outputs.items(), *mounts]
+
+
+def templates_of(job: Job) -> dict[str, str]:
+    return {path: output.to for path, output in job.outputs.items() if _PLACEHOLDER.search(output.to)}
+
+
+def with_destinations(job: Job, templates: Mapping[str, str], identifier: str) -> Job:
+    """Fills in `{job_id}` and `{job_name}`. A name becomes one folder, whatever is in it."""
+    name = re.sub(r"[^\w.+=@-]+", "-", job.name or identifier).lstrip(".") or identifier
+    values = {"job_id": identifier, "job_name": name}
+    filled = {path: _PLACEHOLDER.sub(lambda found: values[found[1]], to) for path, to in templates.items()}
+    outputs = {path: replace(output, to=filled.get(path, output.to)) for path, output in job.outputs.items()}
+    return replace(job, outputs=outputs) if templates else job
 
 
 def url_of(transfer: Input | Output) -> str:

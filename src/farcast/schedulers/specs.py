@@ -80,6 +80,7 @@ def spec_of(
             for path, snapshot in submission.inputs.items()
         ],
         "outputs": [on_node[path] for path in job.outputs],
+        "output_rules": [{"path": path, "filters": list(output.filters)} for path, output in job.outputs.items()],
         "image": image,
         "remote_inputs": [
             _remote_input(job, path, on_node[path], given) for path, given in job.inputs.items() if is_url(given.source)

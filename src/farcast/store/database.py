@@ -63,6 +63,17 @@ MIGRATIONS: tuple[tuple[str | Callable[[sqlite3.Connection, str], None], ...], .
         "CREATE INDEX unfinished_groups ON groups (id) WHERE plan IS NOT NULL",
         _read_markers,
     ),
+    (
+        "ALTER TABLE delivered ADD COLUMN ctime INTEGER",
+        "ALTER TABLE delivered ADD COLUMN digest TEXT",
+        "ALTER TABLE delivered ADD COLUMN destination BLOB",
+        "ALTER TABLE delivered ADD COLUMN owner TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE delivered ADD COLUMN created REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE delivered ADD COLUMN live INTEGER NOT NULL DEFAULT 0",
+        """UPDATE delivered SET
+            owner = coalesce((SELECT coalesce("group", parent) FROM jobs WHERE id = job), job),
+            created = coalesce((SELECT jobs.created FROM jobs WHERE id = job), 0)""",
+    ),
 )
 """Entry N takes the store from version N to N + 1, by SQL or by a function of the connection and the home.
 

@@ -162,10 +162,9 @@ class Jobs:
             counts |= {state: counts.get(state, 1) - 1, "paused": counts.get("paused", 0) + 1}
         return counts
 
-    def supersedes(self, job: str, other: JobStatus) -> bool:
-        """Returns whether the job ended later than the other, and is no part of the same sweep or suite."""
-        sql = 'SELECT 1 FROM jobs WHERE id = ? AND ended > ? AND coalesce("group", id) != ?'
-        return bool(self._database.query(sql, (job, other.ended, other.group or other.id)))
+    def delivered_since(self, created: float) -> list[JobStatus]:
+        """Returns the jobs that were submitted later, and whose outputs have arrived."""
+        return self._select("created > ? AND outputs = 'delivered'", created)
 
     def is_open(self, job: str) -> bool:
         return bool(self._database.query("SELECT 1 FROM jobs WHERE id = ? AND open", (job,)))

@@ -96,8 +96,8 @@ class AgentClient:
     def outputs(self, **request: Unpack[requests.Folder]) -> answers.Outputs:
         return self._ask("outputs", request, answers.Outputs)
 
-    def digests(self, **request: Unpack[requests.OutputFiles]) -> list[str]:
-        return self._ask("digests", request, answers.Digests)["digests"]
+    def live_outputs(self, **request: Unpack[requests.OutputNumbers]) -> answers.LiveOutputs:
+        return self._ask("live_outputs", request, answers.LiveOutputs)
 
     def upload_outputs(self, **request: Unpack[requests.UploadOutputs]) -> answers.Uploads:
         return self._ask("upload_outputs", request, answers.Uploads)
@@ -229,10 +229,10 @@ class AgentSession:
 
 
 class Download:
-    """Iterating gives the bytes of the requested files, back to back. `checksums` is set when that has ended."""
+    """Iterating gives the bytes of the requested files, back to back. `digests` is set when that has ended."""
 
     def __init__(self, session: Session, timeout: float | None) -> None:
-        self.checksums: list[int] | None = None
+        self.digests: list[str | None] | None = None
         self._session = session
         self._timeout = timeout
 
@@ -240,9 +240,9 @@ class Download:
         return self
 
     def __next__(self) -> bytearray:
-        if self.checksums is None:
+        if self.digests is None:
             message, payload = self._session.receive(self._timeout)
             if "more" in message:
                 return payload
-            self.checksums = decode(self._session.route, message, answers.Checksums)["checksums"]
+            self.digests = decode(self._session.route, message, answers.Sent)["digests"]
         raise StopIteration

@@ -50,10 +50,13 @@ def command(job: str | None, everything: bool, as_json: bool) -> None:
 def _show(handle: "JobHandle | GroupHandle", *, as_json: bool) -> None:
     status = handle.status()
     versions = handle.versions() if isinstance(handle, JobHandle) else None
+    warnings = handle.warnings() if isinstance(handle, JobHandle) else []
     if as_json:
-        print_json([msgspec.to_builtins(status) | ({"versions": versions} if versions else {})])
+        more = {key: value for key, value in (("versions", versions), ("warnings", warnings)) if value}
+        print_json([msgspec.to_builtins(status) | more])
         return
-    print_table((), _details(status) + ([("python", versions.python)] if versions else []))
+    details = _details(status) + [("warning", warning) for warning in warnings]
+    print_table((), details + ([("python", versions.python)] if versions else []))
     if versions and (rows := versions.rows()):
         click.echo()
         print_table(("PACKAGE", "VERSION", "FROM"), rows)
@@ -70,7 +73,8 @@ def _took(job: JobStatus) -> str:
 def _note(job: JobStatus) -> str:
     if job.unreachable and job.active:
         return f"{job.unreachable}; last contact {ago(job.last_contact)}"
-    return "; ".join(filter(None, [job.reason, "outputs not fetched" * (job.outputs == "waiting" and not job.active)]))
+    outputs = {"waiting": "outputs not fetched", "lost": "outputs lost"}.get(job.outputs)
+    return "; ".join(filter(None, [job.reason, None if job.active else outputs]))
 
 
 def _details(job: JobStatus) -> list[tuple[str, object]]:

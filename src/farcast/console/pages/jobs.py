@@ -80,6 +80,7 @@ def _job_page(request: Request, backend: Backend, reference: str, tab: Tab, fold
         "job.html",
         job=status,
         history=history,
+        warnings=handle.warnings(),
         timeline=charts.timeline(history.stages, now),
         taken=taken,
         spend=handle.cost(),

@@ -17,7 +17,7 @@ from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Launch, RankPlacement
 from farcast.model.submission import Submission
-from farcast.model.transfers import remote_transfers
+from farcast.model.transfers import remote_transfers, templates_of, with_destinations
 from farcast.store.store import Store
 from farcast.transport.parallel import Task
 
@@ -55,6 +55,7 @@ def submit(
     return _submit(
         context,
         job,
+        templates_of(job),
         clusters,
         known,
         given_secrets or {},
@@ -78,6 +79,7 @@ def submit_again(
     return _submit(
         context,
         submission.job,
+        {} if submission.joins else submission.templates,
         clusters,
         known_snapshots(context, submission),
         given_secrets or {},
@@ -150,6 +152,7 @@ def place(
 def _submit(
     context: Context,
     job: Job,
+    templates: Mapping[str, str],
     clusters: Sequence[Cluster],
     known: Sequence[str],
     given_secrets: Mapping[str, str],
@@ -159,15 +162,16 @@ def _submit(
     parent: str | None = None,
     meanwhile: Callable[[], object] | None = None,
 ) -> str:
+    job = with_destinations(job, templates, identifier := identifier or new_id())
     secrets = validation.secret_values(context, job, given_secrets)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     placement = Task(lambda: place(context, job, owned, known) if owned else None)
     bucket_test = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
-    identifier = identifier or new_id()
     context.given_secrets[identifier] = given_secrets
     with contextlib.ExitStack() as held:
         held.enter_context(context.snapshots.lock(shared=True))
         submission = freeze()
+        submission = replace(submission, job=with_destinations(submission.job, templates, identifier))
         if meanwhile and not placement.done:
             meanwhile()
         if bucket_test:

@@ -36,6 +36,10 @@ class Assessment(Struct, frozen=True, kw_only=True):
     """The ranks of an ended launch that have not been heard to end."""
     files: int = 0
     """How many output files are only on the nodes."""
+    sealed: tuple[int, ...] = ()
+    """How many of those each rank has."""
+    warnings: tuple[str, ...] = ()
+    """Sentences about what was left out of the outputs, and about output paths that no node wrote to."""
     uploaded: bool = False
     paused: str | None = None
     """Why a node could not upload its outputs."""
@@ -75,6 +79,8 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
         ended=next((ending["time"] for ending in endings.values() if "time" in ending), None),
         silent=tuple(rank for rank in range(len(reports)) if rank not in endings),
         files=sum(ending["files"] for ending in endings.values()),
+        sealed=tuple(endings[rank]["files"] if rank in endings else 0 for rank in range(len(reports))),
+        warnings=_warnings(list(endings.values()), is_whole=len(endings) == len(reports)),
         uploaded=any(ending.get("uploaded") for ending in endings.values()),
         paused=next(filter(None, (ending.get("paused") for ending in endings.values())), None),
         **common,
@@ -86,6 +92,12 @@ def describe(launch: Launch, outcome: "Outcome", host: str | None = None) -> str
     if node is not None and (len(launch.placements) > 1 or outcome["exit_code"] is None):
         return f"{launch.node_name(node, host)}: {message}"
     return message or None
+
+
+def _warnings(endings: "list[Ended]", *, is_whole: bool) -> tuple[str, ...]:
+    first, *others = [ending.get("unmatched", {}) for ending in endings]
+    unmatched = [said for path, said in first.items() if is_whole and all(path in other for other in others)]
+    return tuple(dict.fromkeys([*unmatched, *(said for ending in endings for said in ending.get("omitted", ()))]))
 
 
 def _ending(rank: int, report: NodeReport) -> "Ended | None":

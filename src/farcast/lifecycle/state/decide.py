@@ -209,9 +209,13 @@ def _ended(before: JobRecord, found: Assessment, rules: seen.Rules, now: Now) ->
     silent = tuple(rank for rank in found.silent if rank in launch.silent or not launch.ended)
     record = replace(_updated(before, found, now), launch=replace(launch, ended=True, silent=silent))
 
+    if before.active and record.parent is None:  # A Ray worker has its head's outputs, and need not write to them.
+        record = replace(record, warnings=found.warnings)
+
     # The nodes go on listing their files after a fetch, so those count only the first time that each node is heard.
     if found.files and (before.active or launch.silent or before.outputs == "none") and _has_files(record, rules):
-        record = replace(record, outputs="waiting")
+        sealed = tuple(map(max, record.sealed, found.sealed)) or found.sealed
+        record = replace(record, outputs="waiting", sealed=sealed)
         if found.paused and before.active:
             record = replace(record, pause_code="upload_failed", paused=found.paused)
     elif found.uploaded and before.outputs == "none":
@@ -290,6 +294,8 @@ def _waiting(record: JobRecord, ended: Assessment, code: WaitCode | None, why: s
 
 
 def _fetched(record: JobRecord, fetched: seen.Fetched, now: Now) -> Decision:
+    if fetched.loss:
+        record = replace(record, warnings=tuple(dict.fromkeys([*record.warnings, fetched.loss])))
     record = replace(record, outputs=fetched.outputs)
     if fetched.outputs != "waiting" and not record.active:  # Every node has answered.
         record = replace(record, launch=replace(record.launch, silent=()))

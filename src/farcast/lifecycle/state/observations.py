@@ -104,6 +104,8 @@ class Fetched(Struct, frozen=True):
 
     outputs: Outputs
     began: float | None = None
+    loss: str | None = None
+    """A sentence about the files that can no longer be had."""
 
 
 class FetchFailed(Struct, frozen=True):

@@ -209,20 +209,28 @@ class Agent:
         job = self._job(request)
         _presence(job)()
         finalize(job)  # If its runner has died unnoticed, the outputs are still in the workspace.
-        at_work = job.is_at_work()
-        return {"files": [entry for _, entry in outputs.listing(job)] if job.exists() else None, "at_work": at_work}
+        at_work, sealed = job.is_at_work(), outputs.sealed(job)
+        files: list[answers.OutputEntry] = []
+        gone: list[answers.OutputEntry] = []
+        for path, entry in outputs.locate(job, sealed["files"]):
+            (files if outputs.is_intact(path, entry) else gone).append(entry)
+        return {
+            "files": files if job.exists() else None,
+            "gone": gone,
+            "unreadable": sealed["unreadable"],
+            "uploaded": list(map(int, read_json(job.file(outputs.UPLOADED)) or ())),
+            "at_work": at_work,
+        }
 
-    def digests(self, request: requests.OutputFiles) -> answers.Digests:
-        found = []
-        for path, _, size in transfers.chosen_outputs(self._job(request), request["wanted"]):
-            with open(path, "rb", buffering=0) as file:
-                found.append(manifests.digest_of_file(file.fileno(), size))
-        return {"digests": found}
+    def live_outputs(self, request: requests.OutputNumbers) -> answers.LiveOutputs:
+        from farcast.runner.storage import live
 
-    def fetch(self, request: requests.OutputFiles) -> answers.Checksums:
+        found = live.listing(self._job(request), request["numbers"])
+        return {"files": [entry for _, entry in found.files], "complete": found.is_complete}
+
+    def fetch(self, request: requests.OutputFiles) -> answers.Sent:
         job = self._job(request)
-        files = transfers.chosen_outputs(job, request["wanted"])
-        return {"checksums": transfers.send_outputs(self._wire, files, _presence(job))}
+        return {"digests": transfers.send_outputs(self._wire, job, request["wanted"], _presence(job))}
 
     def delivered(self, request: requests.Folder) -> answers.Empty:
         if (job := self._job(request)).exists():

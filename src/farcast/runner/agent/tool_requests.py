@@ -71,5 +71,5 @@ def deliver(folder: JobFolder, private: str, under: str, beat: Callable[[], None
     if spec is None:
         return {"problems": [], "uploaded": []}
     with Lock(folder.file("uploading")).acquire_checking(beat):
-        problems = uploads.deliver(folder, spec, Access(folder.root, json.loads(private)), beat, under)
+        problems = uploads.deliver(folder, spec, Access(folder.root, json.loads(private)), beat, under, is_late=True)
     return {"problems": problems, "uploaded": list((read_json(folder.file(UPLOADED)) or {}).values())}

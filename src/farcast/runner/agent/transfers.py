@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
+from farcast.runner.protocol.manifest import digest_of_file, is_log
 from farcast.runner.protocol.wire import CHUNK, widen_pipe
-from farcast.runner.storage import outputs
+from farcast.runner.storage import outputs, trees
 from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
@@ -28,38 +31,70 @@ def receive_pack(wire: Wire, objects: Objects, contents: Sequence[tuple[str, int
             raise NodeError("the upload was abandoned")
 
 
-def send_outputs(wire: Wire, paths: list[tuple[str, int, int]], beat: Callable[[], None]) -> list[int]:
-    """Sends each file from an offset up to its size, back to back. Returns each whole file's CRC-32."""
-    import zlib
+def send_outputs(
+    wire: Wire, folder: JobFolder, wanted: Sequence[tuple[int, str, int, int, int, bool]], beat: Callable[[], None]
+) -> list[str | None]:
+    """Sends each file from its offset up to its size, back to back. Only listed files can be asked for."""
+    sealed = outputs.locate(folder, outputs.sealed(folder)["files"]) if any(one[5] for one in wanted) else []
+    listed = {(*entry[:2], True): (path, entry[6]) for path, entry in sealed}
+    if numbers := {one[0] for one in wanted if not one[5]}:
+        from farcast.runner.storage import live
 
-    widen_pipe(1)
-    checksums, batch = [], bytearray()
-    for path, start, size in paths:
-        checksum = done = 0
-        with open(path, "rb", buffering=0) as file:
-            while done < size:
-                data = file.read(min(CHUNK, (start if done < start else size) - done))
-                if not data:
-                    raise NodeError(f"{path} shrank while it was being fetched. Fetch it again.")
-                beat()
-                checksum = zlib.crc32(data, checksum)
-                if done >= start and not batch and len(data) == CHUNK:
-                    wire.send({"more": True}, data)
-                elif done >= start:
-                    batch += data
-                    if len(batch) >= CHUNK // 4:
-                        wire.send({"more": True}, batch)
-                        batch = bytearray()
-                done += len(data)
-        checksums.append(checksum)
-    wire.send({"more": True}, batch)
-    return checksums
+        listed.update(((*entry[:2], False), (path, None)) for path, entry in live.listing(folder, numbers).files)
+    stream, digests = _Stream(wire, beat), []
+    for number, name, size, mtime, start, is_sealed in wanted:
+        path, digest = listed.get((number, name, is_sealed), ("", None))
+        end = stream.sent + size - start
+        try:
+            with open(trees.open_file(path), "rb", buffering=0) as file:
+                if is_sealed:
+                    stream.send(file.fileno(), start, size)
+                else:
+                    digest = _send_live(stream, file.fileno(), start, size, None if is_log(name) else mtime)
+        except OSError:
+            digest = None
+        digests.append(digest if stream.sent == end else None)
+        while stream.sent < end:
+            stream.write(bytes(min(CHUNK, end - stream.sent)))
+    stream.flush()
+    return digests
 
 
-def chosen_outputs(folder: JobFolder, wanted: Sequence[tuple[int, str, int]]) -> list[tuple[str, int, int]]:
-    """`wanted` holds an output's number, a name in it and an offset. Only listed files can be asked for."""
-    listed = {(entry[0], entry[1]): (path, entry[3]) for path, entry in outputs.listing(folder)}
-    try:
-        return [(listed[number, name][0], start, listed[number, name][1]) for number, name, start in wanted]
-    except KeyError as missing:
-        raise NodeError(f"the output {missing.args[0][1]} is no longer in {folder.path}.") from None
+def _send_live(stream: _Stream, descriptor: int, start: int, size: int, mtime: int | None) -> str | None:
+    """Returns the digest, unless the file has changed since it was listed. Without `mtime`, it may have grown."""
+    before = os.fstat(descriptor)
+    stream.send(descriptor, start, size)
+    digest, after = digest_of_file(descriptor, size), os.fstat(descriptor)
+    is_same = (after.st_ctime_ns, after.st_mtime_ns, after.st_size) == (before.st_ctime_ns, mtime, size)
+    return digest if is_same or mtime is None else None
+
+
+class _Stream:
+    """Puts small files together in one message."""
+
+    def __init__(self, wire: Wire, beat: Callable[[], None]) -> None:
+        widen_pipe(1)
+        self.sent = 0
+        self._wire = wire
+        self._beat = beat
+        self._batch = bytearray()
+
+    def send(self, descriptor: int, start: int, end: int) -> None:
+        while start < end and (data := os.pread(descriptor, min(CHUNK, end - start), start)):
+            self.write(data)
+            start += len(data)
+
+    def write(self, data: bytes) -> None:
+        self.sent += len(data)
+        if not self._batch and len(data) == CHUNK:
+            self._wire.send({"more": True}, data)
+            self._beat()
+            return
+        self._batch += data
+        if len(self._batch) >= CHUNK // 4:
+            self.flush()
+
+    def flush(self) -> None:
+        self._wire.send({"more": True}, self._batch)
+        self._batch = bytearray()
+        self._beat()

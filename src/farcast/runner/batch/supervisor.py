@@ -14,7 +14,7 @@ from farcast.runner.job.finalize import clear_leftovers
 from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import is_retried, outcome
 from farcast.runner.shared.files import read_file, replace_file
-from farcast.runner.storage import outputs
+from farcast.runner.storage import sealing
 from farcast.runner.storage.root import read_json
 
 TYPE_CHECKING = False
@@ -157,7 +157,7 @@ class BatchSupervisor(Supervisor):
         self._record.event("stopping")
         clear_leftovers(self._folder, self._record, supervised=True)
         if attempt >= self._spec["retry"]["attempts"]:
-            outputs.set_aside(self._folder)
+            sealing.seal_last(self._folder, self._watch.beat)
             if self._traffic:
                 self._traffic.deliver()
         self._record.event("interrupted", **result, attempt=attempt)

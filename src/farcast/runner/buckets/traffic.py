@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from farcast.runner.gang.watch import Watch
+    from farcast.runner.protocol.answers import OutputEntry
     from farcast.runner.protocol.spec import Private, RemoteInput, Spec
     from farcast.runner.storage.record import Record
     from farcast.runner.storage.root import JobFolder, Root
@@ -78,6 +79,13 @@ class Traffic:
             finally:
                 self._over.set()
 
+    def restore_inputs(self, workspace: str, warn: Callable[[str], None]) -> None:
+        """Puts back what a trial has changed of the copied inputs, from the mirrors as they are."""
+        with _explained():
+            for given in (given for given in self._spec["remote_inputs"] if given["mode"] == "copy"):
+                if changed := self._place_copy(given, workspace, self._watch.beat, None):
+                    warn(f"{changed[0]} differs from the input `{given['path']}`, and later trials get it so")
+
     def prepare(self, workspace: str, *, for_docker: bool) -> None:
         """Restores the outputs of a job that is tried again, and mounts."""
         spec, check = self._spec, self._watch.check
@@ -120,8 +128,8 @@ class Traffic:
         for mount in reversed(self._mounts):
             mount.flush(self._watch.pause)
 
-    def deliver_part(self, under: str) -> set[int]:
-        """Uploads one trial's folder of each output, and returns the numbers of those that arrived.
+    def deliver_part(self, files: list[OutputEntry]) -> set[int]:
+        """Uploads one trial's sealed files, and returns the numbers of the outputs that arrived.
 
         `deliver` does the rest.
         """
@@ -129,13 +137,13 @@ class Traffic:
         for output in spec["remote_outputs"] if len(spec["hosts"]) == 1 and not spec["offline"] else ():
             with contextlib.suppress(BucketError, NodeError, OSError):
                 uploads.deliver_part(
-                    self._folder, output, self._access.bucket(output["store"], self._watch.beat), under
+                    self._folder, output, self._access.bucket(output["store"], self._watch.beat), files
                 )
                 done.add(output["number"])
         return done
 
     def deliver(self) -> str | None:
-        """Uploads the outputs that were set aside. Returns why the job is paused, on any node, if it is."""
+        """Uploads the outputs that were sealed. Returns why the job is paused, on any node, if it is."""
         spec, watch = self._spec, self._watch
         if not spec["remote_outputs"]:
             return None
@@ -146,19 +154,30 @@ class Traffic:
         if any(uploads.chosen(self._folder, output) for output in spec["remote_outputs"]):
             self._record.event("uploading")
         problems = uploads.deliver(self._folder, spec, self._access, watch.beat)
+        is_first = spec["attempt"] == 1 and not (spec["rank"] or (spec["lane"] and spec["lane"]["index"]))
+        for warning in (
+            uploads.strangers(self._folder, spec, self._access, watch.beat) if is_first and not problems else ()
+        ):
+            self._record.notice(warning)
         everywhere = watch.gather("uploaded", problems) or [problems]
         return next((problem for theirs in everywhere for problem in theirs), None)
 
     def _copy(self, given: RemoteInput, workspace: str) -> None:
-        root, launch = self._folder.root, self._spec["peers"]["token"]
+        theirs = self._place_copy(given, workspace, self._check_over, self._spec["peers"]["token"])
+        report_theirs(given["path"], theirs, keep=given["existing"] == "keep", warn=self._record.notice)
+
+    def _place_copy(
+        self, given: RemoteInput, workspace: str, check: Callable[[], None], launch: str | None
+    ) -> list[str]:
+        """Returns the user's files that stand in the way. With `launch`, the mirror is first brought up to date."""
+        root = self._folder.root
         mirror, target = Mirror(root, self._spec["cluster"], given), _place(workspace, given["path"])
         own = outside_path(given["path"]) is None
         ledger = ledger_of(os.path.dirname(workspace) if own else ledgers(root, target), target)
-        with mirror.lock.acquire_checking(self._check_over):
-            if not mirror.is_current_for(None if self._spec["offline"] else launch):
-                mirror.update(self._access, launch, self._check_over)
-            theirs = mirror.place(target, ledger, own=own, check=self._check_over)
-        report_theirs(given["path"], theirs, keep=given["existing"] == "keep", warn=self._record.notice)
+        with mirror.lock.acquire_checking(check):
+            if launch and not mirror.is_current_for(None if self._spec["offline"] else launch):
+                mirror.update(self._access, launch, check)
+            return mirror.place(target, ledger, own=own, check=check)
 
     def _upload(self, periodic: list[uploads.Periodic], hand_back: Callable[[list[str]], None] | None) -> None:
         failing: set[str] = set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 
@@ -44,7 +45,7 @@ def remove_workspaces(root: Root, cluster: str) -> int:
             remove_setup_image(os.path.join(path, "work"))
         remove_tree(path)
     for folder in [*{os.path.dirname(path) for path in paths}, top]:
-        if os.path.isdir(folder) and not os.listdir(folder):
+        with contextlib.suppress(OSError):  # It has other hosts' workspaces, or one of those has just removed it.
             os.rmdir(folder)
     if os.path.isdir(mirrors := os.path.join(root.path, "mirrors", cluster)):
         with Lock(os.path.join(root.path, "mirrors", ".lock")):  # Hosts that share the folder are all asked at once.

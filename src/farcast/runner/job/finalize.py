@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 
+from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.protocol.outcomes import last_attempt, outcome
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family
-from farcast.runner.shared.files import remove_file
-from farcast.runner.storage import outputs
+from farcast.runner.shared.files import list_folder, remove_file
+from farcast.runner.storage import outputs, sealing
 from farcast.runner.storage.record import Record
 from farcast.runner.storage.root import CONTAINER, MOUNTS, REGISTRY_LOGIN, read_json
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder, Root
 
 _GRACE_WITHOUT_SUPERVISOR = 3
+_MOST_OMITTED = 20
 
 
 def close(
@@ -29,6 +31,7 @@ def close(
     attempt: int,
     release: Callable[[], None] | None = None,
     deliver: Callable[[], str | None] | None = None,
+    beat: Callable[[], None] = lambda: None,
 ) -> None:
     """No process of the job may be left. `release` frees the workspace, before anyone is told that the job is over.
 
@@ -37,7 +40,10 @@ def close(
     remove_file(folder.file("secrets.json"))
     record.event("decided", **result, attempt=attempt)
     clear_leftovers(folder, record, supervised=deliver is not None)
-    outputs.set_aside(folder)
+    sealing.seal_last(folder, beat)
+    sealed = outputs.sealed(folder)
+    files = [entry for entry in sealed["files"] if entry[6] != EMPTY_FOLDER]
+    remarks = {"omitted": _first(sealed["omitted"]), "unmatched": _unmatched(folder, {entry[0] for entry in files})}
     if release:
         release()
     with contextlib.suppress(OSError):  # On a full disk; a dead job's ticket is dropped by the next one to look.
@@ -46,11 +52,33 @@ def close(
         record.notice(f"{record.dropped:,} bytes of the log were dropped because the disk was full")
     paused = deliver() if deliver else _left_undelivered(folder)
     uploaded = read_json(folder.file(outputs.UPLOADED)) or {}
-    sizes = [entry[3] for _, entry in outputs.listing(folder) if str(entry[0]) not in uploaded]
+    sizes = [entry[3] for entry in files if str(entry[0]) not in uploaded] + [0] * len(sealed["unreadable"])
     arrived = [delivery for delivery in uploaded.values() if delivery["files"]]
-    record.event(
-        "ended", **result, attempt=attempt, files=len(sizes), bytes=sum(sizes), uploaded=arrived, paused=paused
-    )
+    delivery = {"files": len(sizes), "bytes": sum(sizes), "uploaded": arrived, "paused": paused}
+    record.event("ended", **result, attempt=attempt, **delivery, **remarks)
+
+
+def _first(sentences: list[str]) -> list[str]:
+    """The end of a job has to fit into the room that is kept for it on a full disk."""
+    first = [sentence[:300] for sentence in sentences[:_MOST_OMITTED]]
+    more = len(sentences) - len(first)
+    return [*first, f"{more:,} more links and special files are like these"] if more else first
+
+
+def _unmatched(folder: JobFolder, matched: set[int]) -> dict[str, str]:
+    spec = folder.spec()
+    if spec is None or matched.issuperset(range(1, len(spec["outputs"]) + 1)):
+        return {}
+    events = folder.events()
+    has_run = any(event.get("phase") == "run" for event in events)
+    if spec["lane"]:
+        has_run = any(name.isdigit() for name in list_folder(outputs.output_dir(folder)))
+    if not (has_run or spec["rank"]):
+        return {}
+    from farcast.runner.job import unmatched
+
+    workspace = next((event["workspace"] for event in events if event["event"] == "started"), None)
+    return unmatched.sentences(spec, matched, workspace)
 
 
 def clear_leftovers(folder: JobFolder, record: Record, *, supervised: bool) -> None:

@@ -8,10 +8,6 @@ import re
 from farcast.runner.shared.files import is_held, list_folder, read_file, remove_file, replace_file
 from farcast.runner.storage import inventory
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
 
 class SetupRecord:
     def __init__(self, workspace: str, slot: str, editable: str) -> None:
@@ -21,7 +17,7 @@ class SetupRecord:
         self._editable = editable
         self._key, self._made, self._serves = (os.path.join(slot, f"setup{end}") for end in ("", ".made", ".serves"))
         self._before: inventory.Listing = {}
-        self._ignored: list[str] = []
+        self._ignored = [os.path.join(workspace, ".git")]  # Git reorganises its own files.
 
     def is_done(self, key: str | None) -> bool:
         if key is None or read_file(self._key) != key.encode() or self.first_missing():
@@ -41,10 +37,8 @@ class SetupRecord:
     def forget(self) -> None:
         remove_file(self._key)
 
-    def begin(self, key: str | None, outputs: Sequence[str]) -> None:
+    def begin(self, key: str | None) -> None:
         self.forget()
-        # Outputs are taken away, and git reorganises its own files.
-        self._ignored = [os.path.normpath(os.path.join(self._workspace, path)) for path in (*outputs, ".git")]
         self._before = inventory.survey(self._workspace, self._ignored) if key else {}
 
     def end(self, key: str | None, script: str, *, leaves_processes: bool) -> str | None:

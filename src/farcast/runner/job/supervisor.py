@@ -15,9 +15,8 @@ from farcast.runner.protocol import PRIVATE, RENTED, outcomes
 from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, which
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
-from farcast.runner.storage import outputs
+from farcast.runner.storage import baseline, inputs, outputs, sealing
 from farcast.runner.storage.capture import Capture
-from farcast.runner.storage.inputs import place_files
 from farcast.runner.storage.record import Record
 from farcast.runner.storage.root import NodeError
 
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from farcast.runner.buckets.traffic import Traffic
     from farcast.runner.containers.base import Container
     from farcast.runner.environments.job import JobEnvironment
+    from farcast.runner.protocol.answers import OutputEntry
     from farcast.runner.protocol.spec import Outcome, Private, Script, Spec
     from farcast.runner.ray.node import RayNode
     from farcast.runner.storage.root import JobFolder
@@ -60,6 +60,7 @@ class Supervisor:
         self._must_set_up = spec["force_setup"]
         self._setup_key = spec["setup_key"]
         self._staged_in = False
+        self._noticed: set[str] = set()
         self._sampler: Sampler | None = None
         self._container: Container | None = None
         self._environment: JobEnvironment | None = None
@@ -101,8 +102,22 @@ class Supervisor:
         finally:
             self._spec = whole
 
-    def upload_part(self, under: str) -> set[int]:
-        return self._traffic.deliver_part(under) if self._traffic else set()
+    def restore_files(self) -> None:
+        """For a trial worker: undoes what the last trial has done to the submitted files and the inputs."""
+        assert self._workspace is not None
+        inputs.restore_outside(self._folder, self._spec, self._watch.beat, self._notice_once)
+        if not inputs.place_code(self._folder.root, self._spec, self._workspace, self._watch.beat, keeps_edits=True):
+            self._workspace.setup.forget()
+        if self._traffic:
+            self._traffic.restore_inputs(self._workspace.path, self._notice_once)
+
+    def _notice_once(self, message: str) -> None:
+        if message not in self._noticed:
+            self._noticed.add(message)
+            self._record.notice(message)
+
+    def upload_part(self, files: list[OutputEntry]) -> set[int]:
+        return self._traffic.deliver_part(files) if self._traffic else set()
 
     def dismiss(self, folder: JobFolder) -> None:
         """Cancels another trial worker that has not started."""
@@ -131,6 +146,7 @@ class Supervisor:
             attempt,
             release,
             self._traffic.deliver if self._traffic else lambda: None,
+            self._watch.beat,
         )
 
     def _attempt(self, number: int, attempt: int, delay: float) -> tuple[Outcome, bool]:
@@ -263,7 +279,9 @@ class Supervisor:
             from farcast.runner.job import privileges
 
             privileges.open_paths(self._folder.root, spec)
-        place_files(self._folder, spec, None if is_back else workspace, self._watch, self._record.notice)
+        inputs.place_outside(self._folder, spec, self._watch, self._record.notice)
+        if not is_back:
+            self._place_code(workspace)
         if image := spec["image"]:
             from farcast.runner.containers import engines
 
@@ -277,12 +295,18 @@ class Supervisor:
             self._setup_key = spec["setup_key"] and f"{spec['setup_key']} {container.identity}"
         if self._traffic:
             self._traffic.fetch_inputs(workspace.path, only_outside=is_back)
-        outputs.note_state(self._folder, "start", workspace.path, spec["outputs"])
+        inputs.share_outputs(self._folder, spec, self._record.notice)
+        baseline.note(self._folder, "start", workspace.path, spec)
         if spec["earlier"] and not is_back:
-            outputs.bring_back(self._folder.root.job(spec["earlier"]), self._folder)
+            sealing.bring_back(self._folder.root.job(spec["earlier"]), self._folder)
         if self._traffic:
             self._traffic.prepare(workspace.path, for_docker=bool(self._container and self._container.runs_as_daemon))
         self._staged_in = True
+
+    def _place_code(self, workspace: Workspace) -> None:
+        keeps_edits = not self._must_set_up
+        if not inputs.place_code(self._folder.root, self._spec, workspace, self._watch.check, keeps_edits=keeps_edits):
+            workspace.setup.forget()
 
     def _enter_container(self, container: Container, placement: RankPlacement, attempt: int) -> dict[str, str]:
         """Starts the container, and returns the variables of its scripts."""
@@ -340,19 +364,24 @@ class Supervisor:
                 self._run_setup(script, env)
             return
         if key and (missing := setup.first_missing()):
-            self._record.notice(f"`setup` runs again, because {missing}, which it made, is gone")
-        setup.begin(key, self._spec["outputs"])
+            self._notice_once(f"`setup` runs again, because {missing}, which it made, is gone")
+        root, check = self._folder.root, self._watch.check
+        if inputs.has_edits(self._workspace):
+            inputs.place_code(root, self._spec, self._workspace, check, keeps_edits=False)
+        setup.begin(key)
         before = self._count_processes()
         self._run_setup(script, env)
         self._watch.until(lambda: not key or self._count_processes() <= before, _STRAGGLERS)
         leaves_processes = self._count_processes() > before
         self._must_set_up = False
+        if key:
+            inputs.adopt_edits(root, self._spec, self._workspace)
         if self._container and key:
             self._container.keep_setup()
         is_isolated = self._container or self._has_layer
         if warning := setup.end(key, "" if is_isolated else script["text"], leaves_processes=leaves_processes):
             self._record.notice(warning)
-        outputs.note_state(self._folder, "done", self._workspace.path, self._spec["outputs"])
+        baseline.note(self._folder, "done", self._workspace.path, self._spec)
 
     def _run_setup(self, script: Script, env: dict[str, str]) -> None:
         try:

@@ -116,19 +116,33 @@ class JournalPiece(TypedDict, total=False):
     events: list[Event] | None
 
 
-OutputEntry = Tuple[int, str, int, int, int, Optional[str]]
-"""A file's output number, name, mode, size, modification time in nanoseconds, and its target if it is a link."""
+OutputEntry = Tuple[int, str, int, int, int, Optional[str], Optional[str]]
+"""A file's output number, name, mode, size, modification time in nanoseconds, target if it is a link, and digest.
+
+A link has no digest, and neither has a file of a running job.
+"""
 
 
 class Outputs(TypedDict):
     files: list[OutputEntry] | None
     """None if the job's folder is not there."""
+    gone: list[OutputEntry]
+    """Those that were sealed, and whose content has vanished since."""
+    unreadable: list[str]
+    uploaded: list[int]
+    """The numbers of the outputs that are in their bucket."""
     at_work: bool
 
 
-class Checksums(TypedDict):
-    checksums: list[int]
-    """The CRC-32 of each whole file."""
+class LiveOutputs(TypedDict):
+    files: list[OutputEntry]
+    complete: bool
+    """No file was left out for being written."""
+
+
+class Sent(TypedDict):
+    digests: list[str | None]
+    """What each file's digest should be. None for one that has vanished or changed, and was sent as zeros."""
 
 
 class Jobs(TypedDict):

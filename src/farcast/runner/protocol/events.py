@@ -135,6 +135,10 @@ class _RunnersEnding(TypedDict, total=False):
     uploaded: list[Upload]
     paused: str | None
     """Why outputs could not be uploaded."""
+    omitted: list[str]
+    """A sentence about each thing under an output path that cannot arrive as it is."""
+    unmatched: dict[str, str]
+    """For each output path under which this node has nothing, a sentence that says so."""
 
 
 class Ended(Outcome, _RunnersEnding):

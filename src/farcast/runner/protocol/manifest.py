@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     Manifest = Dict[bytes, bytes]
 
 LINK, FOLDER, ITSELF = b"lnk", b"dir", b"."
+EMPTY_FOLDER = "folder"
+"""Among outputs, what such a folder has in place of a digest."""
 PIECE = 2**26
 """A file larger than this is digested piece by piece, which lets the pieces be read in parallel."""
 
@@ -83,3 +85,30 @@ def digest_of_file(
 def digest_of_pieces(pieces: list[bytes]) -> str:
     """The digest of a file, from the SHA-256 of each of its pieces."""
     return digest_of(b"pieces" + b"".join(pieces)) if pieces[1:] else pieces[0].hex()[:32]
+
+
+class Digest:
+    """The digest of a file whose content comes in order, in parts of any size."""
+
+    def __init__(self) -> None:
+        import hashlib
+
+        self._new = hashlib.sha256
+        self._pieces = [self._new()]
+        self._room = PIECE
+
+    def update(self, data: bytes | memoryview) -> None:
+        while len(data) > self._room:
+            self._pieces[-1].update(data[: self._room])
+            self._pieces.append(self._new())
+            data, self._room = data[self._room :], PIECE
+        self._pieces[-1].update(data)
+        self._room -= len(data)
+
+    def result(self) -> str:
+        return digest_of_pieces([piece.digest() for piece in self._pieces])
+
+
+def is_log(name: str) -> bool:
+    """Whether an output is a log. A log stays open for as long as the job runs, and any start of it is of use."""
+    return name.endswith((".log", ".jsonl", "metrics.csv")) or "tfevents" in os.path.basename(name)

@@ -99,8 +99,12 @@ class Journal(TypedDict):
 
 
 class OutputFiles(Folder):
-    wanted: Sequence[tuple[int, str, int]]
-    """Each file's output number, its name in that output, and the offset to start from."""
+    wanted: Sequence[tuple[int, str, int, int, int, bool]]
+    """Each file's listed output number, name, size and time, the offset to start from, and whether it is sealed."""
+
+
+class OutputNumbers(Folder):
+    numbers: Sequence[int]
 
 
 class UploadOutputs(Folder):

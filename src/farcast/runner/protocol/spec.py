@@ -193,6 +193,12 @@ class TrialWorkerSpec(TypedDict):
     """The script may go on to the next trial by itself."""
 
 
+class OutputRule(TypedDict):
+    path: str
+    """As the job file has it."""
+    filters: list[str]
+
+
 class Spec(TypedDict):
     format: int
     job: str
@@ -214,6 +220,7 @@ class Spec(TypedDict):
     snapshot: str | None
     inputs: list[InputSpec]
     outputs: list[str]
+    output_rules: list[OutputRule]
     image: ImageSpec | None
     remote_inputs: list[RemoteInput]
     remote_outputs: list[RemoteOutput]

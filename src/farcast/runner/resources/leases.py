@@ -53,7 +53,7 @@ def _obstacle(ticket: Ticket, share: list[int], room: dict[str, float], claims: 
         return f"waiting for {ticket['memory']:.3g} GB of memory"
     for path, snapshot in ticket["claims"].items():
         if claims.get(path, set()) - {snapshot}:
-            return f"waiting for another job that has a different input at {path}"
+            return f"waiting for another job that has a different input or its output at {path}"
     return None
 
 

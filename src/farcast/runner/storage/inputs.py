@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import time
 
+from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import ITSELF, digest_of
-from farcast.runner.shared.files import Lock
+from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.disks import ledgers
 from farcast.runner.storage.root import NodeError, read_json, write_json
 from farcast.runner.storage.sync import Syncer
+from farcast.runner.storage.trees import within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import InputSpec, Spec
     from farcast.runner.storage.root import JobFolder, Root
 
+_EDITS = ".edits"
 _TIMEOUT = 600
 """Seconds to wait for another job's path. The two jobs could deadlock, since each holds its nodes meanwhile."""
 
@@ -35,25 +38,91 @@ def claims(spec: Spec) -> dict[str, str]:
     contents = {given["path"]: given["snapshot"] for given in spec["inputs"]}
     # A mount ends with its job, and a bucket may have changed since another job copied it.
     contents.update((given["path"], spec["job"]) for given in spec["remote_inputs"])
+    # Two jobs that wrote to one folder at a time would get each other's files.
+    contents.update((path, spec["job"]) for path in spec["outputs"])
     return {path: content for given, content in contents.items() if (path := outside_path(given))}
 
 
-def place_files(
-    folder: JobFolder, spec: Spec, workspace: Workspace | None, watch: Watch, warn: Callable[[str], None]
-) -> None:
-    """Puts the code and the inputs in place. Without `workspace`, it places only the inputs that lie outside it."""
+def place_outside(folder: JobFolder, spec: Spec, watch: Watch, warn: Callable[[str], None]) -> None:
+    """Puts the inputs that lie outside the workspace in place."""
+    with folder.root.objects.lock(shared=True):
+        for target, given in _outside(spec):
+            _place_outside(folder, given, target, watch, warn)
+
+
+def restore_outside(folder: JobFolder, spec: Spec, check: Callable[[], None], warn: Callable[[str], None]) -> None:
+    """Puts back what a trial has deleted of them. What it has changed there is no longer ours to overwrite."""
     root = folder.root
+    for target, given in _outside(spec):
+        with root.objects.lock(shared=True), Lock((ledger := _ledger(root, target)) + ".lock"):
+            syncer = Syncer(root.objects, target, ledger, check, own=False)
+            changed = syncer.place(_manifest(root, given["snapshot"]), keep_theirs=True)
+        if changed and given["existing"] != "keep":
+            warn(
+                f"a trial has changed {changed[0]}, and later trials get it so. Put `{given['path']}` in the workspace"
+            )
+
+
+def place_code(root: Root, spec: Spec, workspace: Workspace, check: Callable[[], None], *, keeps_edits: bool) -> bool:
+    """Brings the workspace to the job's files. Returns False if that has undone an edit which `setup` had made.
+
+    With `keeps_edits`, the files that this job's `setup` has edited earlier stay as it left them.
+    """
+    noted = read_json(workspace.ledger + _EDITS) or {"key": None, "paths": []}
+    edited = set(map(os.fsencode, noted["paths"]))
     with root.objects.lock(shared=True):
-        outside = {target: given for given in spec["inputs"] if (target := outside_path(given["path"]))}
-        for target in sorted(outside):  # Jobs that wait for each other must go in one order.
-            _place_outside(folder, outside[target], target, watch, warn)
-        if workspace:
-            files = _manifest(root, spec["snapshot"]) if spec["snapshot"] else {}
-            for given in spec["inputs"]:
-                if not outside_path(given["path"]):
-                    at = os.fsencode(os.path.normpath(given["path"]))
-                    files = _overlaid(files, at, _manifest(root, given["snapshot"]))
-            Syncer(root.objects, workspace.path, workspace.ledger, watch.check, own=True).place(files)
+        syncer = Syncer(root.objects, workspace.path, workspace.ledger, check, own=True)
+        if edited and not (keeps_edits and noted["key"] == spec["setup_key"]):
+            syncer.distrust(edited)
+            remove_file(workspace.ledger + _EDITS)
+        syncer.place(_code(root, spec))
+    return edited.isdisjoint(syncer.written)
+
+
+def has_edits(workspace: Workspace) -> bool:
+    return os.path.exists(workspace.ledger + _EDITS)
+
+
+def adopt_edits(root: Root, spec: Spec, workspace: Workspace) -> None:
+    """Notes which of the job's files `setup` has changed. Later jobs skip that `setup`, and so need its changes."""
+    syncer = Syncer(root.objects, workspace.path, workspace.ledger, lambda: None, own=True)
+    if edited := syncer.changed(_code(root, spec)):
+        noted = {"format": FORMAT, "key": spec["setup_key"], "paths": list(map(os.fsdecode, edited))}
+        write_json(workspace.ledger + _EDITS, noted)
+        syncer.adopt(edited)
+
+
+def share_outputs(folder: JobFolder, spec: Spec, warn: Callable[[str], None]) -> None:
+    """Warns if another job writes to an output path outside the workspace. A host's queue keeps only its own apart."""
+    for given in spec["outputs"]:
+        if (target := outside_path(given)) is None or within(target, folder.path):
+            continue
+        with Lock((ledger := _ledger(folder.root, target)) + ".lock"):
+            writers = read_json(ledger + ".writers") or {}
+            writers = {name: job for name, job in writers.items() if _may_read(folder.root.job(name))}
+            write_json(ledger + ".writers", {**writers, folder.name: spec["job"]})
+        if rival := next((job for job in writers.values() if job != spec["job"]), None):
+            warn(
+                f"job {rival} is writing to {given} too, so the outputs of both are mixed. Use a path in the workspace"
+            )
+
+
+def _outside(spec: Spec) -> list[tuple[str, InputSpec]]:
+    """Jobs that wait for each other's paths must take them in one order."""
+    return sorted({target: given for given in spec["inputs"] if (target := outside_path(given["path"]))}.items())
+
+
+def _ledger(root: Root, target: str) -> str:
+    return os.path.join(ledgers(root, target), digest_of(os.fsencode(target)))
+
+
+def _code(root: Root, spec: Spec) -> Manifest:
+    """Returns the files of the workspace: the code, with the inputs that lie in it."""
+    files = _manifest(root, spec["snapshot"]) if spec["snapshot"] else {}
+    for given in spec["inputs"]:
+        if not outside_path(given["path"]):
+            files = _overlaid(files, os.fsencode(os.path.normpath(given["path"])), _manifest(root, given["snapshot"]))
+    return files
 
 
 def _manifest(root: Root, snapshot: str) -> Manifest:
@@ -79,7 +148,7 @@ def _overlaid(files: Manifest, at: bytes, extra: Manifest) -> Manifest:
 def _place_outside(folder: JobFolder, given: InputSpec, target: str, watch: Watch, warn: Callable[[str], None]) -> None:
     """Places one input under a lock. A host's queue keeps its own jobs apart, but not those of other hosts."""
     root, keep, said = folder.root, given["existing"] == "keep", None
-    ledger = os.path.join(ledgers(root, target), digest_of(os.fsencode(target)))
+    ledger = _ledger(root, target)
     deadline = time.monotonic() + _TIMEOUT
     while True:
         with Lock(ledger + ".lock"):

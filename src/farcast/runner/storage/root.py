@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 CONTAINER, REGISTRY_LOGIN, MOUNTS = "container.json", "registry-login", "mounts.json"
 """In a job's folder: what whoever closes it has to remove."""
+BASELINE = "baseline.json"
+"""In a job's folder, until its outputs are sealed: what was under their paths before."""
+IN_PLACE = "in-place.json"
+"""In a job's folder: the number, name and path of each output that could not be moved there."""
 TEMPORARY = "temporary.json"
 """In a job's folder: the folders elsewhere that are removed when the job ends."""
 ENVIRONMENTS, VERSIONS = "environments.json", "versions.json"

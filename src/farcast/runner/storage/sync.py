@@ -14,12 +14,13 @@ import time
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.manifest import FOLDER, ITSELF, LINK
 from farcast.runner.shared.files import read_file, remove_file, remove_tree, replace_file
+from farcast.runner.storage import trees
 from farcast.runner.storage.copying import copy_range
 from farcast.runner.storage.root import NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection, Iterable
 
     from farcast.runner.protocol.manifest import Manifest
     from farcast.runner.shared.objects import Objects
@@ -39,6 +40,8 @@ class Syncer:
         self._check = check
         self._own = own
         self._folders: set[bytes] = set()
+        self.written: Collection[bytes] = ()
+        """The paths that `place` has had to write."""
         try:
             self._ledger = manifests.decode(read_file(ledger) or b"")
         except ValueError:
@@ -47,11 +50,14 @@ class Syncer:
     def place(self, manifest: Manifest, *, keep_theirs: bool = False) -> list[str]:
         """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then."""
         before = dict(self._ledger)
+        if self._own:
+            self._mend_folders(before)
         for path in before.keys() - manifest.keys():
             self._remove(path)
         stale, in_the_way = self._survey(manifest)
         if in_the_way and not keep_theirs:
             return in_the_way
+        self.written = stale.keys()
         self._ledger.update((path, _UNSURE + b" " + manifest[path]) for path in stale)
         if not stale.keys() <= before.keys() or (stale and not self._own):
             self._save()  # Killed halfway, the next job still knows which files are ours.
@@ -65,6 +71,37 @@ class Syncer:
             self._distrust_recent(before)
             self._save()
         return in_the_way
+
+    def changed(self, manifest: Manifest) -> list[bytes]:
+        """Returns the paths that are no longer as they were placed."""
+        return list(self._survey(manifest)[0])
+
+    def adopt(self, paths: Iterable[bytes]) -> None:
+        """Takes these files for right as they are now, until they or their entries change."""
+        latest = 0
+        for path in paths:
+            with contextlib.suppress(OSError, KeyError):
+                latest = max(latest, changed := os.lstat(self._full(path)).st_ctime_ns)
+                self._ledger[path] = b"%d %s" % (changed, self._ledger[path].partition(b" ")[2])
+        trees.clock_after(self._ledger_path + ".clock", latest)
+        self._save()
+
+    def distrust(self, paths: Iterable[bytes]) -> None:
+        for path in self._ledger.keys() & paths:
+            self._ledger[path] = _UNSURE + b" " + self._ledger[path].partition(b" ")[2]
+        self._save()
+
+    def _mend_folders(self, placed: Iterable[bytes]) -> None:
+        """Undoes what a job has done to the folders: it may have closed one, or put a link in its place."""
+        folders = {path.rpartition(b"/")[0] for path in placed}
+        folders.update(one.rsplit(b"/", depth)[0] for one in list(folders) for depth in range(1, one.count(b"/") + 1))
+        for folder in sorted(folders | {b""}):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                status = os.lstat(path := self._full(folder or ITSELF))
+                if stat.S_ISDIR(status.st_mode):
+                    trees.open_folder(os.fsdecode(path), status)
+                elif stat.S_ISLNK(status.st_mode):
+                    os.unlink(path)
 
     def _full(self, path: bytes) -> bytes:
         return self._target if path == ITSELF else self._target + b"/" + path
@@ -80,6 +117,12 @@ class Syncer:
                 found = lstat(self._target if path == ITSELF else prefix + path)
             except (FileNotFoundError, NotADirectoryError):
                 stale[path] = None
+                continue
+            except PermissionError:  # An earlier job has left a closed folder where this one has files.
+                if not self._own:
+                    raise
+                self._ensure_folder(path.rpartition(b"/")[0])
+                stale[path] = lstat(prefix + path) if os.path.lexists(prefix + path) else None
                 continue
             current = b"%d %s" % (found.st_ctime_ns, entry)
             noted = ledger.get(path, _THEIRS)
@@ -149,7 +192,9 @@ class Syncer:
             try:
                 os.mkdir(full)
             except FileExistsError:
-                if not stat.S_ISDIR(os.lstat(full).st_mode):
+                if stat.S_ISDIR((found := os.lstat(full)).st_mode):
+                    trees.open_folder(os.fsdecode(full), found)
+                else:
                     os.unlink(full)
                     os.mkdir(full)
         else:
@@ -197,10 +242,7 @@ class Syncer:
 
     def _distrust_recent(self, before: Manifest) -> None:
         """A file changed within the current tick of the file system's clock could change again unnoticed."""
-        clock = os.open(self._ledger_path + ".clock", os.O_WRONLY | os.O_CREAT, 0o600)
-        os.utime(clock)
-        now = os.fstat(clock).st_ctime_ns
-        os.close(clock)
+        now = trees.clock_after(self._ledger_path + ".clock", 0)
         for path, noted in self._ledger.items() - before.items():
             stamp, _, entry = noted.partition(b" ")
             if int(stamp.lstrip(_THEIRS)) >= now:

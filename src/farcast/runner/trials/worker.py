@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import stat
 import time
 
 from farcast.runner.protocol import FORMAT
+from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.protocol.outcomes import is_retried, outcome
 from farcast.runner.protocol.trials import TABLE, UNFINISHED
-from farcast.runner.storage import outputs
-from farcast.runner.storage.root import NodeError, read_json
+from farcast.runner.storage import baseline, outputs, sealing
+from farcast.runner.storage.root import IN_PLACE, NodeError, read_json
 from farcast.runner.trials import records
 from farcast.runner.trials.next_trial import NextTrialPipes
 from farcast.runner.trials.queue import TrialQueue
@@ -59,6 +59,7 @@ class TrialWorker:
         self._trial: TrialRecord | None = None
         """The record of the trial that has begun and not ended."""
         self._longest = 0.0
+        self._has_run_one = bool(records.last(folder))
 
     def run(self) -> Outcome:
         result = self._set_up()
@@ -155,9 +156,17 @@ class TrialWorker:
     def _begin(self, number: int, attempt: int) -> None:
         started = self._trial["started"] if self._trial and self._trial["number"] == number else time.time()
         self._trial = {"number": number, "attempts": attempt, "started": started, "cause": None}
-        if outputs.noted_for(self._folder) != str(number):
-            outputs.set_aside(self._folder)
-        outputs.note_state(self._folder, "start", self._supervisor.workspace, self._spec["outputs"], str(number))
+        if baseline.trial_of(self._folder) != str(number):
+            sealing.seal(self._folder, self._watch.beat)
+            if self._folder.has(IN_PLACE):
+                self._trial = None
+                raise NodeError(
+                    "outputs could not be moved out of the workspace, where the next trial would change them"
+                )
+            if self._has_run_one:
+                self._supervisor.restore_files()
+        self._has_run_one = True
+        baseline.note(self._folder, "start", self._supervisor.workspace, self._spec, str(number))
         os.makedirs(self._own_folder(number), exist_ok=True)
         self._record.mark("trial", number=number, attempt=attempt)
         self._note(None, {})
@@ -179,7 +188,7 @@ class TrialWorker:
             env["FARCAST_NEXT_TRIAL"] = os.path.join(outputs.output_dir(self._folder), ".next")
             pipes = NextTrialPipes(env["FARCAST_NEXT_TRIAL"], self._go_on_inside)
         *before, script = self._spec["scripts"]
-        changes = {"setup": None, "env": env, "scripts": [*before, {**script, "text": run or script["text"]}]}
+        changes = {"env": env, "scripts": [*before, {**script, "text": run or script["text"]}]}
         try:
             return self._supervisor.run_round(next(self._rounds), self._trial["attempts"], changes)[0]
         finally:
@@ -190,7 +199,7 @@ class TrialWorker:
         if self._trial is None:
             return None
         self._capture.catch_up()
-        self._end(outcome("succeeded", exit_code=0))
+        self._end(outcome("succeeded", exit_code=0), is_running=True)
         if self._outside_reason() or not isinstance(assignment := self._next(), list):
             return None
         self._begin(*assignment)
@@ -198,22 +207,20 @@ class TrialWorker:
             self._watch.limit = (time.monotonic() + self._spec["timeout"], self._watch.limit[1])
         return assignment[0]
 
-    def _end(self, result: Outcome) -> None:
+    def _end(self, result: Outcome, *, is_running: bool = False) -> None:
         assert self._trial is not None
         number = self._trial["number"]
-        outputs.set_aside(self._folder)
+        sealed = sealing.seal(self._folder, self._watch.beat, is_running=is_running)
         places = [self._folder.file("outputs", str(n), str(number)) for n in range(len(self._spec["outputs"]) + 1)]
         metrics, problem = {}, None
         try:
             metrics = records.metrics(places, self._hidden)
         except (NodeError, OSError) as error:
             problem = str(error)
-        uploaded = self._supervisor.upload_part(str(number))
+        uploaded = self._supervisor.upload_part(sealed["files"])
         held = len(self._spec["hosts"]) > 1 or any(
-            name != records.METRICS and not stat.S_ISDIR(status.st_mode)
-            for index, place in enumerate(places)
-            if index not in uploaded
-            for name, status in outputs.walk(place, None)
+            entry[0] not in uploaded and entry[1] != f"{number}/{records.METRICS}" and entry[6] != EMPTY_FOLDER
+            for entry in sealed["files"]
         )
         message = "; ".join(filter(None, [result["message"], problem]))
         self._note(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from farcast.lifecycle import finalize
 from farcast.lifecycle.actions.collect import collect_trials
 from farcast.lifecycle.context import Context
-from farcast.model.errors import FarcastError
+from farcast.model.errors import FarcastError, OutputsLostError
 from farcast.model.events import Delivery, Listener
 from farcast.model.groups import Group
 
@@ -16,11 +16,18 @@ from farcast.model.groups import Group
 def pull(context: Context, group: Group, directory: str | None) -> list[Delivery]:
     """A sweep's outputs are in a folder for each trial already. Under `directory`, a suite's get one for each job."""
     deliveries = _fetch_finished(context, group, directory)
+    losses = []
     for job in context.jobs.of_group(group.id):
         if not job.active:
             own = os.path.join(directory, job.id) if directory and group.kind == "suite" else directory
-            deliveries += finalize.pull(context, job.id, own, quiet=True)
-    return announce(context.listener, deliveries)
+            try:
+                deliveries += finalize.pull(context, job.id, own, quiet=True)
+            except OutputsLostError as error:
+                losses.append(str(error))
+    sums = announce(context.listener, deliveries)
+    if losses:
+        raise OutputsLostError("\n".join(losses))
+    return sums
 
 
 def announce(listener: Listener, deliveries: list[Delivery]) -> list[Delivery]:

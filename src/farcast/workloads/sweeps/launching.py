@@ -18,7 +18,7 @@ from farcast.model.errors import FarcastError, InputError
 from farcast.model.groups import Group, TrialBatch
 from farcast.model.job import Input, Job
 from farcast.model.submission import Submission, TrialWorker
-from farcast.model.transfers import remote_transfers
+from farcast.model.transfers import remote_transfers, with_destinations
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.trials import TABLE
 from farcast.workloads.sweeps.placement import place_trial_workers
@@ -114,7 +114,10 @@ def _launch(
 ) -> Group:
     with contextlib.ExitStack() as held:
         held.enter_context(context.snapshots.lock(shared=True))
-        works = freeze()
+        works = [
+            (replace(first, job=with_destinations(first.job, first.templates, group.id)), size)
+            for first, size in freeze()
+        ]
         for job in {repr(remote_transfers(first.job)): first.job for first, _ in works}.values():
             submit.test_buckets(context, job, validation.secret_values(context, job, given_secrets))
         workers = []
@@ -164,6 +167,11 @@ def _worker_job(context: Context, job: Job) -> Job:
     if restored := [path for path, output in job.outputs.items() if output.restore]:
         context.warn(
             f"`restore` of the output `{restored[0]}` has no effect in a sweep: a retry finds what its node has."
+        )
+    if outside := [path for path in job.outputs if path.startswith(("/", "~")) and not job.image]:
+        context.warn(
+            f"the output `{outside[0]}` is outside the workspace, so a host runs one trial at a time, and each finds "
+            "there what the earlier ones wrote. Use a relative path."
         )
     return replace(
         job,
