@@ -35,6 +35,10 @@ def note(folder: JobFolder, moment: str, workspace: str, spec: Spec, trial: str 
     write_json(folder.file(BASELINE), known)
 
 
+def note_links_replaced(folder: JobFolder) -> None:
+    write_json(folder.file(BASELINE), {**read_json(folder.file(BASELINE)), "links_replaced": True})
+
+
 def trial_of(folder: JobFolder) -> str:
     """Returns the trial whose outputs have not been sealed yet."""
     return str((read_json(folder.file(BASELINE)) or {}).get("under", ""))
@@ -68,6 +72,8 @@ class Baseline:
         self.spec = folder.spec()
         self.trial: str = noted["under"]
         self.began: int = noted.get("began", 0)
+        self.has_links_replaced = "links_replaced" in noted
+        """Sealing had got that far when it was killed."""
         self.workspace: str = noted["workspace"]
         self.avoided = _avoided(folder, self.spec, self.workspace)
         done = noted.get("done", noted["start"])

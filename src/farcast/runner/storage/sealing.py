@@ -121,6 +121,9 @@ class _Sealer:
             for found in others:
                 self._copy(found, movers)
             self._settle_own(first)
+            if any(found.links for found in others):
+                with contextlib.suppress(OSError):
+                    baseline.note_links_replaced(self._folder)
         finally:
             for path, mode in reversed(self._closed):
                 os.chmod(path, mode)
@@ -197,6 +200,10 @@ class _Sealer:
 
     def _plan_links(self, found: _Found) -> None:
         for name in [name for name, status in found.new.items() if name and stat.S_ISLNK(status.st_mode)]:
+            if self._noted.has_links_replaced:  # What they lead to may have been moved since.
+                if found.output.number and os.path.lexists(found.copy_of(name)):
+                    found.links[name] = None
+                continue
             with contextlib.suppress(OSError):
                 text = self._links.text_of(found.output.real, name, found.arrives)
                 if text != os.readlink(found.output.source(name)):
@@ -218,7 +225,8 @@ class _Sealer:
                 continue
             source, is_movable = output.source(name), self._may_move(found, name)
             if name in found.links:
-                self._replace_link(found, name)
+                if not self._noted.has_links_replaced:
+                    self._replace_link(found, name)
                 continue
             is_open = self._is_open(source, status)
             if is_movable and movers[source] is found and not is_open:
