@@ -134,8 +134,7 @@ def test_a_sweeps_trials_are_sorted_plotted_and_run_again(farcast, console, visi
         page.locator("thead").get_by_role("link", name=column).click()
         expect(page.locator("a.row")).to_have_text(list(order))
     page.get_by_role("link", name="1", exact=True).click()
-    expect(page.locator(".found")).to_have_text("trial with 10")
-    expect(page.locator(".found")).to_be_in_viewport()
+    expect(page.locator(".lines > *")).to_have_text(["trial with 10", *map(str, range(1, 301))])
     (lane,) = console("/jobs", group=sweep)["jobs"]
     console.await_job(lane["id"], outputs="delivered")
     files = [(file["path"], file["host"]) for file in console(f"/jobs/{lane['id']}/outputs")]
@@ -145,6 +144,60 @@ def test_a_sweeps_trials_are_sorted_plotted_and_run_again(farcast, console, visi
     page.get_by_label("Only the trials").check()
     agree(page)
     expect(page.locator("a.row")).to_have_text(["2"])
+
+
+def test_a_failed_trial_has_its_own_state_reason_and_log(farcast, console, visit):
+    farcast.job_file(run="echo began $N; echo ended $N; exit $N")
+    farcast("sweep", "env.N=0,3,00", "--parallel", "1", status=None)
+    page = visit(console, f"/groups/{farcast.status()['id']}")
+    page.get_by_role("link", name="1", exact=True).click()
+    expect(page.locator("header .state")).to_have_text("failed")
+    expect(page.locator(".banner.error")).to_have_text(farcast.trials("last")[1]["reason"].replace("`", ""))
+    lines = page.locator(".lines > *")
+    expect(lines).to_have_text(["began 3", "ended 3"])
+    page.get_by_label("Search the whole log").fill("ended")
+    expect(lines).to_have_text(["ended 3"])
+    press(page, "Start")
+    expect(lines).to_have_text(["began 3", "ended 3"])
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert Path(download.value.path()).read_text() == "began 3\nended 3\n"
+
+
+def test_the_search_reads_the_log_as_it_is_shown(farcast, console, visit):
+    farcast("run", "--", "printf", r"first\n\033[31mValueError\033[0m: bad shape\nlast 31m\n")
+    page = visit(console, "/jobs/last")
+    for word, line in ("ValueError: bad shape", "ValueError: bad shape"), ("31m", "last 31m"):
+        page.get_by_label("Search the whole log").fill(word)
+        expect(page.locator(".lines mark")).to_have_text([word])
+        expect(page.locator(".lines > *")).to_have_text([line])
+
+
+def test_after_back_the_log_is_the_one_that_the_selector_names(farcast, console, visit):
+    farcast("run", "nodes=2", "--", "sh", "-c", "echo rank $FARCAST_NODE_RANK")
+    page = visit(console, "/jobs/last")
+    page.get_by_label("Node").select_option("1")
+    expect(page.locator(".lines")).to_have_text("rank 1")
+    page.get_by_role("link", name="Storage").click()
+    page.wait_for_url("**/storage")
+    page.go_back()
+    expect(page.get_by_label("Node")).to_have_value("1")
+    expect(page.locator(".lines")).to_have_text("rank 1")
+
+
+def test_stored_keys_are_not_replaced_without_a_question(farcast, console, visit):
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION":
+        console(f"/secrets/{name}", "PUT", json={"value": "stored"})
+    before = console("/secrets")
+    page = visit(console, "/storage")
+    page.get_by_label("Bucket", exact=True).fill("s3://public")
+    page.get_by_label("Region").fill("eu-west-1")
+    press(page, "Test and save")
+    fates = ["AWS_ACCESS_KEY_ID is deleted", "AWS_SECRET_ACCESS_KEY is deleted", "AWS_REGION is replaced"]
+    expect(page.locator("dialog li")).to_have_text(fates)
+    page.keyboard.press("Escape")
+    expect(page.locator("button[aria-busy]")).to_have_count(0)
+    assert (console("/secrets"), console("/buckets")) == (before, [])
 
 
 def test_a_suites_tests_lead_to_their_jobs(farcast, console, visit):

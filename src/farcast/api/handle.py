@@ -97,11 +97,11 @@ class JobHandle:
             if rest := "".join(held) + decoder.decode(b"", True):
                 yield prefix.format(rank) + rest
 
-    def log(self, node: int = 0, attempt: int | None = None) -> "Log":
+    def log(self, node: int = 0, attempt: int | None = None, *, trial: int | None = None) -> "Log":
         """One node's log, to page through and search at any length. By default, that of the latest attempt."""
         from farcast.lifecycle.journals.excerpts import Log
 
-        return Log(self._context, self.id, node, attempt)
+        return Log(self._context, self.id, node, attempt, trial)
 
     def history(self, *, refresh: bool = True) -> "History":
         """Its stages, its attempts, and what it has used of each node. With `refresh`, the nodes are asked first."""

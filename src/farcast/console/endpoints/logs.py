@@ -23,6 +23,7 @@ _STREAMED_AT_ONCE = 2**17
 
 Node = Annotated[int, Query(description="The rank.")]
 Attempt = Annotated[int | None, Query(description="By default the latest. Attempts on the same nodes share a log.")]
+OnlyTrial = Annotated[int | None, Query(description="In a sweep's job: leave out what other trials printed.")]
 Cursor = Annotated[str | None, Query(description="The `start` or `end` of an excerpt, or the `cursor` of a match.")]
 
 
@@ -36,22 +37,28 @@ def read_log(
     after: Cursor = None,
     trial: Annotated[int | None, Query(description="In a sweep's job: read from where this trial began.")] = None,
     size: Annotated[int, Query(ge=16, le=2**20, description="Bytes.")] = 2**14,
+    only_trial: OnlyTrial = None,
 ) -> Excerpt:
     """The end of a node's log, or a stretch before or after a cursor. The log starts at `0-0`."""
     if [before, after, trial].count(None) < 2:
         raise InputError("give only one of `before`, `after` and `trial`.")
-    log = backend.job(job).log(node, attempt)
-    if trial is not None and (after := log.start_of_trial(trial)) is None:
-        raise InputError(f"trial {trial} is not in this log. It may be in that of another attempt.")
+    log = backend.job(job).log(node, attempt, trial=only_trial)
+    after = after if trial is None else log.require_trial(trial)
     return log.before(before, size) if after is None else log.after(after, size)
 
 
 @api.route("GET", "/jobs/{job}/log/search", waits=True)
 def search_log(
-    backend: Shared, job: str, q: str, node: Node = 0, attempt: Attempt = None, after: Cursor = None
+    backend: Shared,
+    job: str,
+    q: str,
+    node: Node = 0,
+    attempt: Attempt = None,
+    after: Cursor = None,
+    only_trial: OnlyTrial = None,
 ) -> Matches:
     """The lines that contain `q`. While the answer has a `next`, pass that as `after` for more."""
-    return backend.job(job).log(node, attempt).search(q, after)
+    return backend.job(job).log(node, attempt, trial=only_trial).search(q, after)
 
 
 @api.router.get(
@@ -67,9 +74,10 @@ async def stream_log(
     attempt: Attempt = None,
     after: Cursor = None,
     last_event_id: Annotated[str | None, Header()] = None,
+    only_trial: OnlyTrial = None,
 ) -> Response:
     """Server-sent events, each an excerpt, from the cursor or the start until the log has ended."""
-    log = await backend.patiently(lambda: backend.job(job).log(node, attempt))
+    log = await backend.patiently(lambda: backend.job(job).log(node, attempt, trial=only_trial))
 
     async def read(cursor: str | None) -> Excerpt:
         return await backend.patiently(functools.partial(log.after, cursor, _STREAMED_AT_ONCE), log.host)
@@ -98,8 +106,10 @@ async def stream_log(
 
 
 @api.router.get("/jobs/{job}/log/download", operation_id="download_log", response_class=Response, responses=DESCRIBED)
-async def download_log(backend: Shared, job: str, node: Node = 0, attempt: Attempt = None) -> Response:
+async def download_log(
+    backend: Shared, job: str, node: Node = 0, attempt: Attempt = None, only_trial: OnlyTrial = None
+) -> Response:
     """A node's whole log, byte for byte."""
     handle = await backend.patiently(lambda: backend.job(job))
-    log = await backend.patiently(lambda: handle.log(node, attempt))
+    log = await backend.patiently(lambda: handle.log(node, attempt, trial=only_trial))
     return await download(backend, f"{handle.id}-attempt-{log.attempt}-node-{node}.log", log.chunks())

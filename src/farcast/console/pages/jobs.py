@@ -45,8 +45,22 @@ async def job_page(
     tab: Tab = "log",
     folder: str = "",
     page: Annotated[int, Query(ge=0)] = 0,
+    trial: int | None = None,
 ) -> Response:
+    if trial is not None:
+        return await backend.patiently(lambda: _trial_page(request, backend, job, trial))
     return await backend.patiently(lambda: _job_page(request, backend, job, tab, folder, page))
+
+
+def _trial_page(request: Request, backend: Backend, reference: str, number: int) -> Response:
+    status = (handle := backend.job(reference)).status(refresh=False)
+    sweep = backend.group(status.group) if status.group else None
+    trial = next((one for one in sweep.trials(refresh=False) if one.number == number), None) if sweep else None
+    if sweep is None or trial is None:
+        raise HTTPException(404, f"job {handle.id} has no trial {number}.")
+    if trial.job and trial.job != reference and not is_update(request):  # Another worker has taken the trial over.
+        return RedirectResponse(f"/jobs/{trial.job}?trial={number}")
+    return render(request, "trial.html", job=status, group=sweep.group, trial=trial, launch=handle.log().attempt)
 
 
 def _job_page(request: Request, backend: Backend, reference: str, tab: Tab, folder: str, page: int) -> Response:

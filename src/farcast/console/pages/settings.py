@@ -10,6 +10,7 @@ from farcast.console.backend import Shared
 from farcast.console.endpoints.routing import document
 from farcast.console.endpoints.settings import examine_targets
 from farcast.console.rendering import is_update, render
+from farcast.model.buckets import SECRETS
 from farcast.model.status import Finding
 
 router = APIRouter()
@@ -22,7 +23,7 @@ def secrets_page(request: Request, backend: Shared) -> Response:
 
 @router.get("/storage")
 def storage_page(request: Request, backend: Shared, kind: Literal["s3", "gs", "az"] = "s3") -> Response:
-    return render(request, "storage.html", buckets=backend.client.buckets(), kind=kind)
+    return render(request, "storage.html", buckets=backend.client.buckets(), kind=kind, secrets=SECRETS[kind])
 
 
 @router.get("/targets")

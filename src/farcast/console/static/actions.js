@@ -152,6 +152,13 @@ const actions = {
     const login = Object.fromEntries(
       [...form.querySelectorAll("[data-login]")].map((field) => [field.name, field.value]),
     );
+    const stored = Object.keys(await call("GET", "/secrets"));
+    const replaced = form.dataset.secrets.split(" ").filter((name) => stored.includes(name));
+    if (replaced.length && Object.values(login).some((value) => value.trim())) {
+      const fates = replaced.map((name) => `${name} is ${login[name]?.trim() ? "replaced" : "deleted"}`);
+      const details = ["One login serves all buckets of a vendor. If the new one works:", list(fates)];
+      if (!(await ask("Replace the stored login?", details, "Replace", "danger"))) return;
+    }
     const added = await post("/buckets", {
       url: url.value,
       endpoint: endpoint.value,

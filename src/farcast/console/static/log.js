@@ -16,7 +16,7 @@ let view;
 const below = () => screen.scrollHeight - screen.scrollTop - screen.clientHeight;
 
 function address(path, more = {}) {
-  const given = { node: form.node.value, attempt: form.attempt?.value, ...more };
+  const given = { node: form.node.value, attempt: form.attempt?.value, only_trial: root.dataset.trial, ...more };
   return `/jobs/${root.dataset.job}/log${path}?${new URLSearchParams(Object.entries(given).filter(([, value]) => value))}`;
 }
 
@@ -47,16 +47,16 @@ class View {
     return view === this ? answer : undefined;
   }
 
-  /** `where` has a cursor as `after`, or a `trial`. Without it, at the end. */
+  /** `where` has a cursor as `after`. Without it, at the end. */
   async open(where) {
     const excerpt = await this.read("", where && { ...where, size: PAGE });
     if (!excerpt) return;
     const cursor = where && excerpt.start;
     this.start = excerpt.start;
-    earlier.hidden = cursor ? cursor === "0-0" : !excerpt.more;
+    earlier.hidden = where ? where.after === "0-0" : !excerpt.more;
     this.take(excerpt, Boolean(cursor) && excerpt.more);
     screen.scrollTop = cursor ? 0 : screen.scrollHeight;
-    if (cursor && cursor !== "0-0") {
+    if (cursor && !earlier.hidden) {
       const found = lines.firstChild;
       await this.earlier(4096);
       found?.classList.add("found");
@@ -197,5 +197,8 @@ const usage = document.getElementById("usage");
 const launch = usage.dataset.launch;
 document.addEventListener("updated", () => usage.dataset.launch !== launch && location.reload());
 
-const trial = new URLSearchParams(location.search).get("trial");
-new View().open(trial && { trial });
+// On Back, a browser restores the form only after the page has loaded, and tells nobody. So the form does not let it,
+// and what the user chose is kept with the page's place in the history.
+for (const [name, value] of Object.entries(history.state?.log ?? {})) if (form[name]) form[name].value = value;
+form.addEventListener("input", () => history.replaceState({ log: Object.fromEntries(new FormData(form)) }, ""));
+reopen();

@@ -19,7 +19,7 @@ _LARGEST = 2**20
 class Log:
     """A cursor is a string that an excerpt or a match of this log has given."""
 
-    def __init__(self, context: Context, job: str, node: int, attempt: int | None) -> None:
+    def __init__(self, context: Context, job: str, node: int, attempt: int | None, trial: int | None = None) -> None:
         launches = [launch for launch in context.jobs.launches(job) if attempt is None or launch.attempt <= attempt]
         if not launches or (attempt or 0) > context.jobs.get(job).attempts:
             raise InputError(f"job {job} has no attempt {attempt}.")
@@ -31,6 +31,9 @@ class Log:
         self.attempt = self._launch.attempt
         """The first of those that ran on these nodes, which share one log."""
         self.host = self._launch.placements[node].host
+        self._trial: tuple[int, int] | None = None
+        if trial is not None:
+            self._trial = trial, int(self.require_trial(trial).partition("-")[0])
 
     def before(self, cursor: str | None = None, size: int = _SCREENFULS) -> Excerpt:
         """Returns whole lines, of about `size` bytes, up to the cursor or the end."""
@@ -54,6 +57,11 @@ class Log:
         while answer["more"]:
             answer, _, _ = self._ask("trial", _cursor(answer["end"]), 1, str(number))
         return next((_cursor(place) for place, _ in answer["matches"]), None)
+
+    def require_trial(self, number: int) -> str:
+        if (cursor := self.start_of_trial(number)) is None:
+            raise InputError(f"trial {number} is not in this log. It may be in that of another attempt.")
+        return cursor
 
     def chunks(self) -> Iterator[bytes]:
         """Yields the whole log so far, unchanged."""
@@ -88,7 +96,9 @@ class Log:
                     raise UnreachableError(f"{self.host} is gone")
                 agent = context.agent(context.route(launch, self._node), may_prompt=False, timeout=_TIMEOUT)
                 folder = launch.folder(self._node)
-                answer, data = agent.excerpt(folder=folder, action=action, place=place, limit=limit, word=word)
+                answer, data = agent.excerpt(
+                    folder=folder, action=action, place=place, limit=limit, word=word, trial=self._trial
+                )
                 return _valid(answer, cursor), data, None
             except NotYetError:
                 pass
@@ -96,7 +106,7 @@ class Log:
                 if must_be_whole and context.has_files(launch):
                     raise
                 problem = f"This log may be incomplete: {error}."
-        answer, data = excerpts.answer(self._copy, action, place, limit, word)
+        answer, data = excerpts.answer(self._copy, action, place, limit, word, self._trial)
         if problem and place and place != (0, 0) and ("invalid" in answer or "absent" in answer):
             answer = {"start": place, "end": place, "more": False, "ended": False, "matches": []}
         if problem:

@@ -175,7 +175,9 @@ class Agent:
 
         place, path = request["place"], self._job(request).file("journal")
         at = None if place is None else (place[0], place[1])
-        answer, data = excerpts.answer(path, request["action"], at, request["limit"], request["word"])
+        answer, data = excerpts.answer(
+            path, request["action"], at, request["limit"], request["word"], request.get("trial")
+        )
         excerpt: answers.Excerpt = answer
         return {**excerpt, "bytes": data.decode("latin-1")}
 

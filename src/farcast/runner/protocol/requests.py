@@ -88,6 +88,8 @@ class Excerpt(Folder):
     place: Sequence[int] | None
     limit: int
     word: str
+    trial: Sequence[int] | None
+    """The number of the only trial to read, and the offset at which it begins."""
 
 
 class Journal(TypedDict):

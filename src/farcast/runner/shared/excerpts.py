@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 
 from farcast.runner.protocol import journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
     from typing import Any, Tuple
 
     from farcast.runner.protocol.answers import Excerpt
@@ -21,10 +23,19 @@ if TYPE_CHECKING:
 _SEARCHED_AT_ONCE = 2**26
 _STEP = 2**20
 _AROUND_A_MATCH = 300
+_UNSEEN = bytes([*range(9), 11, 12, *range(14, 32), 127])
+_CONTROL = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n\r]*(?:\x07|\x1b\\)?|[ -/]*[0-~]?)|[%s]" % _UNSEEN)
+"""What a terminal does not show, such as the codes of colours. None of it spans two lines."""
 
 
-def answer(path: str, action: str, place: Place | None, limit: int, word: str = "") -> tuple[Any, bytes]:
-    """`action` is `before`, `after`, `search` or `trial`. The answer has `invalid` if there is no such place."""
+def answer(
+    path: str, action: str, place: Place | None, limit: int, word: str = "", trial: Sequence[int] | None = None
+) -> tuple[Any, bytes]:
+    """`action` is `before`, `after`, `search` or `trial`. The answer has `invalid` if there is no such place.
+
+    `trial` is a trial's number and the offset at which it begins. The text is then that trial's alone.
+    """
+    only, first = trial or (None, 0)
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -35,14 +46,20 @@ def answer(path: str, action: str, place: Place | None, limit: int, word: str = 
         if place is not None and not _is_place(descriptor, place):
             return {"invalid": True}, b""
         if action == "search":
-            return _search(descriptor, place or (0, 0), word.encode(errors="replace").lower(), limit), b""
+            return _search(descriptor, place or (first, 0), word.encode(errors="replace").lower(), limit, only), b""
         if action == "trial":
             return _find_trial(descriptor, (place or (0, 0))[0], int(word)), b""
         if action == "after":
-            text, more = _after(descriptor, place or (0, 0), limit)
+            text, more = _after(descriptor, max(place or (0, 0), (first, 0)), limit, only)
+            ended = ended or text.ends_trial
             size = len(text.data) if ended and not more else _whole_letters(text.data)
             return {"start": text.start, "end": text.place(size), "more": more, "ended": ended}, text.data[:size]
-        text, more = _before(descriptor, place or (journal.whole_length(descriptor), 0), limit)
+        end = place or (journal.whole_length(descriptor) if only is None else first, 0)
+        more = place is None and only is not None
+        while more:
+            text, more = _after(descriptor, end, _STEP, only)
+            end, ended = text.place(len(text.data)), ended or text.ends_trial
+        text, more = _before(descriptor, end, limit, first)
         cut = text.data.find(b"\n", 0, -1) + 1 if more else 0
         size = len(text.data) if ended or place else _whole_letters(text.data)
         return {"start": text.place(cut), "end": text.place(size), "more": more, "ended": ended}, text.data[cut:size]
@@ -51,10 +68,13 @@ def answer(path: str, action: str, place: Place | None, limit: int, word: str = 
 
 
 class _Text:
-    def __init__(self, pieces: list[tuple[int, int, bytes]], start: Place, end: Place) -> None:
+    def __init__(
+        self, pieces: list[tuple[int, int, bytes]], start: Place, end: Place, *, ends_trial: bool = False
+    ) -> None:
         """A piece is a place and the bytes from there on."""
         self.data = b"".join([piece[2] for piece in pieces])
         self.start = start
+        self.ends_trial = ends_trial
         self._pieces = pieces
         self._end = end
 
@@ -73,7 +93,7 @@ def _is_place(descriptor: int, place: Place) -> bool:
     return not skip or skip < len(next(journal.frames(journal.read_frames(descriptor, offset)), (0, b""))[1])
 
 
-def _after(descriptor: int, start: Place, limit: int) -> tuple[_Text, bool]:
+def _after(descriptor: int, start: Place, limit: int, only: int | None) -> tuple[_Text, bool]:
     pieces, (offset, skip) = [], start
     while block := journal.read_frames(descriptor, offset):
         for kind, body in journal.frames(block):
@@ -82,42 +102,53 @@ def _after(descriptor: int, start: Place, limit: int) -> tuple[_Text, bool]:
                 if len(body) - skip > limit:
                     return _Text(pieces, start, (offset, skip + limit)), True
                 limit -= len(body) - skip
+            elif only is not None and _trial_of(body) not in (None, only):
+                return _Text(pieces, start, (offset, 0), ends_trial=True), False
             offset, skip = offset + len(body) + journal.OVERHEAD, 0
     return _Text(pieces, start, (offset, skip)), False
 
 
-def _before(descriptor: int, end: Place, limit: int) -> tuple[_Text, bool]:
+def _before(descriptor: int, end: Place, limit: int, first: int) -> tuple[_Text, bool]:
     pieces, (offset, length), skip = [], end, 0
     while True:
         if length:
             skip = max(0, length - limit)
             pieces.append((offset, skip, os.pread(descriptor, length - skip, offset + journal.HEAD_SIZE + skip)))
             limit -= length - skip
-        previous = None if skip else journal.frame_before(descriptor, offset)
+        previous = None if skip or offset <= first else journal.frame_before(descriptor, offset)
         if previous is None:
             return _Text(pieces[::-1], (offset, skip), end), bool(skip)
         offset, length = previous[1], 0 if previous[0] == journal.EVENT else previous[2]
 
 
-def _search(descriptor: int, place: Place, word: bytes, most: int) -> Excerpt:
+def _search(descriptor: int, place: Place, word: bytes, most: int, only: int | None) -> Excerpt:
     """Finds the lines with `word`. Each match is a place and its line's text. A redrawn bar counts as many lines."""
     matches: list[tuple[Place, str]] = []
     more = False
     for _ in range(_SEARCHED_AT_ONCE // _STEP):
-        text, more = _after(descriptor, place, _STEP)
+        text, more = _after(descriptor, place, _STEP, only)
         size = (text.data.rfind(b"\n") + 1 or len(text.data) - len(word) + 1) if more else len(text.data)
-        folded, done = text.data.lower().replace(b"\r", b"\n"), 0
-        while 0 <= (at := folded.find(word, done)) < size:
+        for start, line in _lines_with(text.data, size, word):
             if len(matches) == most:
-                return {"matches": matches, "end": text.place(done), "more": True}
-            start, end = folded.rfind(b"\n", 0, at) + 1, folded.find(b"\n", at)
-            done = len(folded) if end < 0 else end + 1
-            line = text.data[max(start, at - _AROUND_A_MATCH) : min(done, at + len(word) + _AROUND_A_MATCH)]
-            matches.append((text.place(start), line.decode(errors="replace").rstrip("\r\n")))
+                return {"matches": matches, "end": text.place(start), "more": True}
+            matches.append((text.place(start), line.decode(errors="replace")))
         place = text.place(size)
         if not more:
             break
     return {"matches": matches, "end": place, "more": more}
+
+
+def _lines_with(data: bytes, size: int, word: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yields the start of each line before `size` whose visible text has `word`, and that text around the word."""
+    raw = data.replace(b"\r", b"\n")
+    if word not in (_CONTROL.sub(b"", raw) if len(raw.translate(None, _UNSEEN)) < len(raw) else raw).lower():
+        return
+    start = 0
+    for line in raw.split(b"\n"):
+        shown = _CONTROL.sub(b"", line)
+        if 0 <= (at := shown.lower().find(word)) < size - start:
+            yield start, shown[max(0, at - _AROUND_A_MATCH) : at + len(word) + _AROUND_A_MATCH]
+        start += len(line) + 1
 
 
 def _find_trial(descriptor: int, offset: int, number: int) -> Excerpt:
@@ -126,12 +157,17 @@ def _find_trial(descriptor: int, offset: int, number: int) -> Excerpt:
         block = journal.read_frames(descriptor, offset)
         for kind, body in journal.frames(block):
             offset += len(body) + journal.OVERHEAD
-            event = json.loads(bytes(body)) if kind == journal.EVENT else {}
-            if event.get("event") == "trial" and event["number"] == number:
+            if kind == journal.EVENT and _trial_of(body) == number:
                 return {"matches": [((offset, 0), "")], "end": (offset, 0), "more": False}
         if not block:
             break
     return {"matches": [], "end": (offset, 0), "more": bool(block)}
+
+
+def _trial_of(body: bytes | memoryview) -> int | None:
+    """The number of the trial that this event begins."""
+    event = json.loads(bytes(body))
+    return int(event["number"]) if event["event"] == "trial" else None
 
 
 def _whole_letters(data: bytes) -> int:
