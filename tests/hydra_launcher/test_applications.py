@@ -193,6 +193,30 @@ def test_other_applications_import_none_of_farcast(farcast):
 
 
 @pytest.mark.thorough
+def test_the_ray_launcher_runs_what_cannot_be_pickled_and_logs_every_line(farcast):
+    script = """
+import hydra, multiprocessing
+QUEUE = multiprocessing.SimpleQueue()
+@hydra.main(version_base=None)
+def main(cfg):
+    QUEUE.put(cfg.x)
+    print("final score", QUEUE.get(), end="\\n" * (cfg.x - 1))
+if __name__ == "__main__":
+    main()
+"""
+    require_lab()
+    command = [sys.executable, farcast.write("queued.py", script), "-m", "hydra/launcher=farcast_ray", "+x=1,2"]
+    command.append("+hydra.launcher.ray.init.num_cpus=1")
+    done = subprocess.run(command, cwd=farcast.project, env=farcast.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    log = farcast("logs", "last")
+    assert [line.partition(" final ")[2] for line in log.stdout.splitlines() if "final" in line] == [
+        "score 1",
+        "score 2",
+    ]
+    assert "end of a job" not in log.stdout + log.stderr
+
+
 def test_the_ray_launcher_passes_on_init_and_remote(farcast, application):
     require_lab()
     words = ("+hydra.launcher.ray.init.resources={slots:2}", "+hydra.launcher.ray.remote.resources={slots:1}")

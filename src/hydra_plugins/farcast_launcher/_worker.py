@@ -12,11 +12,13 @@ import io
 import json
 import os
 import pickle
+import re
 import runpy
 import shutil
 import sys
 import tarfile
 import tempfile
+import time
 import traceback
 import zlib
 from collections.abc import Callable
@@ -25,12 +27,24 @@ from typing import Any, NoReturn
 RESULT = "result.json"
 FILES = "files"
 _PROTOCOL = 4
+_END = "[end of a job of Farcast's]"
+_BARE_END = re.compile(rf"(?m)^(\x1b\[[\d;]*m)*\([^)]*\)(\x1b\[[\d;]*m)* {re.escape(_END)}\n?")
+"""The mark on a line of its own, after the name that Ray puts before each line."""
+_LAST_LINES = 10
+"""Seconds to wait for the tasks' output. A Ray without its log monitor never sends it."""
 
 
 def main() -> None:
     bundle = os.path.dirname(os.path.abspath(__file__))
     with open(os.path.join(bundle, "request.json")) as file:
         request = {**json.load(file), "bundle": bundle}
+    if request["ray"]:
+        os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # Ray would drop the lines of jobs that differ only in numbers.
+    _start(request, lambda function: _serve(request, function))
+
+
+def _start(request: dict[str, Any], serve: Callable[[Callable[..., Any]], NoReturn]) -> NoReturn:
+    """Starts the application, and calls `serve` with its function in place of the sweep."""
     os.chdir(request["cwd"])
     sys.path[:1] = [os.path.abspath(os.path.expanduser(path)) for path in request["path"]]
     try:
@@ -42,10 +56,10 @@ def main() -> None:
         )
 
     def take_over(self: Hydra, config_name: object, task_function: Callable[..., Any], **_: object) -> NoReturn:
-        _serve(request, task_function)
+        serve(task_function)
 
     if request["script"] is None and request["module"] is None:
-        _serve(request, _pickled_function(request))
+        serve(_pickled_function(request))
     Hydra.get_mode = lambda *_, **__: RunMode.MULTIRUN  # type: ignore[method-assign]
     Hydra.multirun = take_over  # type: ignore[method-assign, assignment]
     script = request["script"] and (shutil.which(request["script"]) if request["installed"] else request["script"])
@@ -176,13 +190,21 @@ def _drive_ray(request: dict[str, Any], function: Callable[..., Any]) -> NoRetur
     ray.init(**request["ray"]["init"])
     options, outputs = request["ray"]["remote"], os.environ["FARCAST_OUTPUT_DIR"]
     task: Any = ray.remote(**options)(_ray_task) if options else ray.remote(_ray_task)
-    shared = ray.put((function, Singleton.get_state()))
+    try:
+        shared = ray.put((function, Singleton.get_state()))
+    except Exception:  # Pickling may raise anything. Each task then starts the application for itself.
+        shared = ray.put(request)
+    streams = (
+        [_Forwarded("stdout"), _Forwarded("stderr")] if request["ray"]["init"].get("log_to_driver") is not False else []
+    )
+    returned = 0
     folder = None if request["in_place"] else os.path.abspath(request["ray"]["folder"])
     waiting = {task.remote(shared, _load(request, str(n)), folder, outputs): n for n in range(request["count"])}
     while waiting:
         (ready,), _ = ray.wait(list(waiting))
         try:
             result, archive = ray.get(ready)
+            returned += 1
         except Exception as error:
             result, archive = {**_encoded(RuntimeError(str(error))), "traceback": str(error), "subdir": None}, None
         if archive and folder:
@@ -190,18 +212,65 @@ def _drive_ray(request: dict[str, Any], function: Callable[..., Any]) -> NoRetur
                 files.extraction_filter = lambda member, _: member  # The job's own files, links and all.
                 files.extractall(folder)
         _keep(os.path.join(outputs, str(waiting.pop(ready))), result)
+    deadline = time.monotonic() + _LAST_LINES
+    while any(stream.ends < returned for stream in streams) and time.monotonic() < deadline:
+        time.sleep(0.02)
     ray.shutdown()
     sys.exit(0)
 
 
+class _Forwarded:
+    """Stands in for a stream to which Ray forwards the tasks' output, which it does some time after their results.
+
+    It takes out and counts the mark with which each task ends its output.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.ends = 0
+        self._stream = getattr(sys, name)
+        self._drops_line_end = False
+        setattr(sys, name, self)
+
+    def write(self, text: str) -> int:
+        shown = "" if self._drops_line_end and text == "\n" else _BARE_END.sub("", text).replace(_END, "")
+        self._drops_line_end = text.endswith(_END) and not shown
+        self._stream.write(shown)
+        self.ends += text.count(_END)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Done(BaseException):
+    """Carries a job's result out of the application."""
+
+
 def _ray_task(shared: Any, config: Any, folder: str | None, drivers: str) -> tuple[dict[str, Any], bytes | None]:
-    """On another node than the driver's, the job's files come back with its result."""
+    """`shared` is the function with Hydra's state, or the request if those cannot be pickled."""
     from hydra.core.singleton import Singleton
     from hydra.core.utils import setup_globals
 
-    function, state = shared
-    Singleton.set_state(state)
-    setup_globals()
+    def serve(function: Callable[..., Any]) -> NoReturn:
+        raise _Done(*_run_for_driver(function, config, folder, drivers))
+
+    try:
+        if isinstance(shared, dict):
+            os.chdir(os.environ.get("FARCAST_WORKSPACE", "."))
+            _start(shared, serve)
+        Singleton.set_state(shared[1])
+        setup_globals()
+        serve(shared[0])
+    except _Done as done:
+        for stream in (sys.stdout, sys.stderr):
+            print(_END, file=stream, flush=True)
+        return done.args[0], done.args[1]
+
+
+def _run_for_driver(
+    function: Callable[..., Any], config: Any, folder: str | None, drivers: str
+) -> tuple[dict[str, Any], bytes | None]:
+    """On another node than the driver's, the job's files come back with its result."""
     if folder is None or os.environ.get("FARCAST_OUTPUT_DIR") == drivers:
         return _run(function, config, folder), None
     with tempfile.TemporaryDirectory(dir=".") as own, io.BytesIO() as archive:
