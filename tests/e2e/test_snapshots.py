@@ -191,3 +191,68 @@ def test_an_input_never_overwrites_a_file_of_the_nodes_user(farcast, new_host, t
     host.write(".netrc", "theirs")
     assert "would overwrite" in farcast("run", status=125).stderr
     assert (host.home / ".netrc").read_text() == "theirs"
+
+
+@pytest.mark.parametrize("situation", ["repository", "no repository"])
+def test_a_line_with_an_exclamation_mark_keeps_files_and_brings_ignored_ones_back(farcast, git, situation):
+    farcast.write(".gitignore", "data/*\nbuilt/\n*.log\n")
+    farcast.write(".farcastignore", "*\n!*/\n!*.py\n!data/small.csv\n")
+    kept = {"top.py", "src/a.py", "src/deep/b.py", "data/small.csv", "built/made.py"}
+    for name in kept | {"src/big.bin", "data/big.csv", "run.log", "built/made.so"}:
+        farcast.write(name)
+    if situation == "repository":
+        git("init", "-q")
+    assert set(uploaded(farcast)) == kept
+
+
+def test_a_link_that_leaves_the_upload_arrives_as_content_or_is_named(farcast, tmp_path):
+    for name in ("store/rows", "blobs/1", "blobs/2"):
+        farcast.write(f"../{name}", name)
+    farcast.write(".gitignore", "runs\n")
+    farcast.write("runs/7")
+    farcast.write("src/a.py", "code")
+    farcast.write("../hub/config", "config")
+    links = {
+        "project/dataset": "../store",
+        "project/inner": "dataset/rows",
+        "project/absolute": farcast.project / "src",
+        "project/scratch": tmp_path / "store",
+        "project/latest": "runs/7",
+        "store/more": "../blobs/2",
+        "store/loop": "..",
+        "hub/model.bin": "../blobs/1",
+        "hub/all": tmp_path / "blobs",
+    }
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    read = "cat dataset/rows dataset/more inner absolute/a.py model/model.bin model/all/2; echo; find . -type l | sort"
+    farcast.job_file(inputs={"model": {"from": "../hub", "filters": ["- all/1"]}}, run=f"{read}; ls model/all")
+    done = farcast("run")
+    content = "store/rowsblobs/2store/rowscodeblobs/1blobs/2"
+    assert done.stdout.split() == [content, "./dataset/loop", "./inner", "./latest", "./scratch", "2"]
+    named = "dataset/loop (to .., which contains the link), latest (to runs/7, which is ignored), scratch (to /"
+    assert named in " ".join(done.stderr.split())
+
+    (tmp_path / "hub/model.bin").unlink()
+    (tmp_path / "hub/model.bin").symlink_to("../blobs/2")
+    assert farcast("run", "--", "cat", "model/model.bin").stdout == "blobs/2"
+
+
+def test_an_input_of_one_file_goes_into_a_path_that_names_a_folder(farcast, tmp_path):
+    for name in ("a", "b", "c", "d", "folder/e"):
+        farcast.write(f"../given/{name}", name[-1])
+    farcast.write("conf/own", "own")
+    inputs = {".": "a", "conf/": "b", "~": "c", "~/new/.": "d", "into/": "folder/"}
+    run = "cat a conf/b conf/own ~/c ~/new/d into/e"
+    farcast.job_file(inputs={path: f"../given/{source}" for path, source in inputs.items()}, run=run)
+    (home := tmp_path / "user").mkdir()
+    assert farcast("run", env={"HOME": str(home)}).stdout == "abowncde"
+
+
+def test_git_finds_no_repository_above_the_workspace(farcast, git, tmp_path):
+    git("init", "-q", cwd=farcast.home)
+    ask = "git rev-parse --show-toplevel 2>/dev/null || echo none"
+    own = "git init -q own; cd own; git rev-parse --is-inside-work-tree"
+    farcast.job_file(run=f"{ask}; (cd $FARCAST_OUTPUT_DIR; {ask}); {own}")
+    assert farcast("run").stdout.split() == ["none", "none", "true"]
+    assert farcast("ssh", "last", "--", ask).stdout == "none\n"

@@ -92,3 +92,8 @@ def test_merging_keeps_every_distinct_file_at_a_path_of_its_own(contents):
     paths = sorted(names.values())
     assert len(set(paths)) == len(paths)
     assert not any(os.path.commonpath([path, other]) == path for path in paths for other in paths if other != path)
+
+
+def test_each_line_of_a_secret_is_masked_however_short():
+    masker = Masker(["me\r\n  pin   42\n", '{\n"k": 7\n}'])
+    assert masker.feed(b'me pin 42 {"k": 7} {}') + masker.finish() == b"*** *** {***} {}"

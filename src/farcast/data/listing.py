@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -12,6 +13,9 @@ from farcast.model.errors import InputError
 from farcast.model.job import Workdir
 from farcast.runner.protocol.manifest import ITSELF
 from farcast.runner.shared.filters import Filters
+
+if TYPE_CHECKING:
+    from farcast.data.links import Kind
 
 Files = dict[bytes, os.stat_result]
 
@@ -23,6 +27,8 @@ class Listing(Struct, frozen=True):
     """Where to read the files that do not lie at their path."""
     commit: str | None = None
     dirty: bool | None = None
+    followed: frozenset[bytes] = frozenset()
+    """The files that are reached through a link, which may come to point at another file."""
 
 
 class Exclusions(Struct, frozen=True):
@@ -39,6 +45,7 @@ def list_workdir(
     state = _state(top)
     if workdir.use_gitignore:
         found = _as_git_sees(top, empty_repository, warn)
+        found.untracked.extend(_brought_back(top, found, workdir.ignore_files))
     else:
         found = git.GitFiles([], list(_walk(top, IgnoreFiles(top, workdir.ignore_files))))
     skipped = tuple(folder + b"/" for folder in own.folders)
@@ -47,30 +54,92 @@ def list_workdir(
     for path in own.delivered.keys() & untracked & files.keys():
         if _is_as_delivered(files[path], *own.delivered[path][:2]):
             del files[path]
-    files = _narrowed(top, files, workdir)
+    names = [*([".gitignore"] if workdir.use_gitignore else []), *workdir.ignore_files]
+    files, followed = _with_links_settled(
+        top,
+        _narrowed(top, files, workdir),
+        "workdir",
+        lambda folder: _examined(folder, list(_walk(folder, IgnoreFiles(folder, names))), warn),
+        lambda files: _narrowed(top, files, workdir),
+        warn,
+    )
     commit, dirty = state.read() if state else (None, False)
     dirty = dirty or not files.keys().isdisjoint(untracked if workdir.use_gitignore else ())
     elsewhere = _git_folder(top, warn) if workdir.include_git else {}
     files |= _examined(b"", list(elsewhere.values()), warn, folders=True, names=list(elsewhere))
     elsewhere = {path: source for path, source in elsewhere.items() if source != top + b"/" + path}
-    return Listing(files, elsewhere, commit, dirty if commit else None)
+    return Listing(files, elsewhere, commit, dirty if commit else None, followed)
 
 
 def list_checkout(top: bytes, workdir: Workdir, commit: str, warn: Callable[[str], None]) -> Listing:
     """Lists a fresh checkout: every file that the job's own rules keep, and always those that make it a repository."""
     files = _examined(top, list(_walk(top, None)), warn, folders=True)
     own = {path: found for path, found in files.items() if b"/.git/" in b"/" + path + b"/"}
-    return Listing(_narrowed(top, files, workdir) | own, {}, commit, False)
+    files, _ = _with_links_settled(top, _narrowed(top, files, workdir), "checkout", lambda _: {}, dict, warn)
+    return Listing(files | own, {}, commit, False)
 
 
-def list_input(top: bytes, warn: Callable[[str], None]) -> Listing:
+def list_input(top: bytes, warn: Callable[[str], None], filters: Sequence[str] = ()) -> Listing:
     """Lists a file, or everything in a folder. Git's rules do not apply, since data is usually what git ignores."""
     if not os.path.isdir(top):
         found = os.stat(top)
         if not stat.S_ISREG(found.st_mode):
             raise InputError(f"the input {os.fsdecode(top)} is neither a file nor a folder. Name one of those.")
         return Listing({ITSELF: found})
-    return Listing(_examined(top, list(_walk(top, None)), warn, folders=True) or {ITSELF: os.stat(top)})
+    keep = Filters(filters).keep
+
+    def whole(folder: bytes) -> Files:
+        return _examined(folder, list(_walk(folder, None)), warn, folders=True)
+
+    def filtered(files: Files) -> Files:
+        return {path: found for path, found in files.items() if keep(os.fsdecode(path))} if filters else files
+
+    if not (everything := whole(top)):
+        return Listing({ITSELF: os.stat(top)})
+    # The filters see a link to a folder as that folder.
+    links = {
+        path: found
+        for path, found in everything.items()
+        if stat.S_ISLNK(found.st_mode) and os.path.isdir(top + b"/" + path) and keep(os.fsdecode(path) + "/")
+    }
+    files, followed = _with_links_settled(top, filtered(everything) | links, "input", whole, filtered, warn)
+    return Listing(files, followed=followed)
+
+
+def _with_links_settled(
+    top: bytes,
+    files: Files,
+    kind: "Kind",
+    list_folder: Callable[[bytes], Files],
+    narrow: Callable[[Files], Files],
+    warn: Callable[[str], None],
+) -> tuple[Files, frozenset[bytes]]:
+    """Returns the files, and those of them that links have led to. `narrow` applies the upload's rules to those."""
+    if not any(stat.S_ISLNK(found.st_mode) for found in files.values()):
+        return files, frozenset()
+    from farcast.data.links import Links
+
+    links = Links(top, files, kind, list_folder)
+    files = narrow(files) if links.followed else files
+    if warning := links.warning(files):
+        warn(warning)
+    return files, frozenset(links.followed)
+
+
+def _brought_back(top: bytes, found: git.GitFiles, names: Sequence[str]) -> list[bytes]:
+    """Lists the files that git ignores, and that a `!` line in the job's own ignore files names."""
+    own, endings, listed = IgnoreFiles(top, names), tuple(map(os.fsencode, names)), found.tracked + found.untracked
+    if not any(map(own.has_exceptions, {b"", *(os.path.dirname(path) for path in listed if path.endswith(endings))})):
+        return []
+    seen = {path.rsplit(b"/", depth)[0] for path in listed for depth in range(path.count(b"/") + 1)}
+
+    def is_named(path: bytes, *, is_folder: bool) -> bool:
+        """Git has further sources of rules, so what the .gitignore files do not ignore may still be unwanted."""
+        if not path or path in seen:
+            return False
+        return own.verdict(path, is_folder=is_folder) is False or is_named(os.path.dirname(path), is_folder=True)
+
+    return [path for path in _walk(top, IgnoreFiles(top, [".gitignore", *names])) if is_named(path, is_folder=False)]
 
 
 def _is_as_delivered(found: os.stat_result, size: int, mtime: int) -> bool:

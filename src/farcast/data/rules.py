@@ -2,62 +2,107 @@
 
 import os
 import re
+import string
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+_TOKEN = re.compile(rb"(?<![^/])\*{2,}/|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\\.|.", re.DOTALL)
+_MEMBER = re.compile(rb"\[:(\w+):\]|\\?+(.)(?:-\\?+(.))?", re.DOTALL)
+_CLASSES = {
+    b"alnum": string.ascii_letters + string.digits,
+    b"alpha": string.ascii_letters,
+    b"blank": " \t",
+    b"cntrl": "".join(map(chr, (*range(32), 127))),
+    b"digit": string.digits,
+    b"graph": "".join(map(chr, range(33, 127))),
+    b"lower": string.ascii_lowercase,
+    b"print": "".join(map(chr, range(32, 127))),
+    b"punct": string.punctuation,
+    b"space": " \t\n\r",
+    b"upper": string.ascii_uppercase,
+    b"xdigit": string.hexdigits,
+}
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[bytes]
+    """It matches the whole path, and says nothing of what is inside a folder that it matches."""
+    ignores: bool
+    only_folders: bool
 
 
 class IgnoreFiles:
-    """The ignore files of these names anywhere under a folder. Deeper ones win, as in git."""
+    """The ignore files of these names anywhere under a folder. Deeper ones win, as in git, and then later names."""
 
     def __init__(self, top: bytes, names: Sequence[str]) -> None:
         self._top = top
         self._names = [os.fsencode(name) for name in names]
-        self._rules: dict[bytes, list[tuple[int, GitIgnoreSpec]] | None] = {}
+        self._rules: dict[bytes, list[_Rule]] = {}
+        self._ignored: dict[bytes, bool] = {b"": False}
 
     def ignores(self, path: bytes, *, is_folder: bool = False) -> bool:
-        rules = self._rules_in(path.rpartition(b"/")[0])
-        if rules is None:
-            return True
-        for skip, spec in rules:
-            verdict = spec.check_file(os.fsdecode(path[skip:] + b"/" * is_folder)).include
-            if verdict is not None:
-                return verdict
-        return False
+        """Nothing inside an ignored folder can be brought back."""
+        folder = path.rpartition(b"/")[0]
+        if folder not in self._ignored:
+            self._ignored[folder] = self.ignores(folder, is_folder=True)
+        return self._ignored[folder] or bool(self.verdict(path, is_folder=is_folder))
 
-    def _rules_in(self, folder: bytes) -> "list[tuple[int, GitIgnoreSpec]] | None":
-        """The rules that apply in a folder. None if the folder is ignored, which nothing inside it can undo."""
+    def verdict(self, path: bytes, *, is_folder: bool = False) -> bool | None:
+        """Whether the last line that matches this very path ignores it. None if no line matches."""
+        for rule in self._rules_in(path.rpartition(b"/")[0]):
+            if (is_folder or not rule.only_folders) and rule.pattern.fullmatch(path):
+                return rule.ignores
+        return None
+
+    def has_exceptions(self, folder: bytes) -> bool:
+        """Whether a line that starts with `!` applies in this folder."""
+        return not all(rule.ignores for rule in self._rules_in(folder))
+
+    def _rules_in(self, folder: bytes) -> list[_Rule]:
+        """The strongest comes first."""
         if folder not in self._rules:
-            if folder and self.ignores(folder, is_folder=True):
-                self._rules[folder] = None
-            else:
-                inherited = self._rules_in(folder.rpartition(b"/")[0]) if folder else []
-                specs = (_read(os.path.join(self._top, folder, name)) for name in reversed(self._names))
-                own = [(len(folder) + bool(folder), spec) for spec in specs if spec is not None]
-                self._rules[folder] = own + (inherited or [])
+            lines = [line for name in self._names for line in _lines(os.path.join(self._top, folder, name))]
+            own = [rule for line in reversed(lines) if (rule := _rule(folder, line))]
+            self._rules[folder] = own + (self._rules_in(folder.rpartition(b"/")[0]) if folder else [])
         return self._rules[folder]
 
 
-def _read(path: bytes) -> "GitIgnoreSpec | None":
+def _lines(path: bytes) -> list[bytes]:
     if not os.path.isfile(path):
+        return []
+    with open(path, "rb") as file:
+        lines = re.split(rb"\r?\n", file.read().removeprefix(b"\xef\xbb\xbf") + b"\n")
+    return [re.sub(rb"(\\.)| +\Z", rb"\1", line) for line in lines if not line.startswith(b"#")]
+
+
+def _rule(folder: bytes, line: bytes) -> _Rule | None:
+    """Returns None for an empty line, and for a pattern that git cannot read and passes over."""
+    text = line.removeprefix(b"!").removesuffix(b"/")
+    spelled_out = re.sub(rb"/\*{2,}\Z", b"/**/*", text).removeprefix(b"/")
+    parts = [_translated(token) for token in _TOKEN.findall(spelled_out)]
+    if not parts or None in parts:
         return None
-    from pathspec import GitIgnoreSpec
-
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        lines = file.read().split("\n")
-    try:
-        return GitIgnoreSpec.from_lines(lines)
-    except (ValueError, re.error):  # Git passes over a pattern that it cannot read.
-        return GitIgnoreSpec.from_lines(filter(_is_valid, lines))
+    start = (re.escape(folder) + b"/" if folder else b"") + (b"" if b"/" in text else b"(?:.*/)?")
+    pattern = re.compile(start + b"".join(filter(None, parts)), re.DOTALL)
+    return _Rule(pattern, not line.startswith(b"!"), line.endswith(b"/"))
 
 
-def _is_valid(line: str) -> bool:
-    from pathspec import GitIgnoreSpec
+def _translated(token: bytes) -> bytes | None:
+    if token in (b"[", b"\\"):
+        return None
+    if token.startswith(b"*"):
+        return b"(?:.*/)?" if token.endswith(b"/") else b"[^/]*"
+    if token.startswith(b"["):
+        return _one_of(token[1:-1])
+    return b"[^/]" if token == b"?" else re.escape(token[-1:])
 
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
+
+def _one_of(inside: bytes) -> bytes | None:
+    is_negated = inside.startswith((b"!", b"^"))
+    members: set[int] = set()
+    for name, first, last in _MEMBER.findall(inside[is_negated:]):
+        if name and name not in _CLASSES:
+            return None
+        members.update(_CLASSES[name].encode() if name else (*first, *range(first[0], (last or first)[0] + 1)))
+    chosen = bytes(sorted((set(range(256)) - members if is_negated else members) - {ord("/")}))
+    return b"[" + re.escape(chosen) + b"]" if chosen else None

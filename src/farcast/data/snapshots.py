@@ -78,7 +78,8 @@ class Snapshots:
         manifest, changed = {}, {}
         for path, found in listing.files.items():
             known = cache.files.get(path)
-            if known and known[1] == found.st_ctime_ns and known[0] == found.st_mtime_ns and known[2] == found.st_size:
+            stamp = _stamp_behind_link(found) if path in listing.followed else found.st_mtime_ns
+            if known and known[1] == found.st_ctime_ns and known[0] == stamp and known[2] == found.st_size:
                 manifest[path] = known[3]
             else:
                 changed[path] = found
@@ -170,7 +171,8 @@ class Snapshots:
                 pack.write(data)
             # A file written within the last tick of the file system's clock could change again unnoticed.
             tick = 2 * 10**7 if found.st_ctime_ns % 10**9 else 2 * 10**9
-            cache.files[path] = (found.st_mtime_ns, found.st_ctime_ns * (found.st_ctime_ns < began - tick), size, entry)
+            stamp = _stamp_behind_link(found) if path in listing.followed else found.st_mtime_ns
+            cache.files[path] = (stamp, found.st_ctime_ns * (found.st_ctime_ns < began - tick), size, entry)
             done += size
             if done - reported >= LARGE or (reported and done == total):
                 reported = done
@@ -196,7 +198,8 @@ class Originals:
             raise _changed(location) from None
         found, known = os.fstat(descriptor), self._cache().files.get(path)
         self._open = (descriptor, location, found.st_ctime_ns)
-        unchanged = known and known[:3] == (found.st_mtime_ns, found.st_ctime_ns, size) and digest.encode() in known[3]
+        states = [(stamp, found.st_ctime_ns, size) for stamp in (found.st_mtime_ns, _stamp_behind_link(found))]
+        unchanged = known and known[:3] in states and digest.encode() in known[3]
         if not unchanged and (found.st_size != size or _digest(descriptor, size) != digest):
             raise _changed(location)
         return descriptor
@@ -209,6 +212,11 @@ class Originals:
             os.close(descriptor)
             if moved:
                 raise _changed(location)
+
+
+def _stamp_behind_link(found: os.stat_result) -> int:
+    """Stands for the modification time. A link may be turned to another file with the same size and times."""
+    return found.st_mtime_ns + found.st_ino % 2**48
 
 
 def _changed(location: bytes) -> InputError:

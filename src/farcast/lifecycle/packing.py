@@ -1,6 +1,7 @@
 """Freezes a job's code and local inputs into snapshots."""
 
 import os
+import posixpath
 import re
 from collections.abc import Mapping
 
@@ -9,7 +10,7 @@ from farcast.lifecycle.context import Context
 from farcast.model.environments import Environment
 from farcast.model.errors import InputError
 from farcast.model.events import Notice
-from farcast.model.job import Input, Job, Workdir, is_url
+from farcast.model.job import Input, Job, Workdir, is_url, names_folder
 from farcast.model.launch import Snapshot
 from farcast.model.submission import Submission
 from farcast.model.transfers import templates_of
@@ -59,15 +60,18 @@ def pack(
     except OSError as error:
         place = f" {os.fsdecode(error.filename)}" if error.filename else ""
         raise InputError(f"cannot take a snapshot:{place}: {error.strerror}. Fix that, and run it again.") from None
+    file_paths = _file_paths(job)
+    placed = {file_paths.get(path, path): snapshot for path, snapshot in inputs.items()}
     return Submission(
         job=job,
         project=project,
         origin=origin,
         code=code,
         inputs=inputs,
+        file_paths=file_paths,
         environment=environment,
         templates=templates_of(job),
-        setup_key=_setup_key(context, job, {"": code, **inputs}) if job.setup or job.ray else None,
+        setup_key=_setup_key(context, job, {"": code, **placed}) if job.setup or job.ray else None,
         force_setup=force_setup,
         commit=listing.commit if listing else None,
         dirty=listing.dirty if listing else None,
@@ -101,13 +105,15 @@ def _cloned(context: Context, workdir: Workdir, origin: str, given: Mapping[str,
 
 def _input(context: Context, given: Input) -> Snapshot:
     source = _real(given.source)
-    listing = list_input(os.fsencode(source), context.warn)
-    if given.filters and ITSELF not in listing.files:
-        from farcast.runner.shared.filters import Filters
+    return context.snapshots.take(source, list_input(os.fsencode(source), context.warn, given.filters))
 
-        filters = Filters(given.filters)
-        listing = Listing({path: found for path, found in listing.files.items() if filters.keep(os.fsdecode(path))})
-    return context.snapshots.take(source, listing)
+
+def _file_paths(job: Job) -> dict[str, str]:
+    return {
+        path: posixpath.join(path, os.path.basename(given.source))
+        for path, given in job.inputs.items()
+        if names_folder(path) and not is_url(given.source) and not os.path.isdir(_real(given.source))
+    }
 
 
 def _environment(context: Context, job: Job, code: Snapshot | None, origin: str) -> Environment | None:

@@ -27,6 +27,8 @@ def shell_command(
         activate = shlex.quote(posixpath.join(posixpath.dirname(workspace), "environment/bin/activate"))
         if context.jobs.submission(job).environment:
             enter = f"[ ! -f {activate} ] || . {activate}; "
+        ceiling = shlex.quote(posixpath.dirname(workspace))
+        enter += f'export GIT_CEILING_DIRECTORIES={ceiling}"${{GIT_CEILING_DIRECTORIES:+:$GIT_CEILING_DIRECTORIES}}"; '
         enter += f'cd {shlex.quote(workspace)} 2>/dev/null && PATH="$PWD/.venv/bin:$PATH"; '
     # As with ssh, one argument is a line for the shell.
     line = command[0] if len(command) == 1 else shlex.join(command)

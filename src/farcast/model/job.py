@@ -197,6 +197,11 @@ def long_form(job: Job) -> dict[str, Any]:
     return data
 
 
+def names_folder(path: str) -> bool:
+    """Whether a path on the node can only be a folder, so that an input of one file goes into it."""
+    return path == "~" or path.rpartition("/")[2] in ("", ".", "..")
+
+
 def is_url(location: str) -> bool:
     scheme, separator, _ = location.partition("://")
     return bool(separator) and scheme.replace("+", "").isalnum()

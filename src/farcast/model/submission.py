@@ -42,6 +42,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     code: Snapshot | None = None
     inputs: dict[str, Snapshot] = {}
     """The local inputs, by their path on the node."""
+    file_paths: dict[str, str] = {}
+    """For each local input that is one file and whose path names a folder: the file's path in that folder."""
     environment: Environment | None = None
     templates: dict[str, str] = {}
     """By output path, each destination that had `{job_id}` or `{job_name}` in it, as the job file gave it."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from farcast.model.errors import InputError
-from farcast.model.job import Input, Job, is_url
+from farcast.model.job import Input, Job, is_url, names_folder
 from farcast.model.launch import Launch, RankPlacement
 from farcast.model.submission import Submission
 from farcast.model.transfers import deliverables, is_web, shown, store_key
@@ -61,6 +61,7 @@ def spec_of(
     setup, scripts = _scripts(job)
     image, is_test = image_spec(job, engine), submission.group and not submission.trial_worker
     on_node = {path: _on_node(path, job) if image else path for path in (*job.inputs, *job.outputs)}
+    local = {path: _on_node(file, job) if image else file for path, file in submission.file_paths.items()}
     spec: Spec = {
         "format": FORMAT,
         "job": launch.job,
@@ -76,7 +77,7 @@ def spec_of(
         "peers": peers,
         "snapshot": submission.code.id if submission.code else None,
         "inputs": [
-            {"path": on_node[path], "snapshot": snapshot.id, "existing": job.inputs[path].existing}
+            {"path": local.get(path, on_node[path]), "snapshot": snapshot.id, "existing": job.inputs[path].existing}
             for path, snapshot in submission.inputs.items()
         ],
         "outputs": [on_node[path] for path in job.outputs],
@@ -170,7 +171,7 @@ def _remote_input(job: Job, path: str, on_node: str, given: Input) -> "RemoteInp
     web = is_web(given.source)
     numbers = {at: number for number, (at, _) in enumerate(deliverables(job), 1)}
     return {
-        "path": on_node,
+        "path": posixpath.join(on_node, "") if names_folder(path) else on_node,
         "url": shown(given.source).rstrip("" if web else "/"),
         "store": None if web else store_key(given),
         "address": store_key(given) if web and given.source != shown(given.source) else None,

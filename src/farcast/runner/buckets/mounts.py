@@ -109,6 +109,7 @@ class Mount:
         options = ["--vfs-cache-mode=full", f"--vfs-cache-max-size={max(1, int(size * 2**20))}k", "--transfers=16"]
         options += [f"--cache-dir={self._cache}", "--vfs-cache-poll-interval=2s", "--vfs-write-back=1s"]
         options += ["--use-server-modtime", "--vfs-fast-fingerprint", "--vfs-read-chunk-size=32M"]
+        options += ["--file-perms=0777"]  # A store keeps no modes, so a script runs only if every file may.
         options += ["--dir-cache-time=10s"] if self._given["writable"] else ["--read-only"]
         return options + ["--allow-other"] * (shared and _may_share())
 

@@ -43,6 +43,8 @@ def environment(
         **login,
         "PATH": f"{placement.workspace}/.venv/bin:{login.get('PATH', os.defpath)}",
         "PWD": placement.workspace,
+        # A repository above Farcast's folder, such as one of dotfiles in the home folder, is not the job's.
+        "GIT_CEILING_DIRECTORIES": ":".join(filter(None, [folder.root.path, login.get("GIT_CEILING_DIRECTORIES")])),
         "FARCAST_JOB_ID": spec["job"],
         "FARCAST_JOB_NAME": spec["name"],
         "FARCAST_CLUSTER": spec["cluster"],

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 MASK = b"***"
-_SHORTEST_LINE = 8
+_BRACKETS = re.compile(rb"[][{}(),]{1,3}|---")
+"""Such a line is the syntax of a file in JSON or YAML. It reveals nothing, and occurs all over a log."""
 
 
 class Masker:
@@ -18,8 +19,9 @@ class Masker:
         values = set()
         for secret in map(os.fsencode, secrets):
             values |= {secret.strip() or secret}
-            # A key of many lines is often printed indented, or a line at a time.
-            values |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
+            # A key of many lines is often printed indented, or a line at a time. A shell may squeeze its spaces.
+            lines = [line for line in secret.splitlines() if not _BRACKETS.fullmatch(line.strip())]
+            values |= {form for line in lines for form in (line.strip(), b" ".join(line.split()))}
         self._values = sorted(filter(None, values), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._values))) if self._values else None
         self._held = b""
