@@ -1,8 +1,10 @@
 """Finds formats, providers and schedulers through entry points, and imports each only when it is used."""
 
+import contextlib
 import functools
 import importlib
 import os
+import re
 import sys
 from typing import Any
 
@@ -53,6 +55,20 @@ def _own_table() -> str:
 
 @functools.cache
 def _installed(group: str) -> dict[str, str]:
+    if _own(group) and not any(_may_add_to(group, folder or ".") for folder in sys.path):
+        return {}
     from importlib.metadata import entry_points
 
     return {point.name: point.value for point in entry_points(group=group)}
+
+
+def _may_add_to(group: str, folder: str) -> bool:
+    """Whether another package there may have such a plugin. Asking importlib.metadata takes a fifth of a `plan`."""
+    if not os.path.isdir(folder):
+        return os.path.exists(folder)  # An archive.
+    for name in os.listdir(folder) if os.access(folder, os.R_OK) else ():
+        if name.lower().endswith((".dist-info", "egg-info")) and not re.match(r"farcast-\d", name):
+            with contextlib.suppress(OSError), open(os.path.join(folder, name, "entry_points.txt"), "rb") as table:
+                if group.encode() in table.read():
+                    return True
+    return False
