@@ -15,18 +15,19 @@ cd "$FARCAST_OUTPUT_DIR"
 cp /mnt/persistent/before .
 findmnt -n -o FSTYPE /mnt/persistent > disk
 systemctl is-active farcast-watchdog > timer
-python3 -c 'import importlib.util as u; print(u.find_spec("pip"))' > pip
+tiny > package
 """
 
 
 @pytest.mark.thorough
 @pytest.mark.timeout(3600)
-def test_a_real_machine_boots_survives_a_reset_and_ends_itself_with_no_client(farcast, new_cloud):
+def test_a_real_machine_boots_survives_a_reset_and_ends_itself_with_no_client(farcast, new_cloud, index):
     if not (IMAGE / "disk.img").exists():
         pytest.skip("needs the image that `scripts/lab-machine` builds")
     cloud = new_cloud("aws")
     cloud.machine_type = RealMachine
-    farcast.job_file(run=SCRIPT, resources={"persistent_disk": 1}, idle_timeout=60)
+    farcast.env |= index.variables
+    farcast.job_file(run=SCRIPT, dependencies=["tiny"], resources={"persistent_disk": 1}, idle_timeout=60)
     first = farcast.submit("-y", "--on", "aws", "-c", "real")
     eventually(lambda: "ready for the reset" in farcast("logs", first).stdout, 600)
     (machine,), (config,) = cloud.existing(), (farcast.home / "ssh").glob("*.conf")
@@ -41,7 +42,12 @@ def test_a_real_machine_boots_survives_a_reset_and_ends_itself_with_no_client(fa
     second = farcast.submit("-c", "real")
     eventually(lambda: cloud.states() == ["stopped"], 900)
     farcast("wait", second)
-    assert farcast.outputs(second) == {"before": "kept\n", "disk": "ext4\n", "timer": "active\n", "pip": "None\n"}
+    assert farcast.outputs(second) == {
+        "before": "kept\n",
+        "disk": "ext4\n",
+        "timer": "active\n",
+        "package": "tiny 1.0\n",
+    }
 
     eventually(lambda: not cloud.existing(), 900)
     assert (machine.boots(), len(cloud.machines)) == (3, 1)

@@ -12,7 +12,7 @@ IMAGE = TOOLS / "machine"
 
 
 class RealMachine:
-    """Only its port 22 can be reached, at an address of the lab's bridge, and it can reach nothing."""
+    """Only the client can reach it, at port 22, and it can reach nothing."""
 
     def __init__(self, cloud, name, script, variables, details):
         self.cloud, self.id, self.details, self.state = cloud, name, details, "stopped"
@@ -21,7 +21,8 @@ class RealMachine:
         (self.folder / "user-data").write_text(script)
         (self.folder / "meta-data").write_text(json.dumps({"instance-id": name, "local-hostname": name}))
         for command in (
-            f"ip address add {self.address}/16 dev {hosts.BRIDGE}",
+            # The guest has no gateway, so it can answer only what QEMU sees as coming from loopback.
+            f"ip route add local {self.address} dev lo src 127.0.0.1",
             "genisoimage -quiet -output seed.iso -V cidata -J -r user-data meta-data",
             f"qemu-img create -q -f qcow2 -F raw -b {IMAGE}/disk.img root.qcow2",
             "qemu-img create -q -f qcow2 persistent.qcow2 1G",
