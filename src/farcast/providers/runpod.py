@@ -60,7 +60,7 @@ class RunPod(Provider):
         self._url = endpoint(self.name, "https://api.runpod.io") + "/v2"
         self._api = Api(self.name, _key, _refusal)
         # Polling may use half of the 60 requests that a minute allows.
-        self._listed = Shared(lambda: self._api("GET", f"{self._url}/pods")["pods"], Pace(self.name, 2))
+        self._listed = Shared(lambda: self._api("GET", f"{self._url}/pods")["pods"], Pace(self.name, 2, burst=5))
         self._stocks: dict[str, Shared[list[Any]]] = {}
 
     def is_set_up(self) -> bool:
