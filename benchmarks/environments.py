@@ -20,7 +20,7 @@ class Setting:
     def __init__(self) -> None:
         self.index = Index()
         self.stock = hosts.Host().boot()
-        self.equipped = hosts.Host(prepare="umount /usr").boot()
+        self.equipped = hosts.Host(prepare="umount --lazy /usr").boot()
         with zipfile.ZipFile(next(WHEELS.glob("uv-*.whl"))) as wheel:
             (LAB / "uv").write_bytes(wheel.read(next(name for name in wheel.namelist() if name.endswith("scripts/uv"))))
         (LAB / "uv").chmod(0o755)
