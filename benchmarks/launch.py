@@ -3,14 +3,15 @@
 import itertools
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from harness import FARCAST, Report, command, copy_first_job, in_turns, main, peak_memory, scratch, shell
-from lab import hosts
+from harness import FARCAST, Report, Work, command, copy_first_job, in_turns, main, peak_memory, scratch, shell
+from lab import CHECKOUT, hosts
 
 PYTHON = command(sys.executable, "-c", "pass")
 SHARED = "ssh -oControlMaster=auto -oControlPath=/run/client/%C -oControlPersist=60"
@@ -44,6 +45,41 @@ def edit_and_run(report: Report) -> None:
     report.ratio("Edit one file of 5,000, `run` to exit", ours, "`rsync -a` then `ssh`", plain, 1)
     report.ratio("The same", ours, "both over a shared connection", shared, None)
     host.shut_down()
+
+
+def against_release(report: Report) -> None:
+    """Each version has a home and a host of its own. The release runs from its wheel, with the same dependencies."""
+    with scratch() as top:
+        Path("farcast.yaml").write_text("run: 'true'\n")
+        shutil.unpack_archive(next(CHECKOUT.glob("tests/stored/*.whl")), top / "release", "zip")
+        shutil.copytree(CHECKOUT / "src", top / "checkout")
+        command(sys.executable, "-m", "compileall", "-q", top / "release", top / "checkout")()
+        machines = dict(zip(("checkout", "release"), hosts.start(2), strict=True))
+
+        def both(*words: str) -> list[Work]:
+            return [
+                command(
+                    "env",
+                    f"PYTHONPATH={top / name}",
+                    f"FARCAST_HOME={top / name}-home",
+                    FARCAST,
+                    *(word.format(host.name) for word in words),
+                )
+                for name, host in machines.items()
+            ]
+
+        for title, words in {
+            "`--help`": ["--help"],
+            "`run`, local": ["run"],
+            "`run` over SSH": ["run", "--on", "ssh://{}"],
+            "`run -d` over SSH": ["run", "-d", "--on", "ssh://{}"],
+            "`sweep` of 4 over SSH": ["sweep", "env.A=1,2,3,4", "--on", "ssh://{}"],
+            "`jobs`": ["jobs"],
+        }.items():
+            ours, theirs = in_turns(41, *both(*words))
+            report.ratio(title, ours, "the last release", theirs, 1.05)
+    for host in machines.values():
+        host.shut_down()
 
 
 def round_trips(report: Report) -> None:
@@ -148,4 +184,9 @@ def _make_large_file() -> None:
 
 
 if __name__ == "__main__":
-    main({each.__name__: each for each in (start_up, edit_and_run, round_trips, first_upload, many_hosts, large_log)})
+    main(
+        {
+            each.__name__: each
+            for each in (start_up, against_release, edit_and_run, round_trips, first_upload, many_hosts, large_log)
+        }
+    )

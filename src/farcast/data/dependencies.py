@@ -18,15 +18,16 @@ from farcast.runner.shared.indexes import LOGIN
 if TYPE_CHECKING:
     from farcast.runner.protocol.manifest import Manifest
 
-_INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[=\s]*(\S.*)")
-_LOCAL = re.compile(r"(?:(?:-e|--editable)[=\s]+)?(\.(?:/[^\[;\s]*)?|[\w.-]+/[^\[;:@\s]*)(?:\[([^\]]*)\])?\s*(;.*)?")
-_FILE = re.compile(r"(?i)([^\s\[@]+\.(?:txt|in|pip|toml|ya?ml|lock))(?:\[([^\]]*)\])?|(setup\.py)")
-_REQUIREMENT = re.compile(
+_USUAL = r"[A-Za-z][\w-]*([=>]=[\d.]+)?"
+_INCLUDE = r"(-r|--requirement|-c|--constraint)[=\s]*(\S.*)"
+_LOCAL = r"(?:(?:-e|--editable)[=\s]+)?(\.(?:/[^\[;\s]*)?|[\w.-]+/[^\[;:@\s]*)(?:\[([^\]]*)\])?\s*(;.*)?"
+_FILE = r"(?i)([^\s\[@]+\.(?:txt|in|pip|toml|ya?ml|lock))(?:\[([^\]]*)\])?|(setup\.py)"
+_REQUIREMENT = (
     r"-.*|[\w+.-]+://\S+.*|\S+\.(whl|zip|tar\.gz)|[A-Za-z0-9][\w.-]*\s*(\[[\w\s,.-]*\])?\s*"
     r"(@.+|(\(?\s*(===?|[<>]=?|[!~]=)\s*[\w.*+!-]+\s*[,)]?\s*)*(;.+)?(\s*--\S+)*)"
 )
-_PYTHON = re.compile(r"\s*((~=|==|!=|<=|>=|<|>)?\s*3(\.\d+){0,2}(\.\*)?\s*,?\s*|<\s*4[.0]*\s*)+")
-_METADATA = re.compile(rb"(?:^|/)(?:pyproject\.toml|setup\.py|setup\.cfg|uv\.toml|requirements[^/]*\.(?:txt|in))\Z")
+_PYTHON = r"\s*((~=|==|!=|<=|>=|<|>)?\s*3(\.\d+){0,2}(\.\*)?\s*,?\s*|<\s*4[.0]*\s*)+"
+_METADATA = rb"(?:^|/)(?:pyproject\.toml|setup\.py|setup\.cfg|uv\.toml|requirements[^/]*\.(?:txt|in))\Z"
 _USUAL_CAUSES = {
     "```": "This is a Markdown fence. Remove it.",
     "\xa0": "The line has a no-break space. Type a normal one.",
@@ -61,7 +62,7 @@ def read(
     python = Line(job.python.strip(), places.get("python", "`python`")) if job.python else None
     if python is None and job.dependencies and not reader.conda:
         python = reader.python_version()
-    if python and not _PYTHON.fullmatch(python.text):
+    if python and not re.fullmatch(_PYTHON, python.text):
         raise InputError(f"{python.place}: `{python.text}` is no version of Python 3. Write one such as `3.12`.")
     return Environment(
         python=python,
@@ -119,7 +120,7 @@ class _Reader:
     def add_item(self, item: str) -> None:
         """Adds one of `dependencies`: a file, or a line as a requirements file has it."""
         place = self._places.get(item, "`dependencies`")
-        if not (match := _FILE.fullmatch(item.strip())):
+        if not (match := re.fullmatch(_FILE, item.strip())):
             self._add_line(Line(item.strip(), place), "", self.requirements)
             return
         path = posixpath.normpath(match[1] or match[3])
@@ -160,13 +161,16 @@ class _Reader:
 
     def _add_line(self, line: Line, folder: str, into: list[Line], *, by_pip: bool = False) -> None:
         """`folder` is that of the line's own file. `by_pip`: a script's pip would read it, and that knows no lock."""
+        if re.fullmatch(_USUAL, line.text):  # It saves compiling the patterns for all other forms.
+            into.append(line)
+            return
         text = LOGIN.sub(lambda login: login[0] if "${" in login[0] or login[0] == "git" else "***", line.text)
-        if (include := _INCLUDE.fullmatch(text)) and "://" not in text:
+        if (include := re.fullmatch(_INCLUDE, text)) and "://" not in text:
             path = posixpath.normpath(posixpath.join(folder, include[2]))
             self._add_file(path, line.place, into if "-r" in include[1] else self.constraints, by_pip=by_pip)
-        elif (local := _LOCAL.fullmatch(text)) and not text.endswith((".whl", ".zip", ".tar.gz")):
+        elif (local := re.fullmatch(_LOCAL, text)) and not text.endswith((".whl", ".zip", ".tar.gz")):
             self._add_project(posixpath.normpath(local[1]), local[2], line.place, by_pip=True)
-        elif _REQUIREMENT.fullmatch(text):
+        elif re.fullmatch(_REQUIREMENT, text):
             if links := re.fullmatch(r"(?:-f|--find-links)[=\s]+([^:]+)|(\S+\.(?:whl|zip|tar\.gz))", text):
                 self._note(re.compile(b"^" + re.escape(os.fsencode(posixpath.normpath(links[1] or links[2])))))
             into.append(Line(text, line.place))
@@ -191,7 +195,7 @@ class _Reader:
         is_packaged = by_pip or uv.get("package", "build-system" in settings or has("setup.py"))
         names = tuple(name.strip() for name in (extras or "").split(",") if name.strip())
         self.projects.append(Project(folder=folder, extras=names, locked=is_locked, packaged=bool(is_packaged)))
-        self._note(_METADATA)
+        self._note(re.compile(_METADATA))
         if is_locked:
             self._require(posixpath.normpath(f"{folder}/uv.lock"), referrer)
         lines = self._text(path, referrer).splitlines() if settings else []
@@ -204,7 +208,7 @@ class _Reader:
         except msgspec.ValidationError as error:
             key = re.search(r"`\$\.([\w-]+)", str(error))
             raise InputError(f"{placed(key[1] if key else '').place}: in `[project]`: {error}. Mend it.") from None
-        if project.requires_python and _PYTHON.fullmatch(project.requires_python):
+        if project.requires_python and re.fullmatch(_PYTHON, project.requires_python):
             self.requires_python = self.requires_python or placed(project.requires_python)
         listed = project.dependencies + [one for name in names for one in project.optional_dependencies.get(name, ())]
         # With a lock or other sources, an index is not what decides whether these can be had.

@@ -15,19 +15,15 @@ _PROGRAMS = {
     "conda": r"\b(conda|mamba) +(activate|create|install|env|run|info|config|shell|update|list)\b|source +activate\b",
     "venv": r"-m +(venv|ensurepip)\b",
 }
-_INSTALL = re.compile(r"(?:(?:python3? -m )?pip3?|uv pip) install (.*)")
-_HARMLESS = re.compile(r"(echo|printf|set|mkdir|nvidia-smi|pwd|ls|hostname|true|(sudo )?apt(-get)?)\b[^`()]*")
-_CHANGES_PACKAGES = re.compile(r"(site|dist)-packages|\bpatch\b|__file__|__path__|\bpip3? uninstall")
-_WITHOUT_EFFECT = re.compile(
-    r"-[Uqv]+|--(upgrade|quiet|verbose|system|user|no-cache|no-cache-dir|break-system-packages)"
-)
-_WITH_A_VALUE = re.compile(
-    r"(-[rceif]|--(?:requirement|constraint|editable|(?:extra-)?index-url|find-links))(?:=(.+))?"
-)
+_INSTALL = r"(?:(?:python3? -m )?pip3?|uv pip) install (.*)"
+_HARMLESS = r"(echo|printf|set|mkdir|nvidia-smi|pwd|ls|hostname|true|(sudo )?apt(-get)?)\b[^`()]*"
+_CHANGES_PACKAGES = r"(site|dist)-packages|\bpatch\b|__file__|__path__|\bpip3? uninstall"
+_WITHOUT_EFFECT = r"-[Uqv]+|--(upgrade|quiet|verbose|system|user|no-cache|no-cache-dir|break-system-packages)"
+_WITH_A_VALUE = r"(-[rceif]|--(?:requirement|constraint|editable|(?:extra-)?index-url|find-links))(?:=(.+))?"
 
 
 def programs_in(text: str) -> list[str]:
-    code = re.sub(r"(?m)(^|\s)#.*", "", text)
+    code = re.sub(r"(?m)(^|\s)#.*", "", text) if "#" in text else text
     return [name for name, pattern in _PROGRAMS.items() if re.search(pattern, code)]
 
 
@@ -38,15 +34,15 @@ def files_called(text: str) -> list[str]:
 
 def leading_installs(script: str) -> Iterator[str]:
     """Yields, as lines of a requirements file, what the script installs before it does anything else."""
-    if _CHANGES_PACKAGES.search(script):
+    if re.search(_CHANGES_PACKAGES, script):
         return
     for line in re.sub(r"(?m)(^|\s)#.*", "", script.replace("\\\n", " ")).splitlines():
         for command in filter(None, (" ".join(part.split()).strip("{} ") for part in _commands(line))):
-            if match := _INSTALL.fullmatch(command):
+            if match := re.fullmatch(_INSTALL, command):
                 if (found := _requirements(match[1])) is None:
                     return
                 yield from found
-            elif not _HARMLESS.fullmatch(command):
+            elif not re.fullmatch(_HARMLESS, command):
                 return
 
 
@@ -66,9 +62,9 @@ def _requirements(arguments: str) -> list[str] | None:
         return None
     found = []
     for word in words:
-        if option := _WITH_A_VALUE.fullmatch(word):
+        if option := re.fullmatch(_WITH_A_VALUE, word):
             found.append(f"{option[1]} {option[2] or next(words, '')}")
-        elif word.startswith("-") and not _WITHOUT_EFFECT.fullmatch(word):
+        elif word.startswith("-") and not re.fullmatch(_WITHOUT_EFFECT, word):
             return None
         elif not word.startswith("-"):
             found.append(word)

@@ -5,25 +5,25 @@ import re
 from farcast.formats.tree import Node, Report
 
 _LOGIN_SECRET = "FARCAST_INDEX_LOGIN"
-_INDEX_VARIABLE = re.compile(r"(PIP|UV|CONDA)_\w+")
-_AFTER_OPTION = re.compile(
+_INDEX_VARIABLE = r"(PIP|UV|CONDA)_\w+"
+_AFTER_OPTION = (
     r"((?:(?<!\S)(?:-i|-f|--(?:extra-)?index(?:-url)?|--default-index|--find-links)[=\s]+|\b(?:PIP|UV)_\w+=)"
     r"(['\"]?)https?://)([^/@\s'\"$]+)@"
 )
-_LOGIN = re.compile(r"://[^/@\s$]+@")
+_LOGIN = r"://[^/@\s$]+@"
 
 
 def places_in(root: Node, file: str) -> dict[str, str]:
     """Returns `file:line` for each of `dependencies` by its text, and for `python`, `setup` and `run` by their keys."""
     listed = root.get("dependencies")
     items = listed.value if listed and isinstance(listed.value, list) else [listed] if listed else []
-    nodes = {_AFTER_OPTION.sub(_any_reference, str(item.value)): item for item in items}
+    nodes = {_without_login(str(item.value)): item for item in items}
     nodes |= {key: node for key in ("python", "setup", "run") if (node := root.get(key))}
     return {key: f"{node.via[0] if node.via else file}:{node.line}" for key, node in nodes.items() if node.line}
 
 
-def _any_reference(match: re.Match[str]) -> str:
-    return f"{match[1]}${{{_LOGIN_SECRET}}}@"
+def _without_login(text: str) -> str:
+    return re.sub(_AFTER_OPTION, rf"\1${{{_LOGIN_SECRET}}}@", text) if "@" in text else text
 
 
 def without_index_logins(root: Node, report: Report) -> Node:
@@ -39,7 +39,7 @@ def without_index_logins(root: Node, report: Report) -> Node:
             leaves_quotes = is_script and match[2] == "'"
             return f"{match[1]}'\"${{{name}}}\"'@" if leaves_quotes else f"{match[1]}${{{name}}}@"
 
-        return node.holding(_AFTER_OPTION.sub(reference, text)) if "@" in text and _LOGIN.search(text) else node
+        return node.holding(re.sub(_AFTER_OPTION, reference, text)) if "@" in text and re.search(_LOGIN, text) else node
 
     changes = {}
     if listed := root.get("dependencies"):
@@ -48,8 +48,8 @@ def without_index_logins(root: Node, report: Report) -> Node:
         if (script := root.get(key)) and isinstance(script.value, str):
             changes[key] = in_text(script, script.value, is_script=True)
     if (env := root.get("env")) and isinstance(env.value, dict):
-        whole = {name: str(node.value) for name, node in env.value.items() if _INDEX_VARIABLE.fullmatch(name)}
-        whole = {name: text for name, text in whole.items() if _LOGIN.search(text)}
+        whole = {name: str(node.value) for name, node in env.value.items() if re.fullmatch(_INDEX_VARIABLE, name)}
+        whole = {name: text for name, text in whole.items() if re.search(_LOGIN, text)}
         changes["env"] = env.without(*whole)
         secrets |= whole
     if not secrets:

@@ -30,10 +30,10 @@ def probe(context: SchedulerContext, route: Route, snapshots: Sequence[str]) -> 
     return context.agent(route, timeout=3 * ANSWER_TIMEOUT).probe(snapshots=list(snapshots))
 
 
-def warm_up(context: SchedulerContext, route: Route) -> None:
+def warm_up(context: SchedulerContext, route: Route, *, environment: bool = False) -> None:
     """Lets the agent import what a job needs while the client is still reading its files."""
     with context.sessions.borrow(route) as session:
-        AgentSession(session).warm_up()
+        AgentSession(session).warm_up(environment=environment)
 
 
 @accepts_released_keywords

@@ -141,7 +141,7 @@ class HostsScheduler(WithMixedMachines, Scheduler):
         hosts = list(dict.fromkeys(placement.host for placement in placements))
         for host in hosts:
             self._fresh[host] = probes[host]
-            warm_up(self.scheduler_context, self.route(host))
+            warm_up(self.scheduler_context, self.route(host), environment=job.has_environment)
             if (free := probes[host]["facts"]["disk_free"]) < (job.resources.disk or 0):
                 tell(
                     Notice(f"the job asks for {job.resources.disk:g} GB of disk, and {host} has {free:.0f} free.", True)

@@ -142,8 +142,8 @@ class AgentSession:
         self._session = session
         self._timeout = timeout
 
-    def warm_up(self) -> None:
-        self._session.tell("warm_up")
+    def warm_up(self, **request: Unpack[requests.WarmUp]) -> None:
+        self._session.tell("warm_up", **request)
 
     def flush(self) -> None:
         """Waits until the agent has handled everything that was sent."""

@@ -67,12 +67,14 @@ class Agent:
             "empty": self._root.objects.is_empty(),
         }
 
-    def warm_up(self, request: requests.Empty) -> None:
+    def warm_up(self, request: requests.WarmUp) -> None:
         """Imports what a job needs while the client is still reading its files."""
-        import farcast.runner.job.starting  # noqa: F401
+        import farcast.runner.job.starting
 
         with contextlib.suppress(ImportError):
             import ctypes  # noqa: F401
+        if request["environment"]:
+            import farcast.runner.agent.environment_requests  # noqa: F401
 
     def examine(self, request: requests.Empty) -> answers.Examination:
         from farcast.runner.agent import tool_requests

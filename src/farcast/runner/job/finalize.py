@@ -9,7 +9,7 @@ from farcast.runner.protocol.outcomes import last_attempt, outcome
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family
 from farcast.runner.shared.files import list_folder, remove_file
-from farcast.runner.storage import outputs, sealing
+from farcast.runner.storage import outputs
 from farcast.runner.storage.record import Record
 from farcast.runner.storage.root import CONTAINER, MOUNTS, REGISTRY_LOGIN, read_json
 
@@ -37,6 +37,8 @@ def close(
 
     `deliver` uploads the outputs that go to buckets, and returns why it could not. Without it, they are left.
     """
+    from farcast.runner.storage import sealing
+
     remove_file(folder.file("secrets.json"))
     record.event("decided", **result, attempt=attempt)
     clear_leftovers(folder, record, supervised=deliver is not None)

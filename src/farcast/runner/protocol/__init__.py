@@ -1,4 +1,8 @@
-"""The wire formats and stored formats that a client and a node both read."""
+"""The wire formats and stored formats that a client and a node both read.
+
+`answers`, `environments`, `events` and `machine` hold only types, and a node never imports them. They evaluate their
+annotations, which Python 3.8 cannot do, because annotations as text would cost the client 3 ms at every start.
+"""
 
 FORMAT = 1
 """Version of everything that a runner keeps in its folder on a node."""

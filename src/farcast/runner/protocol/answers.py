@@ -3,8 +3,6 @@
 At run time `Event` is `Any` here. msgspec cannot choose among TypedDicts, so the client decodes events one by one.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, Optional, Tuple, TypedDict
 
 from farcast.runner.protocol.environments import Usage, Versions

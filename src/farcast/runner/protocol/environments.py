@@ -1,7 +1,5 @@
 """What a runner is told about a job's Python environment, and what it reports. These travel as JSON."""
 
-from __future__ import annotations
-
 from typing import Any, TypedDict
 
 

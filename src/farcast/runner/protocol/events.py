@@ -4,8 +4,6 @@ Folders outlive the runner that wrote them. A key that is added to an event must
 skips keys and events that it does not know. The runner imports this module only for the type checker.
 """
 
-from __future__ import annotations
-
 from typing import Literal, TypedDict, Union
 
 

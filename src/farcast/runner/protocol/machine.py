@@ -1,7 +1,5 @@
 """What a node says about itself when it is probed. The runner imports this module only for the type checker."""
 
-from __future__ import annotations
-
 from typing import TypedDict
 
 

@@ -156,6 +156,11 @@ class CollectGarbage(TypedDict):
     dry_run: bool
 
 
+class WarmUp(TypedDict):
+    environment: bool
+    """The job has a Python environment."""
+
+
 class PrepareEnvironment(TypedDict):
     spec: Spec
     secrets: dict[str, str]
