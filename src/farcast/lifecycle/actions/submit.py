@@ -10,9 +10,7 @@ from msgspec.structs import replace
 
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
-from farcast.lifecycle.actions import start
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.state import writer
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Launch, RankPlacement
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
+_HEAD_START = 0.005
 
 Placement = tuple[Cluster, tuple[RankPlacement, ...]]
 
@@ -166,6 +165,10 @@ def _submit(
     secrets = validation.secret_values(context, job, given_secrets)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     placement = Task(lambda: place(context, job, owned, known) if owned else None)
+    # The nodes' answer is what a launch waits for longest, so the question goes out before other work slows it down.
+    placement.outcome(time.monotonic() + _HEAD_START)
+    from farcast.lifecycle.actions import start
+
     bucket_test = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
     context.given_secrets[identifier] = given_secrets
     with contextlib.ExitStack() as held:
@@ -218,6 +221,8 @@ def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
 
 def record(store: Store, launch: Launch, cluster: Cluster, submission: Submission, parent: str | None = None) -> None:
     """A new cluster is exactly as old as its first job. Older jobs belong to an earlier cluster of that name."""
+    from farcast.lifecycle.state import writer
+
     with store.database.transaction():
         status = writer.create(store.jobs, launch, submission, parent)
         store.clusters.use(cluster, [placement.host for placement in launch.placements], status.created)
