@@ -241,7 +241,7 @@ def test_a_paused_job_on_a_rented_cluster(farcast, new_cloud, new_console, visit
     expect(page.locator(".key").last).to_have_text("gcp")
     page.get_by_role("link", name="GPUs").click()
     page.get_by_label("GPU").fill("T4")
-    expect(page.locator("tbody strong")).to_have_text(["T4"])
+    expect(page.locator("tbody strong")).to_have_text(["T4"] * 3)  # At GCP, AWS and Azure.
     page.get_by_role("link", name="Clusters").click()
     press(page, "Delete")
     agree(page)
