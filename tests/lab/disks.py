@@ -25,6 +25,13 @@ class Disk:
     def free(self):
         assert self._resize(_SIZE)
 
+    def protect(self):
+        """Makes it read-only, and returns whether it could. The kernel refuses while a file is open for writing."""
+        return not subprocess.run(["mount", "-o", "remount,ro", self.path], capture_output=True).returncode
+
+    def unprotect(self):
+        subprocess.run(["mount", "-o", "remount,rw", self.path], check=True)
+
     def remove(self):
         subprocess.run(["umount", "--lazy", self.path], check=True)
 

@@ -84,7 +84,7 @@ class Host:
         (self.folder / "tmp").chmod(0o1777)
         (self.folder / "sshd_config").write_text(
             f"HostKey {LAB}/host_key\nAuthorizedKeysFile {LAB}/user_key.pub\nUsePAM no\nStrictModes no\nPidFile none\n"
-            f"MaxStartups 100\nSetEnv PATH={self.bin}:{path or PATH}\n"
+            f"SetEnv PATH={self.bin}:{path or PATH}\n"
             "Match User otp\n  AuthenticationMethods publickey,password\n"
         )
         self._sshd = f"/usr/sbin/sshd -f {self.folder}/sshd_config -E {self.folder}/sshd.log"

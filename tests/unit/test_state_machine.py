@@ -126,6 +126,12 @@ TABLE = {
     "a silent node keeps it open": (PAIR, says(ended("failure", 3), SILENT), {"exit_code": 3, "open": True}, "Notify"),
     "a listing notes when it asked": (DONE, seen.Asked(), {"asked": 1000}, ""),
     "a cancel is recorded": (RUNNING, seen.CancelRequested(), {"state": "running", "cancel": True}, ""),
+    "purged files are sent again": (
+        STARTING,
+        says(NodeReport([*node("starting").events, {"event": "notice", "lacks_files": True}])),
+        {"state": "starting"},
+        "Resend",
+    ),
     "and passed on": (cancelled(RUNNING), says(node("running")), {"state": "running"}, "Cancel"),
     "a cancel that came too late": (cancelled(RUNNING), says(ended("succeeded", 0)), {"state": "succeeded"}, "Notify"),
     "a cancel after the end": (DONE, seen.CancelRequested(), {"state": "succeeded", "cancel": False}, ""),

@@ -74,7 +74,8 @@ def down(context: Context, name: str, *, force: bool) -> Steps:
     except FarcastError as error:
         _pass_over(context, name, error, force=force)
     try:
-        context.scheduler(cluster.target).delete_cluster(cluster)
+        projects = tuple({job.project for job in context.jobs.of_cluster(name)})
+        context.scheduler(cluster.target).delete_cluster(replace(cluster, projects=projects))
     except FarcastError as error:
         _pass_over(context, name, error, force=force)
     context.clusters.remove(name)

@@ -12,7 +12,7 @@ from farcast.lifecycle.actions import attend, start
 from farcast.lifecycle.actions.notify import notify
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.state import writer
-from farcast.lifecycle.state.decide import Cancel, CheckFetchers, Decision, Notify, Relaunch, Release, Submit
+from farcast.lifecycle.state.decide import Cancel, CheckFetchers, Decision, Notify, Relaunch, Release, Resend, Submit
 from farcast.lifecycle.state.observations import HandedOver, Unreachable
 from farcast.model.errors import FarcastError
 from farcast.model.launch import Launch, NodeReport
@@ -79,6 +79,8 @@ def _act(context: Context, decision: Decision) -> float | None:
                     start.resume(context, launch)
             case Cancel():
                 due = due if _cancel(context, launch) else _CANCEL_AGAIN
+            case Resend(ranks):
+                start.resend(context, launch, ranks)
             case Relaunch():
                 from farcast.lifecycle.actions.relaunch import relaunch
 

@@ -124,3 +124,5 @@ class Cluster(Struct, frozen=True, kw_only=True):
     implicit: bool
     hosts: tuple[str, ...] = ()
     """The hosts that the cluster's jobs have used, the latest job's first."""
+    projects: tuple[str, ...] = ()
+    """The projects that have used it. They are looked up only for deleting it."""

@@ -55,6 +55,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     """For each group of Ray's workers, what the user has agreed to rent one more of."""
     joins: Joining | None = None
     group: str | None = None
+    home: str | None = None
+    """The id of the client that hands the job over. It is set for that moment, and not stored."""
     lane: TrialWorker | None = None
     """Read it as `trial_worker`. The field keeps its released name, because plugins pass that to `replace`."""
 

@@ -1,11 +1,15 @@
-"""The first code on a node. The client sends this text, a line with the runner's version and Farcast's folder, and its
-first request, which so costs no round trip of its own.
+"""The first code on a node. The client sends this text, a line with the runner's version, its number of files and
+Farcast's folder, and its first request, which so costs no round trip of its own.
 
-It installs that version if the node lacks it, and hands over to the agent. It cannot import the runner before that.
+It installs that version if the node lacks any of it, and hands over to the agent. It cannot import the runner before
+that.
 """
 
 import os
 import sys
+
+READ_ONLY = 30
+"""EROFS, on Linux and on macOS."""
 
 
 def say(word: str) -> None:
@@ -27,47 +31,68 @@ def read_block() -> bytes:
     return block
 
 
-def install(folder: str) -> None:
-    say("install")
-    import json
-    import zlib
-
-    packed = read_block()
-    staging = f"{folder}.{os.urandom(6).hex()}.tmp"
+def count_sources(folder: str) -> int:
     try:
-        for name, text in json.loads(zlib.decompress(packed)).items():
-            os.makedirs(os.path.dirname(os.path.join(staging, name)), exist_ok=True)
-            with open(os.path.join(staging, name), "w", encoding="utf-8") as file:
-                file.write(text)
-        os.rename(staging, folder)
+        names = os.listdir(folder)
     except OSError:
-        import shutil
+        return 0
+    below = sum(count_sources(f"{folder}/{name}") for name in names if "." not in name and name != "__pycache__")
+    return below + sum(name.endswith(".py") for name in names)
 
-        shutil.rmtree(staging, ignore_errors=True)
-        if not os.path.isdir(folder):  # Otherwise another command has just installed it.
-            raise
+
+def install(folder: str) -> None:
+    """Each file appears whole and none is taken away, since jobs may be running from what a purge has left."""
+    os.makedirs(folder, exist_ok=True)
+    os.close(os.open(staged := f"{folder}/{os.urandom(6).hex()}.tmp", os.O_CREAT, 0o600))
+    try:
+        import json
+        import zlib
+
+        say("install")
+        for name, text in json.loads(zlib.decompress(read_block())).items():
+            if not os.path.exists(path := os.path.join(folder, name)):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(staged, "w", encoding="utf-8") as file:
+                    file.write(text)
+                os.rename(staged, path)
+    finally:
+        if os.path.exists(staged):
+            os.unlink(staged)
+
+
+def provide(runners: str, version: str, count: int) -> str:
+    if not os.path.isdir(runners):
+        os.makedirs(os.path.dirname(runners), 0o700, exist_ok=True)
+        os.makedirs(runners, 0o700, exist_ok=True)
+    if os.lstat(runners).st_uid != os.geteuid() or os.stat(runners).st_uid != os.geteuid():
+        raise OSError(0, "it belongs to another user")
+    if count_sources(folder := os.path.join(runners, version)) < count:
+        install(folder)
+    return folder
 
 
 def start() -> None:
-    version, _, given = os.fsdecode(read_line()).partition(" ")
+    version, count, given = os.fsdecode(read_line()).split(" ", 2)
     first = read_block()
     root = os.path.abspath(os.path.expanduser(os.path.expandvars(given)))
-    runners = os.path.join(root, "runners")
     try:
-        if not os.path.isdir(runners):
-            os.makedirs(root, 0o700, exist_ok=True)
-            os.makedirs(runners, 0o700, exist_ok=True)
-        if os.stat(runners).st_uid != os.geteuid():
-            raise OSError(0, "it belongs to another user")
-        if not os.path.isdir(os.path.join(runners, version)):
-            install(os.path.join(runners, version))
+        try:
+            sys.path.insert(0, provide(os.path.join(root, "runners"), version, int(count)))
+        except OSError as error:
+            if error.errno != READ_ONLY or not os.path.isdir(os.path.join(root, "jobs")):
+                raise
+            # The results on a disk that has turned read-only can still be fetched.
+            sys.path.insert(0, provide(f"/tmp/farcast-runners-{os.geteuid()}", version, int(count)))
+        from farcast.runner.agent.server import serve
     except OSError as error:
         say(f"no-root {root}: {error.strerror}")
         sys.exit(1)
+    except ModuleNotFoundError as error:
+        if str(error.name).startswith("farcast"):  # A purge is under way, and the next connection mends it.
+            raise
+        say(f"no-module {error.name}")
+        sys.exit(1)
     say("ready")
-    sys.path.insert(0, os.path.join(runners, version))
-    from farcast.runner.agent.server import serve
-
     serve(root, first)
 
 

@@ -245,8 +245,11 @@ class Scheduler(abc.ABC):
 
     def delete_cluster(self, cluster: Cluster) -> None:
         """Deletes what the cluster holds. None of its jobs is active."""
-        agent = self.scheduler_context.agent
-        do_each(lambda route: agent(route).remove_workspaces(cluster=cluster.name), {*map(self.route, cluster.hosts)})
+        agent, home = self.scheduler_context.agent, self.scheduler_context.identity()
+        do_each(
+            lambda route: agent(route).remove_workspaces(cluster=cluster.name, home=home, projects=cluster.projects),
+            {*map(self.route, cluster.hosts)},
+        )
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
         """The command that runs a POSIX script where this rank runs or ran."""

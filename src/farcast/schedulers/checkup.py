@@ -24,6 +24,7 @@ def findings(subject: str, answer: Examination | FarcastError) -> list[Finding]:
     if not facts["bash"]:
         found.append(Finding(subject, "error", "`bash` is not on the PATH. Install it."))
     warnings = [
+        *answer.get("lacks", ()),
         *(f"{problem}. Jobs with an `image` cannot use it." for problem in equipment["broken"]),
         facts["gpu_problem"] and f"{facts['gpu_problem']}. Its GPUs cannot be leased until the driver works.",
         facts["disk_free"] < _LITTLE_DISK

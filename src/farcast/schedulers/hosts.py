@@ -33,6 +33,8 @@ from farcast.transport.parallel import Task, try_each
 
 _STRAGGLERS = 1.0
 """Seconds to wait for the rest of a pool once enough idle hosts have answered."""
+_MOST_LOCAL_NODES = 64
+"""Each takes a workspace, two runner processes and several open files."""
 _WORKER_TIMEOUT = 10
 """Seconds after which a sweep does without a host."""
 
@@ -174,6 +176,11 @@ class LocalScheduler(HostsScheduler):
     def place(
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
     ) -> tuple[RankPlacement, ...]:
+        if job.nodes > _MOST_LOCAL_NODES:
+            raise InputError(
+                f"this job can never run on {self.target.name}. It needs {job.nodes:,} nodes, and one machine plays at "
+                f"most {_MOST_LOCAL_NODES}. Set `nodes` to fewer, or choose another target with `--on`."
+            )
         probes = {"local": self._probe("local", job, snapshots)}
         if pool.is_mixed(job):
             from farcast.schedulers.mixed import on_one_host

@@ -71,6 +71,8 @@ def spec_of(
         "rank": rank,
         "hosts": [placement.host for placement in launch.placements],
         "cluster": launch.cluster,
+        "named": launch.named,
+        "home": submission.home,
         "project": submission.project,
         "priority": launch.priority - (job.priority or 0) * _PRIORITY_STEP,
         "demand": demand_of(placement) if leasing else None,

@@ -50,7 +50,7 @@ def program() -> str:
 @functools.cache
 def greeting(root: str) -> bytes:
     version = digest_of(b"\0".join(part for name, text in _sources().items() for part in (name.encode(), text)))[:16]
-    return _loader() + f"{version} ".encode() + os.fsencode(root) + b"\n"
+    return _loader() + f"{version} {len(_sources())} ".encode() + os.fsencode(root) + b"\n"
 
 
 @functools.cache

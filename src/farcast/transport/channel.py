@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from farcast.model.errors import InfrastructureError
@@ -55,7 +55,8 @@ class Link(Protocol):
 class Channel:
     """The usual link: the standard input and output of a process."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], on_close: Callable[[], None] = lambda: None) -> None:
+        self._on_close = on_close
         self._errors = scratch_file()
         try:
             # In a session of its own, Ctrl-C does not reach it, so the user can still choose to carry on.
@@ -69,6 +70,7 @@ class Channel:
             )
         except BaseException:
             os.close(self._errors)
+            on_close()
             raise
         assert self._process.stdin is not None
         assert self._process.stdout is not None
@@ -89,13 +91,14 @@ class Channel:
         self._process.kill()
         with self._process:
             os.close(self._errors)
+        self._on_close()
 
 
 def allow_channels(count: int) -> None:
     """Raises the limit on open files. Each channel takes several, and the usual limit is 1,024, or 256 on macOS."""
     import resource
 
-    (soft, hard), needed = resource.getrlimit(resource.RLIMIT_NOFILE), 64 + 8 * count
+    (soft, hard), needed = resource.getrlimit(resource.RLIMIT_NOFILE), 64 + 9 * count
     if soft != resource.RLIM_INFINITY and soft < needed:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))

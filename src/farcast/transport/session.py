@@ -84,6 +84,11 @@ class Session:
                     f"{self.route.name} has no Python 3.8 or newer. Install `python3` there, "
                     "or give its path as the target's `python`."
                 )
+            elif word.startswith("no-module "):
+                raise InputError(
+                    f"{self.route.name}: its Python lacks the standard module `{word.partition(' ')[2]}`. Install the "
+                    "whole of `python3` there, or give the path of another as the target's `python`."
+                )
             else:
                 problem = word.removeprefix("no-root ")
                 raise InputError(

@@ -1,11 +1,14 @@
 """The route through the user's own OpenSSH, over one shared connection per host."""
 
 import contextlib
+import itertools
 import os
 import re
 import socket
 import subprocess
 import threading
+import time
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -24,8 +27,13 @@ _FAST_CIPHER = "aes256-gcm@openssh.com"
 """CPUs have instructions for this cipher. With OpenSSH's first choice, encrypting is most of a large transfer."""
 _NEEDS_A_PERSON = ("Permission denied", "Host key verification failed", "Too many authentication failures")
 
-_new_connections = threading.Semaphore(8)
+_CHANNELS = 8
+"""By default sshd allows ten on a connection. The rest are for shells, and for channels that it has yet to see end."""
+_WAIT_FOR_ROOM = 1.5
+_HANDSHAKES = 8
 """A jump host drops handshakes beyond ten at a time."""
+
+_new_connections = threading.Semaphore(_HANDSHAKES)
 
 
 class SshRoute(Struct, frozen=True):
@@ -40,18 +48,46 @@ class SshRoute(Struct, frozen=True):
     def open(self, program: str, *, may_prompt: bool) -> Channel:
         command = for_any_shell(find_python(program, self.python))
         # If the shared connection has just died, ssh makes its own, which must neither prompt nor hang.
-        options = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", *self._shared(may_prompt=may_prompt))
-        return Channel(self._ssh(*options, command=command))
+        path, slot = self._take_slot()
+        try:
+            options = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", *self._shared(path, may_prompt=may_prompt))
+        except BaseException:
+            slot.release()
+            raise
+        return Channel(self._ssh(*options, command=command), slot.release)
 
     def shell(self, script: str, *, terminal: bool) -> list[str]:
-        options = ("-t" if terminal else "-T", "-oLogLevel=ERROR", *self._shared(may_prompt=True))
+        options = ("-t" if terminal else "-T", "-oLogLevel=ERROR", *self._shared(self._socket(), may_prompt=True))
         return self._ssh(*options, command=for_any_shell(script))
 
     def hang_up(self) -> None:
-        """Drops the shared connection, which has gone silent, so that the next channel makes a new one."""
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            command = self._ssh("-Oexit", f"-oControlPath={self._socket()}")
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, check=False)
+        """Drops the shared connections, which have gone silent, so that the next channel makes a new one."""
+        for path in self._sockets():
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                command = self._ssh("-Oexit", f"-oControlPath={path}")
+                subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, check=False)
+
+    def _sockets(self) -> Iterator[str]:
+        """Yields the first connection's socket, and those of the further ones that are open."""
+        yield (first := self._socket())
+        folder, name = os.path.split(first)
+        further = (one for one in sorted(os.listdir(folder)) if one.startswith(f"{name}-") and "." not in one)
+        yield from filter(_listens, (os.path.join(folder, one) for one in further))
+
+    def _take_slot(self) -> tuple[str, Lock]:
+        """Returns the socket of a connection with room for a channel, and the lock that keeps that room.
+
+        On a connection that is full, ssh would log in by itself, and many such logins at once exceed sshd's
+        `MaxStartups`. So a channel waits a moment for room, and then shares a further connection.
+        """
+        deadline = time.monotonic() + _WAIT_FOR_ROOM
+        while time.monotonic() < deadline:
+            for path in self._sockets():
+                if slot := _free_slot(f"{path}.channel", _CHANNELS):
+                    return path, slot
+            time.sleep(0.05)
+        further = (f"{self._socket()}-{number}" for number in itertools.count(2))
+        return next((path, slot) for path in further if (slot := _free_slot(f"{path}.channel", _CHANNELS)))
 
     def _ssh(self, *options: str, command: str | None = None) -> list[str]:
         match = re.match(SSH_ADDRESS, self.name)
@@ -65,14 +101,13 @@ class SshRoute(Struct, frozen=True):
         edited = os.stat(config).st_mtime_ns if os.path.exists(config) else 0  # The name may now mean another host.
         return os.path.join(runtime_folder(), digest_of(os.fsencode(f"{self.name} {config} {edited}"))[:20])
 
-    def _shared(self, *, may_prompt: bool) -> list[str]:
+    def _shared(self, path: str, *, may_prompt: bool) -> list[str]:
         """The options that join a shared connection, which is made first if there is none."""
-        path = self._socket()
         if not _listens(path):
             settings = self._settings()
-            if "controlpath" in settings and self._is_connected():
+            if "controlpath" in settings and path == self._socket() and self._is_connected():
                 return ["-oControlMaster=no"]  # The user's own, whose password they have typed already.
-            with Lock(path + ".lock"):
+            with Lock(self._socket() + ".lock"):
                 if not _listens(path):
                     remove_file(path)
                     self._connect(path, settings, may_prompt=may_prompt and _can_prompt())
@@ -102,7 +137,7 @@ class SshRoute(Struct, frozen=True):
         options += ["-N", "-oControlMaster=yes", f"-oControlPath={path}", f"-oControlPersist={persist}"]
         said = ""
         if not (may_prompt and self.alone):
-            with _new_connections:
+            with _new_connections, _turn_at(settings.get("proxyjump")):
                 said = self._attempt(path, [*options, "-oBatchMode=yes"], prompting=False)
         if may_prompt and (self.alone or any(sign in said for sign in _NEEDS_A_PERSON)):
             with parallel.prompting:
@@ -132,6 +167,21 @@ class SshRoute(Struct, frozen=True):
                 process.terminate()
         finally:
             os.close(errors)
+
+
+def _free_slot(prefix: str, count: int) -> Lock | None:
+    """Takes one of `count` locks that all commands on this machine share."""
+    return next((lock for number in range(count) if (lock := Lock(f"{prefix}{number}.lock")).acquire(wait=False)), None)
+
+
+def _turn_at(jump_host: str | None) -> contextlib.AbstractContextManager[object]:
+    """Waits until the other commands, too, leave room for a handshake with the jump host."""
+    if jump_host is None:
+        return contextlib.nullcontext()
+    prefix = os.path.join(runtime_folder(), digest_of(jump_host.partition(",")[0].encode())[:20] + ".handshake")
+    while (slot := _free_slot(prefix, _HANDSHAKES)) is None:
+        time.sleep(0.05)
+    return slot
 
 
 def _end_if_overtaken(process: "subprocess.Popen[bytes]", path: str, over: threading.Event) -> None:

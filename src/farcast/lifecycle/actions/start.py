@@ -1,6 +1,7 @@
 """Hands a recorded launch to its scheduler, or takes it back. Each function makes one try, and records how it went."""
 
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -13,7 +14,9 @@ from farcast.model.events import Notice
 from farcast.model.launch import Launch
 from farcast.model.submission import Submission
 from farcast.runner.shared.files import Lock
+from farcast.schedulers.base import Scheduler
 from farcast.store.store import Store
+from farcast.transport.agent import AgentSession
 from farcast.transport.parallel import Task, do_each
 
 _WITHDRAW_TIMEOUT = 5
@@ -33,7 +36,7 @@ def hand_over(context: Context, launch: Launch, submission: Submission, secrets:
     """
     scheduler = context.scheduler(launch.target)
     try:
-        started = scheduler.start(launch, replace(submission, job=scheduler.fitted(submission.job)), secrets)
+        started = scheduler.start(launch, _for_nodes(scheduler, submission), secrets)
     except (OSError, FarcastError) as error:
         _record_failure(context, [launch], error)
     else:
@@ -78,11 +81,32 @@ def withdraw(context: Context, launch: Launch, error: BaseException, *, is_at_fa
         cancelling.outcome(time.monotonic() + _WITHDRAW_TIMEOUT)
 
 
+def resend(context: Context, launch: Launch, ranks: Sequence[int]) -> None:
+    """Sends the job's files to the ranks that have lost them to a purge. The next look tries again if that fails."""
+    from farcast.data.meter import Meter
+    from farcast.schedulers.handover import send_snapshots
+
+    scheduler, snapshots = context.scheduler(launch.target), context.jobs.submission(launch.job).snapshots
+    if (lock := context.job_lock(launch.job, "resend")).acquire(wait=False):
+        with lock, Meter("Uploading", context.listener) as meter:
+            for route in {context.route(launch, rank) for rank in ranks}:
+                try:
+                    send_snapshots(scheduler.scheduler_context, route, snapshots, None, meter)
+                    with context.sessions.borrow(route) as session:
+                        AgentSession(session).flush()
+                except FarcastError as error:
+                    context.warn_once(f"job {launch.job} waits for its files: {error}")
+
+
+def _for_nodes(scheduler: Scheduler, submission: Submission) -> Submission:
+    return replace(submission, job=scheduler.fitted(submission.job), home=scheduler.scheduler_context.identity())
+
+
 def _start_workers(context: Context, workers: list[_Worker], secrets: dict[str, str]) -> None:
     """Starts the workers of one trial queue, as one array if the scheduler has those."""
     launches = [launch for launch, _ in workers]
     scheduler = context.scheduler(launches[0].target)
-    submissions = [replace(submission, job=scheduler.fitted(submission.job)) for _, submission in workers]
+    submissions = [_for_nodes(scheduler, submission) for _, submission in workers]
     try:
         started = scheduler.start_together(launches, submissions, secrets)
     except FarcastError as error:

@@ -44,6 +44,8 @@ class Assessment(Struct, frozen=True, kw_only=True):
     paused: str | None = None
     """Why a node could not upload its outputs."""
     unreachable: str | None = None
+    lacking: tuple[int, ...] = ()
+    """The ranks that wait for the job's files to be sent again."""
 
 
 def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
@@ -62,7 +64,8 @@ def assess(launch: Launch, reports: Sequence[NodeReport]) -> Assessment | None:
         if waiting := next((report.waiting for report in reports if report.waiting), None):
             return Assessment(state="queued", reason=waiting, **common)
         state, reason = _progress(launch, {rank: report.events or [] for rank, report in heard.items()})
-        return Assessment(state=state, reason=reason, **common)
+        lacking = tuple(rank for rank, report in heard.items() if rank not in endings and _lacks_files(report))
+        return Assessment(state=state, reason=reason, lacking=lacking, **common)
     verdict = _verdict(endings)
     if verdict["cause"] == "infrastructure" and common["started"] is None:
         # Nodes that never met blame the network, though one of them may simply have died.
@@ -140,6 +143,11 @@ def _progress(launch: Launch, events: "dict[int, list[Event]]") -> tuple[State, 
         if step["event"] == "queued":
             return "queued", f"{step['message']} on {launch.placements[rank].host}"
     return "queued", None
+
+
+def _lacks_files(report: NodeReport) -> bool:
+    said = (event.get("lacks_files") for event in reversed(report.events or ()) if "lacks_files" in event)
+    return bool(next(said, False))
 
 
 def _ran(first: NodeReport) -> bool:

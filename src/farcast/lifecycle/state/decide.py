@@ -16,6 +16,7 @@ _WAIT_FOR_NODES = 600
 _WAIT_FOR_RESULTS = 120
 """Seconds that a retry waits for a silent node that it would delete, because that node may only be restarting."""
 _SOON = 0.2
+_RESEND_AGAIN = 5
 _RETRY_REASONS = {
     "node_failure": "node_failure",
     "lost": "node_failure",
@@ -35,6 +36,12 @@ class Submit(Struct, frozen=True):
 
 class Cancel(Struct, frozen=True):
     """Tell the nodes to stop."""
+
+
+class Resend(Struct, frozen=True):
+    """Send the job's files again to these ranks, whose nodes have been purged."""
+
+    ranks: tuple[int, ...]
 
 
 class Relaunch(Struct, frozen=True):
@@ -60,7 +67,7 @@ class CheckFetchers(Struct, frozen=True):
     """See whether the commands that were to fetch the outputs are still alive."""
 
 
-Action = Submit | Cancel | Relaunch | Release | Notify | CheckFetchers
+Action = Submit | Cancel | Resend | Relaunch | Release | Notify | CheckFetchers
 
 
 class Decision(Struct, frozen=True):
@@ -168,6 +175,8 @@ def _reported(record: JobRecord, observation: seen.Reports, now: Now) -> Decisio
 
     # 4. The launch is still going.
     if found.cause is None:
+        if found.lacking and not record.cancel:
+            return Decision(_updated(record, found, now), (Resend(found.lacking),), due=_RESEND_AGAIN)
         return Decision(_updated(record, found, now), (Cancel(),) if record.cancel else ())
 
     # 5. The launch has ended, and the job is owed another attempt. A node that is gone cannot say how far it got.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from farcast.runner.job.finalize import finalize
+from farcast.runner.job.finalize import report
 from farcast.runner.protocol import journal
 from farcast.runner.protocol.wire import CHUNK, widen_pipe
 
@@ -32,7 +32,7 @@ def send_journals(wire: Wire, offsets: dict[JobFolder, int | None], *, follow: b
             looked_at = now
             wire.send({"more": True})
             for feed in feeds:
-                finalize(feed.folder)
+                feed.look_for_runner()
         if any(busy):
             busy_at = now
         elif feeds and wire.readable(min(0.1, shortest + (now - busy_at) / 30)):
@@ -46,17 +46,23 @@ class _Feed:
         self._wire = wire
         self._offset = offset
         self._events_size: int | None = -1
-        finalize(folder)
+        self._unwritten: list[Event] | None = None
+        self.look_for_runner()
         self._goal = None if follow else _size(folder.file("journal")) or 0
+
+    def look_for_runner(self) -> None:
+        events = report(self.folder)
+        if events and events[-1]["event"] == "ended" and self.folder.ending() is None:
+            self._unwritten, self._events_size = events, -1
 
     def advance(self) -> bool:
         """Sends the next piece, and says if there was one. The end is reported only after the whole journal."""
         size = _size(self.folder.file("events.jsonl"))
-        if size is None and not self.folder.exists():
+        if size is None and self.folder.is_gone():
             self.done = True
-            self._send_events(None)
+            self._send_events(report(self.folder))
             return False
-        events = self.folder.events() if size != self._events_size else None
+        events = (self._unwritten or self.folder.events()) if size != self._events_size else None
         sent = self._send_frames()
         if events is not None:
             ended = any(event["event"] == "ended" for event in events)

@@ -12,14 +12,14 @@ import os
 import time
 
 from farcast.runner.agent import journals, transfers
-from farcast.runner.job.finalize import cancel, finalize, finalize_dead
+from farcast.runner.job.finalize import cancel, finalize, finalize_dead, is_unsealed, report
 from farcast.runner.protocol import journal
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import Wire
 from farcast.runner.resources import machine
 from farcast.runner.resources.leases import Queue
-from farcast.runner.shared.files import replace_file
-from farcast.runner.storage import outputs
+from farcast.runner.shared.files import Lock, replace_file
+from farcast.runner.storage import faults, outputs
 from farcast.runner.storage.root import CONTAINER, VERSIONS, NodeError, Root, read_json
 
 TYPE_CHECKING = False
@@ -36,17 +36,18 @@ if TYPE_CHECKING:
 
 def serve(root: str, first: bytes) -> None:
     wire = Wire(0, 1)
-    agent = Agent(Root(root), wire)
     with contextlib.suppress(EOFError):
         try:
-            request = json.loads(first)
+            agent, request = Agent(Root(root), wire), json.loads(first)
             while True:
                 answer = getattr(agent, request.pop("do"))(request)
                 if answer is not None:
                     wire.send(answer)
                 request, _ = wire.receive()
-        except (NodeError, OSError) as error:
-            wire.send({"error": str(error)})
+        except (NodeError, OSError, ModuleNotFoundError) as error:
+            if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("farcast"):
+                raise  # The runner has been purged under this agent. The next connection sends it again.
+            wire.send({"error": faults.with_remedy(error)})
     os._exit(0)
 
 
@@ -54,12 +55,13 @@ class Agent:
     def __init__(self, root: Root, wire: Wire) -> None:
         self._root = root
         self._wire = wire
-        self._uploading = root.objects.lock(shared=True)
+        self._uploading = Lock("")  # Not held.
 
     def probe(self, request: requests.Probe) -> Probe:
         """Describes the machine and its queue. The snapshots that it has are kept until a job is submitted."""
         self._hold_snapshots()
         finalize_dead(self._root)
+        self._root.objects.notice_losses()
         return {
             "facts": machine.facts(self._root),
             "tickets": Queue(self._root).tickets(),
@@ -80,7 +82,9 @@ class Agent:
         from farcast.runner.agent import tool_requests
         from farcast.runner.environments.cache import Cache
 
+        self.warm_up({"environment": False})
         return {
+            "lacks": faults.examine(self._root),
             "facts": machine.facts(self._root, fresh=True),
             "kills_on_logout": machine.kills_on_logout(),
             "equipment": tool_requests.equipment(self._root),
@@ -155,9 +159,7 @@ class Agent:
 
     def status(self, request: requests.Status) -> answers.Status:
         folders, gone = list(map(self._root.job, request["folders"])), request.get("gone") or {}
-        for folder in folders:
-            finalize(folder, gone.get(folder.name))
-        return {"events": {folder.name: folder.events() if folder.exists() else None for folder in folders}}
+        return {"events": {folder.name: report(folder, gone.get(folder.name)) for folder in folders}}
 
     def trials(self, request: requests.Trials) -> TrialPages:
         from farcast.runner.trials import records
@@ -212,7 +214,12 @@ class Agent:
     def outputs(self, request: requests.Folder) -> answers.Outputs:
         job = self._job(request)
         _presence(job)()
-        finalize(job)  # If its runner has died unnoticed, the outputs are still in the workspace.
+        with faults.UnlessReadOnly() as closing:
+            finalize(job)  # If its runner has died unnoticed, the outputs are still in the workspace.
+        if closing.was_refused and is_unsealed(job):
+            raise NodeError(
+                f"{job.path} is read-only, so the job's outputs stay where it wrote them until that is mended"
+            )
         at_work, sealed = job.is_at_work(), outputs.sealed(job)
         files: list[answers.OutputEntry] = []
         gone: list[answers.OutputEntry] = []
@@ -238,7 +245,8 @@ class Agent:
 
     def delivered(self, request: requests.Folder) -> answers.Empty:
         if (job := self._job(request)).exists():
-            job.mark("delivered")
+            with faults.UnlessReadOnly():
+                job.mark("delivered")
         return {}
 
     def holding(self, request: requests.Empty) -> answers.Jobs:
@@ -282,21 +290,26 @@ class Agent:
     def attend(self, request: requests.Attend) -> answers.Known:
         """Notes whether a command is following the job, and will come for its outputs."""
         job = self._job(request)
-        if request["present"] and job.exists():
-            job.mark("attended")
-        elif job.has("attended"):
-            os.unlink(job.file("attended"))
+        with faults.UnlessReadOnly():
+            if request["present"] and job.exists():
+                job.mark("attended")
+            elif job.has("attended"):
+                os.unlink(job.file("attended"))
         return {"known": job.exists()}
 
     def claim_message(self, request: requests.ClaimMessage) -> answers.Channels:
         from farcast.runner.job import notifications
 
         job, channels = self._job(request), list(request["channels"])
-        return {"channels": notifications.claim(job, request["event"], channels) if job.exists() else channels}
+        channels = [channel for channel in channels if not job.has(f"told-{request['event']}-{channel}")]
+        with faults.UnlessReadOnly():
+            channels = notifications.claim(job, request["event"], channels) if job.exists() else channels
+        return {"channels": channels}
 
     def leave_word(self, request: requests.LeaveWord) -> answers.Empty:
         if (job := self._job(request)).exists():
-            replace_file(job.file(request["name"]), request["text"].encode(errors="replace"))
+            with faults.UnlessReadOnly():
+                replace_file(job.file(request["name"]), request["text"].encode(errors="replace"))
         return {}
 
     def relay(self, request: requests.Relay) -> None:
@@ -317,7 +330,11 @@ class Agent:
     def remove_workspaces(self, request: requests.Cluster) -> answers.Freed:
         from farcast.runner.job import cleaning
 
-        return {"freed": cleaning.remove_workspaces(self._root, request["cluster"])}
+        return {
+            "freed": cleaning.remove_workspaces(
+                self._root, request["cluster"], request.get("home"), request.get("projects")
+            )
+        }
 
     def collect_garbage(self, request: requests.CollectGarbage) -> answers.Garbage:
         from farcast.runner.job import cleaning
@@ -331,6 +348,7 @@ class Agent:
 
     def _hold_snapshots(self) -> None:
         if self._uploading.descriptor < 0:
+            self._uploading = self._root.objects.lock(shared=True)  # It makes the folder, if a purge has taken that.
             self._uploading.acquire()
 
 

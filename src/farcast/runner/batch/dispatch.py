@@ -72,7 +72,7 @@ def _held(system: System, folder: JobFolder, request: Request, cluster: str) -> 
     The old one ends after its last job.
     """
     earlier = Allocation.of_cluster(folder.root, cluster)
-    for allocation in earlier[-1:]:
+    for allocation in [one for one in earlier if one.is_of(request.get("home"))][-1:]:
         if (handle := allocation.handle()) and not allocation.has("hosts.json") and not allocation.has("closed"):
             status = system.look([handle]).get(handle)  # One that has started says by itself when it ends.
             if status is None or status.phase == "over":

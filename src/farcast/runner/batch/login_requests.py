@@ -77,7 +77,7 @@ class LoginRequests:
         ]
         waiting = survey(self._root, unfinished, request["seconds"])
         folders = [folder for folders in groups for folder in folders]
-        return {"events": {f.name: f.events() if f.exists() else None for f in folders}, "waiting": waiting}
+        return {"events": {f.name: None if f.is_gone() else f.events() for f in folders}, "waiting": waiting}
 
     def cancel(self, request: batch.Cancel) -> answers.Empty:
         """A runner stops its job by itself, with its grace. The scheduler is told only of what has no runner."""
@@ -98,11 +98,15 @@ class LoginRequests:
 
     def release(self, request: Cluster) -> answers.Empty:
         cluster = request["cluster"]
-        for allocation in Allocation.of_cluster(self._root, cluster):
+        everyones = Allocation.of_cluster(self._root, cluster)
+        own = [allocation for allocation in everyones if allocation.is_of(request.get("home"))]
+        for allocation in own:
             if allocation.has("request.json") and not allocation.has("closed"):
                 self._give_up(allocation)
-        with contextlib.suppress(OSError):  # NFS keeps the log of a job that is still ending.
-            remove_tree(os.path.join(self._root.path, "allocations", cluster))
+        whole = [os.path.join(self._root.path, "allocations", cluster)]
+        for path in whole if own == everyones else [allocation.path for allocation in own]:
+            with contextlib.suppress(OSError):  # NFS keeps the log of a job that is still ending.
+                remove_tree(path)
         return {}
 
     def enter(self, entry: batch.Enter) -> batch.Entrance:

@@ -14,7 +14,7 @@ from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.resources.processes import Family
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.record import Record
-from farcast.runner.storage.root import host_name, read_json, write_json
+from farcast.runner.storage.root import read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def run(root: Root, step: Step, rank: int) -> None:
         if attempt >= spec["retry"]["attempts"]:
             remove_file(folder.file("secrets.json"))
         remove_file(folder.file("pid"))
-        write_json(folder.file("owner.json"), {"host": host_name()})
+        write_json(folder.file("owner.json"), {"host": root.host})
         folder.mark("confirmed")
         if step["after"]:
             _note(folder, "retrying", **step["after"], attempt=attempt - 1)

@@ -10,7 +10,6 @@ from farcast.runner.job.workspace import SHARED, Workspace
 from farcast.runner.shared.files import Lock, private_folder, read_file, replace_file
 from farcast.runner.storage.disks import is_node_local
 from farcast.runner.storage.inputs import outside_path
-from farcast.runner.storage.root import host_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,10 +30,10 @@ class SharedWorkspace(Workspace):
         for number in itertools.count():
             slot = folder.root.folder("workspaces", spec["cluster"], spec["project"], f"{SHARED}-{number}")
             workspace = cls(folder.root, slot)
-            if workspace._become_owner(folder):
+            if workspace.is_open_to(spec) and workspace._become_owner(folder):
                 break
         replace_file(folder.file("workspace"), os.fsencode(slot))
-        os.makedirs(workspace.path, exist_ok=True)
+        workspace.prepare(spec)
         return workspace
 
     @classmethod
@@ -46,7 +45,7 @@ class SharedWorkspace(Workspace):
 
     def note_setup_by_node(self) -> None:
         """Notes that the engine keeps what `setup` has installed on each node's own disk."""
-        self._slot = private_folder(os.path.join(os.path.dirname(self.path), "nodes", host_name()))
+        self._slot = private_folder(os.path.join(os.path.dirname(self.path), "nodes", self._root.host))
 
     @contextlib.contextmanager
     def setup_lock(self, key: str | None, check: Callable[[], None], *, always: bool) -> Iterator[None]:

@@ -43,8 +43,8 @@ class BatchWatch(Watch):
         self._timeout = spec["timeout"]
 
     def outside_reason(self) -> Outcome | None:
-        if self._folder.has("cancel"):
-            return outcome("cancelled")
+        if self._folder.has("cancel") or self._folder.is_gone():
+            return super().outside_reason()
         if self.gang.rank == 0 and (asked := read_json(self._folder.file(STOP))):
             return asked  # type: ignore[no-any-return]
         return outcome(endings.SIGNALLED, "its scheduler stopped it") if self._signal else None

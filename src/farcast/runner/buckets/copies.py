@@ -41,7 +41,7 @@ class Mirror:
     def is_current_for(self, launch: str | None) -> bool:
         """Whether this launch has brought the mirror up to date. With None, any launch counts."""
         state = read_json(self._state)
-        return bool(state and launch in (None, state["launch"]))
+        return bool(state and launch in (None, state["launch"]) and self._count() >= state.get("files", 0))
 
     def update(self, access: Access, launch: str, check: Callable[[], None]) -> None:
         remove_file(self._state)
@@ -53,21 +53,27 @@ class Mirror:
             single: str | None = "file"
         else:
             single = self._sync(access.bucket(self._given["store"], check))
-        write_json(self._state, {"launch": launch, "single": single})
+        write_json(self._state, {"launch": launch, "single": single, "files": self._count()})
 
     def place(self, target: str, ledger: str, *, own: bool, check: Callable[[], None]) -> list[str]:
         """Links the files to `target`, and returns the user's files that stand in the way.
 
         `own` says that the target is in a workspace, which has no files of the user's.
         """
-        single = read_json(self._state)["single"]
+        state, files = read_json(self._state), dict(_files_in(self._files))
+        if not state or len(files) < state.get("files", 0):
+            raise NodeError(f"files of {self._given['url']} have been purged from {self._folder}. Run the job again")
+        single = state["single"]
         if single and (self._given["path"].endswith("/") or self._given["path"] in (".", "~")):
             target = os.path.join(target, self._given["url"].rpartition("/")[2])
-        files = {"": os.path.join(self._files, single)} if single else dict(_files_in(self._files))
+        files = {"": os.path.join(self._files, single)} if single else files
         if not single:
             _make_folder(target, own=own)
         linker = _Linker(target, ledger, own=own)
         return linker.place(files, check, keep_theirs=self._given["existing"] == "keep")
+
+    def _count(self) -> int:
+        return sum(1 for _ in _files_in(self._files))
 
     def _sync(self, bucket: Bucket) -> str | None:
         """Returns the file's name if the location is one file."""

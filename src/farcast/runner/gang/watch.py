@@ -47,6 +47,8 @@ class Watch:
         """A reason to stop that no further attempt could overcome."""
         if self._folder.has("cancel"):
             return outcome("cancelled")
+        if self._folder.is_gone():
+            return outcome("lost", "the job's folder is gone", self.gang.rank)
         if self._signal:
             return outcome("node_failure", f"its runner was sent {self._signal}, as at a shutdown", self.gang.rank)
         return None

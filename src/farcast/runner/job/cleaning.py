@@ -12,11 +12,13 @@ from farcast.runner.job.finalize import finalize
 from farcast.runner.job.workspace import SHARED, Workspace
 from farcast.runner.shared.files import Lock, list_folder, remove_tree, tree_size
 from farcast.runner.storage.outputs import undelivered
-from farcast.runner.storage.root import ENVIRONMENTS, NodeError, host_name, read_json
+from farcast.runner.storage.root import ENVIRONMENTS, NodeError, read_json
 from farcast.runner.trials import queue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from farcast.runner.protocol.answers import Garbage
     from farcast.runner.storage.root import Root
 
@@ -25,15 +27,24 @@ _TIMEOUT = 5
 """Seconds. A client that has probed this host holds its snapshots, until it exits if the job went elsewhere."""
 
 
-def remove_workspaces(root: Root, cluster: str) -> int:
-    """Removes this host's workspaces of a cluster, and those that it shares. Returns the bytes freed."""
-    top = os.path.join(root.path, "workspaces", cluster)
-    paths = [
-        os.path.join(top, project, name)
-        for project in list_folder(top)
-        for name in list_folder(os.path.join(top, project))
-        if name.rpartition("-")[0] == host_name() or name == host_name() + ".editable" or name.startswith(SHARED)
-    ]
+def remove_workspaces(
+    root: Root, cluster: str, home: str | None = None, projects: Collection[str] | None = None
+) -> int:
+    """Removes this host's workspaces of a cluster, and those that it shares. Returns the bytes freed.
+
+    With `home`, those that another client uses stay. One that names no client goes if it is of one of `projects`.
+    """
+    top, paths, is_shared = os.path.join(root.path, "workspaces", cluster), [], False
+    for project in list_folder(top):
+        found = [
+            os.path.join(top, project, name)
+            for name in list_folder(os.path.join(top, project))
+            if name.rpartition("-")[0] == root.host or name == root.host + ".editable" or name.startswith(SHARED)
+        ]
+        slots = [path for path in found if os.path.isdir(path)]
+        own = [slot for slot in slots if _leave(root, slot, home, is_own_project=not projects or project in projects)]
+        paths += found if own == slots else own
+        is_shared = is_shared or own != slots
     for path in filter(os.path.isdir, paths):
         if not Workspace(root, path).claim():
             raise NodeError(f"a job is still running in {path}, or has outputs there. Wait for it, or pull them.")
@@ -47,11 +58,27 @@ def remove_workspaces(root: Root, cluster: str) -> int:
     for folder in [*{os.path.dirname(path) for path in paths}, top]:
         with contextlib.suppress(OSError):  # It has other hosts' workspaces, or one of those has just removed it.
             os.rmdir(folder)
-    if os.path.isdir(mirrors := os.path.join(root.path, "mirrors", cluster)):
+    mirrors = os.path.join(root.path, "mirrors", cluster)
+    if os.path.isdir(mirrors) and not (is_shared or _has_open_job(root, cluster, home)):
         with Lock(os.path.join(root.path, "mirrors", ".lock")):  # Hosts that share the folder are all asked at once.
             freed += tree_size(mirrors)
             remove_tree(mirrors)
     return freed
+
+
+def _leave(root: Root, slot: str, home: str | None, *, is_own_project: bool) -> bool:
+    """Returns whether the workspace is this client's alone. From one that others use too, its note is removed."""
+    homes = Workspace(root, slot).homes()
+    if home is None or homes == {home}:
+        return True
+    remove_tree(os.path.join(slot, "homes", home))
+    return not homes and is_own_project
+
+
+def _has_open_job(root: Root, cluster: str, home: str | None) -> bool:
+    """Whether another client has a job in a cluster of this name, which may have yet to take a workspace."""
+    specs = (folder.spec() for folder in root.jobs() if folder.ending() is None)
+    return any(spec and spec["cluster"] == cluster and spec.get("home") != home for spec in specs)
 
 
 def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool) -> Garbage:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import os
 
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
-from farcast.runner.protocol.outcomes import last_attempt, outcome
+from farcast.runner.protocol.outcomes import last_attempt, outcome, reported_ending
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family
+from farcast.runner.resources.recovery import end_orphans
 from farcast.runner.shared.files import list_folder, remove_file
 from farcast.runner.storage import outputs
+from farcast.runner.storage.faults import UnlessReadOnly
 from farcast.runner.storage.record import Record
-from farcast.runner.storage.root import CONTAINER, MOUNTS, REGISTRY_LOGIN, read_json
+from farcast.runner.storage.root import BASELINE, CONTAINER, MOUNTS, REGISTRY_LOGIN, read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from farcast.runner.protocol.events import Ended, Event
     from farcast.runner.protocol.spec import Outcome
     from farcast.runner.storage.root import JobFolder, Root
 
@@ -112,15 +116,14 @@ def close_abandoned(folder: JobFolder, reason: Outcome | None, family: Family) -
     attempt = max(spec["attempt"] if spec else 1, last_attempt(events))
     if reason is None:
         reason = outcome("lost", "its runner is gone: it was killed, or the machine restarted", spec and spec["rank"])
-    for event in events:
-        if event["event"] == "decided":
-            reason = outcome(event["cause"], event["message"], event["node"], event["exit_code"])
     with contextlib.closing(Record(folder)) as record:
-        close(folder, record, reason, attempt)
+        close(folder, record, _decided(events) or reason, attempt)
 
 
 def cancel(folder: JobFolder) -> None:
     """Cancels a job. This also works before the job has arrived, and then it never starts."""
+    if folder.is_gone():
+        end_orphans(folder.root)
     with folder.guard():
         folder.mark("cancel")
         if folder.is_new():
@@ -140,6 +143,39 @@ def finalize(folder: JobFolder, reason: Outcome | None = None) -> None:
         with folder.guard():
             if abandoned():
                 close_abandoned(folder, reason, Family(folder.name, adopting=False))
+
+
+def report(folder: JobFolder, reason: Outcome | None = None) -> list[Event] | None:
+    """Finalizes the folder, and returns its events. None means that nothing of the job is on this node."""
+    if folder.is_gone():
+        end_orphans(folder.root)
+        return None
+    with UnlessReadOnly() as closing:
+        finalize(folder, reason)
+    return [*folder.events(), _unwritten_ending(folder)] if closing.was_refused else folder.events()
+
+
+def _unwritten_ending(folder: JobFolder) -> Ended:
+    """The end of a job whose runner is gone, on a disk that cannot record it."""
+    spec = folder.spec()
+    lost = outcome("lost", "its runner is gone, and its disk is read-only", spec and spec["rank"])
+    ending = reported_ending(_decided(folder.events()) or lost)
+    has_files = any(files for _, _, files in os.walk(folder.file("outputs")))
+    ending["files"] = int(has_files or is_unsealed(folder))
+    return ending
+
+
+def is_unsealed(folder: JobFolder) -> bool:
+    """Whether the job's `outputs` have yet to be taken from the places where it wrote them."""
+    spec = folder.spec()
+    return bool(spec and spec["outputs"]) and folder.has(BASELINE)
+
+
+def _decided(events: list[Event]) -> Outcome | None:
+    for event in reversed(events):
+        if event["event"] == "decided":
+            return outcome(event["cause"], event["message"], event["node"], event["exit_code"])
+    return None
 
 
 def finalize_dead(root: Root) -> bool:

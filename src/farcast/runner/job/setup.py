@@ -20,7 +20,9 @@ class SetupRecord:
         self._ignored = [os.path.join(workspace, ".git")]  # Git reorganises its own files.
 
     def is_done(self, key: str | None) -> bool:
-        if key is None or read_file(self._key) != key.encode() or self.first_missing():
+        done, *notes = (read_file(self._key) or b"").decode().split("\n")
+        # The key's further lines name the notes that belong with it, which a purge may have taken.
+        if key != done or not all(os.path.exists(f"{self._key}.{note}") for note in notes) or self.first_missing():
             return False
         return read_file(self._editable) in (None, os.fsencode(self._slot))
 
@@ -50,7 +52,7 @@ class SetupRecord:
             remove_file(self._serves)
             if leaves_processes:
                 replace_file(self._serves, b"")
-            replace_file(self._key, key.encode())
+            replace_file(self._key, (f"{key}\nmade" + ("\nserves" if leaves_processes else "")).encode())
         if not self._installs_outside(script):
             remove_file(self._editable)
             return None

@@ -17,7 +17,7 @@ from farcast.runner.resources.processes import Family, adopt_orphans
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.inputs import claims
 from farcast.runner.storage.record import reserve_space
-from farcast.runner.storage.root import host_name, read_json, write_json
+from farcast.runner.storage.root import read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _own(folder: JobFolder, spec: Spec) -> Lock:
     # Joining here, before the client hears back, is what makes jobs start in the order that they were submitted.
     demand = spec["demand"] or {"gpus": 0, "eligible": [], "cpus": 0, "memory": 0}
     Queue(folder.root).join(folder.name, spec["priority"], demand, claims(spec))
-    write_json(folder.file("owner.json"), {"host": host_name()})
+    write_json(folder.file("owner.json"), {"host": folder.root.host})
     return alive
 
 
@@ -120,7 +120,9 @@ def monitor(
     _, status = os.waitpid(supervisor, 0)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
-    if folder.ending() is None:
+    if folder.is_gone():
+        family.end(0)
+    elif folder.ending() is None:
         killed = os.WIFSIGNALED(status)
         message = "its runner was killed" if killed else f"its runner crashed; see {folder.file('runner.log')}"
         with folder.guard():

@@ -9,6 +9,7 @@ import time
 from farcast.runner.gang.watch import Stopped, Watch
 from farcast.runner.job.admission import Admission
 from farcast.runner.job.finalize import cancel, close
+from farcast.runner.job.resending import await_files
 from farcast.runner.job.variables import RankPlacement, environment
 from farcast.runner.job.workspace import Workspace
 from farcast.runner.protocol import PRIVATE, RENTED, outcomes
@@ -17,13 +18,14 @@ from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
 from farcast.runner.storage import baseline, inputs, outputs, sealing
 from farcast.runner.storage.capture import Capture
+from farcast.runner.storage.faults import describe
 from farcast.runner.storage.record import Record
-from farcast.runner.storage.root import NodeError
+from farcast.runner.storage.root import NodeError, Purged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
 
     from farcast.runner.buckets.traffic import Traffic
     from farcast.runner.containers.base import Container
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Outcome, Private, Script, Spec
     from farcast.runner.ray.node import RayNode
     from farcast.runner.storage.root import JobFolder
+
+    Placed = TypeVar("Placed")
 
 _STRAGGLERS = 0.5
 """Seconds within which a process that `setup` has left behind ends, unless it is meant to stay."""
@@ -83,6 +87,8 @@ class Supervisor:
             result, attempt = self._run_attempts()
         if self._traffic:
             self._traffic.flush()
+        if self._folder.is_gone():  # There is nowhere to say how it ended.
+            return
         if (notify := self._private["notify"]) and not self._spec["rank"]:
             from farcast.runner.job import notifications
 
@@ -105,11 +111,20 @@ class Supervisor:
     def restore_files(self) -> None:
         """For a trial worker: undoes what the last trial has done to the submitted files and the inputs."""
         assert self._workspace is not None
-        inputs.restore_outside(self._folder, self._spec, self._watch.beat, self._notice_once)
-        if not inputs.place_code(self._folder.root, self._spec, self._workspace, self._watch.beat, keeps_edits=True):
+        folder, spec, workspace, beat = self._folder, self._spec, self._workspace, self._watch.beat
+        self._from_store(lambda: inputs.restore_outside(folder, spec, beat, self._notice_once))
+        if not self._from_store(lambda: inputs.place_code(folder.root, spec, workspace, beat, keeps_edits=True)):
             self._workspace.setup.forget()
         if self._traffic:
             self._traffic.restore_inputs(self._workspace.path, self._notice_once)
+
+    def _from_store(self, place: Callable[[], Placed]) -> Placed:
+        """Places files, and asks for those that a purge has taken from the node's store."""
+        while True:
+            try:
+                return place()
+            except Purged as loss:
+                await_files(self._folder.root, self._spec, loss, self._watch, self._record)
 
     def _notice_once(self, message: str) -> None:
         if message not in self._noticed:
@@ -158,8 +173,10 @@ class Supervisor:
             self._work(attempt)
         except Stopped:
             pass
-        except (NodeError, OSError) as error:
-            watch.gang.fail(outcomes.outcome("infrastructure", _describe(error), self._spec["rank"]))
+        except (NodeError, OSError, ModuleNotFoundError) as error:
+            watch.gang.fail(outcomes.outcome("infrastructure", describe(error), self._spec["rank"]))
+        # A job whose folder is gone counts as lost, so its next attempt and its GPUs' next user may be about to start.
+        grace = 0 if self._folder.is_gone() else self._spec["grace"]
         if self._sampler:
             self._sampler.stop()
         if self._traffic:
@@ -167,11 +184,11 @@ class Supervisor:
         if self._container:
             if self._ray:  # Ray ends with the container.
                 self._ray.leave()
-            self._container.stop(self._spec["grace"])
+            self._container.stop(grace)
         if self._ray:
             self._ray.wind_down()
             self._ray = None
-        if survivors := self._family.end(self._spec["grace"], watch.pause, self._helpers()):
+        if survivors := self._family.end(grace, watch.pause, self._helpers()):
             self._record.notice(f"could not end these processes of the job: {', '.join(map(str, sorted(survivors)))}")
         self._capture.finish()
         if self._environment and self._has_layer:
@@ -279,9 +296,9 @@ class Supervisor:
             from farcast.runner.job import privileges
 
             privileges.open_paths(self._folder.root, spec)
-        inputs.place_outside(self._folder, spec, self._watch, self._record.notice)
+        self._from_store(lambda: inputs.place_outside(self._folder, spec, self._watch, self._record.notice))
         if not is_back:
-            self._place_code(workspace)
+            self._from_store(lambda: self._place_code(workspace))
         if image := spec["image"]:
             from farcast.runner.containers import engines
 
@@ -367,7 +384,8 @@ class Supervisor:
             self._notice_once(f"`setup` runs again, because {missing}, which it made, is gone")
         root, check = self._folder.root, self._watch.check
         if inputs.has_edits(self._workspace):
-            inputs.place_code(root, self._spec, self._workspace, check, keeps_edits=False)
+            workspace = self._workspace
+            self._from_store(lambda: inputs.place_code(root, self._spec, workspace, check, keeps_edits=False))
         setup.begin(key)
         before = self._count_processes()
         self._run_setup(script, env)
@@ -437,9 +455,3 @@ class Supervisor:
             return self._family.start(command, dict(os.environ), self._capture.stdout, self._capture.stderr, stdin)
         finally:
             os.close(stdin)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror + (f": {os.fsdecode(error.filename)}" if error.filename else "")
-    return str(error)

@@ -7,9 +7,9 @@ import os
 
 from farcast.runner.job.finalize import finalize
 from farcast.runner.job.setup import SetupRecord
-from farcast.runner.shared.files import Lock, read_file, replace_file
+from farcast.runner.protocol import manifest as manifests
+from farcast.runner.shared.files import Lock, list_folder, private_folder, read_file, remove_tree, replace_file
 from farcast.runner.storage.outputs import holds_workspace
-from farcast.runner.storage.root import host_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,13 +33,35 @@ class Workspace:
     def take(cls, folder: JobFolder, spec: Spec) -> Workspace:
         """Takes the first free workspace, so that a lone job always finds the same one warm."""
         for number in itertools.count():
-            slot = folder.root.folder("workspaces", spec["cluster"], spec["project"], f"{host_name()}-{number}")
+            slot = folder.root.folder("workspaces", spec["cluster"], spec["project"], f"{folder.root.host}-{number}")
             workspace = cls(folder.root, slot)
-            if workspace.claim():
+            if workspace.is_open_to(spec) and workspace.claim():
                 break
         replace_file(os.path.join(slot, "owner"), folder.name.encode())
-        os.makedirs(workspace.path, exist_ok=True)
+        workspace.prepare(spec)
         return workspace
+
+    def homes(self) -> set[str]:
+        """The ids of the clients whose jobs have run here. Version 0.1 noted none, and a purge may take the notes."""
+        return set(list_folder(os.path.join(self._slot, "homes")))
+
+    def is_open_to(self, spec: Spec) -> bool:
+        """Several clients may share a login. Each has its own workspaces in a cluster that it has named."""
+        return not spec.get("named") or self.homes() <= {spec["home"]}
+
+    def prepare(self, spec: Spec) -> None:
+        """Readies the workspace for the job that has just taken it."""
+        homes = self.homes()
+        if (home := spec.get("home")) and home not in homes:
+            private_folder(os.path.join(self._slot, "homes", home))
+        if not os.path.exists(self.ledger):
+            # Without the ledger, nothing tells the code that has since been deleted from what belongs here.
+            # Version 0.1, which noted no homes, wrote none for a job without files.
+            if list_folder(self.path) and spec["snapshot"] and (homes or self._root.objects.manifest(spec["snapshot"])):
+                self.setup.forget()
+                remove_tree(self.path)
+            replace_file(self.ledger, manifests.encode({}))
+        os.makedirs(self.path, exist_ok=True)
 
     def claim(self) -> bool:
         """Locks the workspace, unless a job is in it or still has outputs in it."""
@@ -47,14 +69,23 @@ class Workspace:
             return False
         if previous := self.owner():
             finalize(previous)
-            if holds_workspace(previous) or (previous.has("scheduled") and previous.ending() is None):
+            is_due_back = previous.has("scheduled") and previous.ending() is None
+            # The lock's file may have been purged under a running job.
+            if holds_workspace(previous) or is_due_back or previous.uses_its_files():
                 self.lock.release()
                 return False
         return True
 
     def owner(self) -> JobFolder | None:
-        name = read_file(os.path.join(self._slot, "owner"))
-        return self._root.job(name.decode()) if name else None
+        if name := read_file(os.path.join(self._slot, "owner")):
+            return self._root.job(name.decode())
+        starts = {  # The note has been purged, but the jobs' folders say where they ran.
+            folder.name: event["time"]
+            for folder in (self._root.jobs() if os.path.isdir(self.path) else ())
+            for event in folder.events()
+            if event["event"] == "started" and event["workspace"] == self.path
+        }
+        return self._root.job(max(starts, key=starts.__getitem__)) if starts else None
 
     @property
     def setup(self) -> SetupRecord:

@@ -32,6 +32,8 @@ class Equipment(TypedDict):
 class Examination(TypedDict):
     facts: Facts
     kills_on_logout: bool
+    lacks: list[str]
+    """A sentence about each thing that some jobs would miss in Farcast's folder."""
     equipment: Equipment
     environments: Usage
 

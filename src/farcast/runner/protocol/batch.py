@@ -22,6 +22,8 @@ class Request(TypedDict):
     """The launch's, by rank."""
     cluster: str | None
     """Set if the allocation is held for that cluster's later jobs."""
+    home: str | None
+    """The id of the client that the cluster belongs to."""
     idle: float | None
     """Seconds without a job after which a held allocation ends. None: never."""
     shape: dict[str, float | str]

@@ -66,7 +66,12 @@ class Phase(_Timed, _DriverAddress):
     phase: str
 
 
-class Notice(_Timed):
+class _Lack(TypedDict, total=False):
+    lacks_files: bool
+    """Whether the runner waits, from now on, for a client to send the job's files again."""
+
+
+class Notice(_Timed, _Lack):
     event: Literal["notice"]
     message: str
 

@@ -21,7 +21,14 @@ class Folder(TypedDict):
     """The name of a job folder."""
 
 
-class Cluster(TypedDict):
+class _Ownership(TypedDict, total=False):
+    home: str
+    """The client's id. Others who share the login may have a cluster of the same name."""
+    projects: Sequence[str]
+    """Those that have used the cluster. It tells whose a workspace is that names no client."""
+
+
+class Cluster(_Ownership):
     cluster: str
 
 

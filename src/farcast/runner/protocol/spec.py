@@ -211,6 +211,10 @@ class Spec(TypedDict):
     hosts: list[str]
     """Each rank's name in messages."""
     cluster: str
+    named: bool
+    """The user has named the cluster."""
+    home: str | None
+    """The id of the client that has sent the job."""
     project: str
     priority: int
     """Lower goes first. The same on every node, which is what keeps jobs from deadlocking."""

@@ -9,8 +9,9 @@ from __future__ import annotations
 import os
 
 from farcast.runner.protocol import FORMAT
+from farcast.runner.resources import recovery
 from farcast.runner.resources.machine import capacity
-from farcast.runner.shared.files import Lock
+from farcast.runner.shared.files import Lock, private_folder
 from farcast.runner.storage.root import NodeError, read_json, refuse_newer, write_json
 
 TYPE_CHECKING = False
@@ -64,7 +65,8 @@ class Queue:
         self._lock = Lock(root.host_file("queue.lock"))
 
     def tickets(self) -> list[Ticket]:
-        stored = read_json(self._path) or {"format": FORMAT, "tickets": []}
+        if (stored := read_json(self._path)) is None:
+            return self._recovered()
         refuse_newer(stored, self._path)
         return list(stored["tickets"])
 
@@ -120,6 +122,16 @@ class Queue:
                 for t in self.tickets()
             ]
             self._save(kept)
+
+    def _recovered(self) -> list[Ticket]:
+        """The queue is new, or has been purged under its jobs."""
+        if self._lock.descriptor < 0:
+            private_folder(os.path.dirname(self._path))
+            with self._lock:
+                return self.tickets()
+        recovery.end_orphans(self._root)
+        self._save(tickets := list(recovery.tickets(self._root)))
+        return tickets
 
     def _change(self, change: Callable[[list[Ticket]], list[Ticket]]) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import time
@@ -12,23 +13,29 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
 
 class Lock:
     """An advisory lock that ends with the last process holding it. As a context manager it waits for the lock."""
 
-    def __init__(self, path: str, *, shared: bool = False) -> None:
+    def __init__(self, path: str, *, shared: bool = False, read_only: bool = False) -> None:
+        """`read_only` takes a shared lock on a file that exists, which also works on a read-only disk."""
         self.descriptor = -1
         self._path = path
+        self._flags = os.O_RDONLY if read_only else os.O_RDWR | os.O_CREAT
         self._kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
 
     def acquire(self, *, wait: bool = True) -> bool:
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = os.open(self._path, self._flags, 0o600)
         try:
             fcntl.flock(descriptor, self._kind | (0 if wait else fcntl.LOCK_NB))
         except BaseException as error:
             os.close(descriptor)
             if isinstance(error, BlockingIOError):
                 return False
+            if isinstance(error, OSError) and error.errno in NO_LOCKS:
+                raise OSError(error.errno, "File locks (flock) do not work on this file system", self._path) from None
             raise
         self.descriptor = descriptor
         return True
@@ -70,7 +77,7 @@ class Lock:
 
 def is_held(path: str) -> bool:
     """Whether someone holds the exclusive lock on `path`."""
-    probe = Lock(path, shared=True)
+    probe = Lock(path, shared=True, read_only=True)
     try:
         return not probe.acquire(wait=False)
     except FileNotFoundError:

@@ -2,11 +2,13 @@
 
 Contents sit in packs, because creating one file costs as much as writing a hundred kilobytes. A pack is the contents
 back to back, an index of `DIGEST OFFSET SIZE` lines, then the index's offset and a mark. A large content has a pack to
-itself, so that it can be cloned and deleted whole. A manifest is only stored once all of its contents are.
+itself, so that it can be cloned and deleted whole. A manifest is only stored once all of its contents are. On a node,
+where a purge may take any file, one that has lost contents is renamed to `ID.partial` until they are sent again.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import struct
 import time
@@ -31,6 +33,9 @@ _PACK = 2**27
 """The size of a pack. It is the most that a cut connection costs, unless one file is larger."""
 _FOOTER = struct.Struct("!Q8s")
 _MARK = b"fcpack1\n"
+_PARTIAL = ".partial"
+_INVENTORY, _INVENTORY_MARK = "inventory", "farcast-packs-1"
+"""Among a node's packs: the names of those that its manifests rely on."""
 
 
 def in_packs(contents: list[Content]) -> Iterator[list[Content]]:
@@ -71,14 +76,38 @@ class Objects:
         return None if data is None else manifests.decode(data)
 
     def encoded_manifest(self, snapshot: str) -> bytes | None:
-        return read_file(os.path.join(self._manifests, snapshot))
+        path = os.path.join(self._manifests, snapshot)
+        return read_file(path) or read_file(path + _PARTIAL)
 
     def add_manifest(self, snapshot: str, encoded: bytes) -> None:
         if not self.has_manifest(snapshot):
             replace_file(os.path.join(private_folder(self._manifests), snapshot), encoded)
 
+    def notice_losses(self, *, is_known: bool = False) -> None:
+        """Sets aside the manifests that have lost contents. They are read if a pack is gone, or with `is_known`."""
+        path = os.path.join(self._packs, _INVENTORY)
+        noted = set((read_file(path) or b"").decode(errors="replace").split())
+        present = {_INVENTORY_MARK, *(name for name in list_folder(self._packs) if name.endswith(".pack"))}
+        if is_known or _INVENTORY_MARK not in noted or not noted <= present:
+            snapshots = [name for name in list_folder(self._manifests) if "." not in name]
+            self._index, self._indexed = {}, set()
+            self.refresh()
+            for snapshot in snapshots:
+                if not self._is_whole(snapshot):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.rename(whole := os.path.join(self._manifests, snapshot), whole + _PARTIAL)
+        if noted != present:
+            private_folder(self._packs)
+            replace_file(path, "".join(f"{name}\n" for name in present).encode())
+
+    def _is_whole(self, snapshot: str) -> bool:
+        try:
+            return all(map(self.find, manifests.contents(self.manifest(snapshot) or {})))
+        except ValueError:
+            return False
+
     def is_empty(self) -> bool:
-        return not list_folder(self._packs)
+        return not any(name.endswith(".pack") for name in list_folder(self._packs))
 
     def new_pack(self) -> PackWriter:
         name = f"{time.time_ns():020}-{os.urandom(4).hex()}.pack"
@@ -99,7 +128,8 @@ class Objects:
         while digest not in self._index and self._unread:
             name = self._unread.pop()
             self._indexed.add(name)
-            self._index.update(self._read_index(name))
+            with contextlib.suppress(FileNotFoundError):
+                self._index.update(self._read_index(name))
         return self._index.get(digest)
 
     def open(self, digest: str) -> tuple[int, int] | None:
@@ -109,7 +139,10 @@ class Objects:
             return None
         if self._open is None or self._open[0] != found[0]:
             self.close()
-            self._open = (found[0], os.open(os.path.join(self._packs, found[0]), os.O_RDONLY))
+            try:
+                self._open = (found[0], os.open(os.path.join(self._packs, found[0]), os.O_RDONLY))
+            except FileNotFoundError:
+                return None
         return self._open[1], found[1]
 
     def read(self, digest: str) -> Iterator[bytes]:
@@ -130,7 +163,7 @@ class Objects:
         needed: set[str] = set()
         doomed = [os.path.join(self._packs, name) for name in list_folder(self._packs) if name.endswith(".tmp")]
         for name in list_folder(self._manifests):
-            if name in kept:
+            if name in kept or (name.endswith(_PARTIAL) and name[: -len(_PARTIAL)] in kept):
                 needed.update(manifests.contents(self.manifest(name) or {}))
             else:
                 doomed.append(os.path.join(self._manifests, name))
@@ -209,6 +242,10 @@ class PackWriter:
                 self._pending += ["".join(self._index).encode(), _FOOTER.pack(self._expected, _MARK)]
                 self._flush()
                 os.rename(self._path + ".tmp", self._path)
+                folder, name = os.path.split(self._path)
+                if os.path.exists(inventory := os.path.join(folder, _INVENTORY)):
+                    with open(inventory, "a") as names:
+                        names.write(f"{name}\n")
         finally:
             if self._descriptor >= 0:
                 os.close(self._descriptor)

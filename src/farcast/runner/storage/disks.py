@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from farcast.runner.shared.files import read_file
-from farcast.runner.storage.root import host_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,4 +30,4 @@ def is_node_local(root: Root, path: str) -> bool:
 
 def ledgers(root: Root, path: str) -> str:
     """The folder for the record of what Farcast has put at this path outside a workspace."""
-    return root.folder("placed", *[host_name()] * is_node_local(root, path))
+    return root.folder("placed", *[root.host] * is_node_local(root, path))

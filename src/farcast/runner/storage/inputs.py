@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 
@@ -9,7 +10,7 @@ from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import ITSELF, digest_of
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.disks import ledgers
-from farcast.runner.storage.root import NodeError, read_json, write_json
+from farcast.runner.storage.root import NodeError, Purged, read_json, write_json
 from farcast.runner.storage.sync import Syncer
 from farcast.runner.storage.trees import within
 
@@ -99,7 +100,7 @@ def share_outputs(folder: JobFolder, spec: Spec, warn: Callable[[str], None]) ->
             continue
         with Lock((ledger := _ledger(folder.root, target)) + ".lock"):
             writers = read_json(ledger + ".writers") or {}
-            writers = {name: job for name, job in writers.items() if _may_read(folder.root.job(name))}
+            writers = {name: job for name, job in writers.items() if folder.root.job(name).uses_its_files()}
             write_json(ledger + ".writers", {**writers, folder.name: spec["job"]})
         if rival := next((job for job in writers.values() if job != spec["job"]), None):
             warn(
@@ -118,17 +119,19 @@ def _ledger(root: Root, target: str) -> str:
 
 def _code(root: Root, spec: Spec) -> Manifest:
     """Returns the files of the workspace: the code, with the inputs that lie in it."""
-    files = _manifest(root, spec["snapshot"]) if spec["snapshot"] else {}
+    files = dict(_manifest(root, spec["snapshot"])) if spec["snapshot"] else {}
     for given in spec["inputs"]:
         if not outside_path(given["path"]):
             files = _overlaid(files, os.fsencode(os.path.normpath(given["path"])), _manifest(root, given["snapshot"]))
     return files
 
 
+@functools.lru_cache(maxsize=None)
 def _manifest(root: Root, snapshot: str) -> Manifest:
+    """A trial worker needs it for as long as it runs, whatever is purged meanwhile. Do not change the result."""
     manifest = root.objects.manifest(snapshot)
     if manifest is None:
-        raise NodeError(f"snapshot {snapshot} is missing from {root.path}. Run the job again.")
+        raise Purged("the list of its files is gone from the node")
     return manifest
 
 
@@ -153,7 +156,7 @@ def _place_outside(folder: JobFolder, given: InputSpec, target: str, watch: Watc
     while True:
         with Lock(ledger + ".lock"):
             users = read_json(ledger + ".users") or {}
-            users = {name: content for name, content in users.items() if _may_read(root.job(name))}
+            users = {name: content for name, content in users.items() if root.job(name).uses_its_files()}
             rival = next((name for name, content in users.items() if content != given["snapshot"]), None)
             if rival is None:
                 write_json(ledger + ".users", {**users, folder.name: given["snapshot"]})
@@ -169,10 +172,6 @@ def _place_outside(folder: JobFolder, given: InputSpec, target: str, watch: Watc
         with watch.own_limit("that wait", _TIMEOUT):
             watch.until(lambda: False, 0.5)
     report_theirs(given["path"], theirs, keep=keep, warn=warn)
-
-
-def _may_read(folder: JobFolder) -> bool:
-    return folder.is_at_work() and not any(event["event"] == "decided" for event in folder.events())
 
 
 def report_theirs(path: str, theirs: list[str], *, keep: bool, warn: Callable[[str], None]) -> None:

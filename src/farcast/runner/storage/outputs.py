@@ -67,7 +67,8 @@ def joined(parts: Iterable[Part]) -> Part:
 def _without_manifest(folder: JobFolder) -> Part:
     """Version 0.1 wrote no manifest, and a full disk may have had no room for one."""
     spec = folder.spec()
-    if spec and "output_rules" in spec and not any(event["event"] == "decided" for event in folder.events()):
+    is_over = any(event["event"] == "decided" for event in folder.events())
+    if spec and "output_rules" in spec and not is_over and (folder.is_alive() or not folder.has("owner.json")):
         return joined(())
     from farcast.runner.storage.digesting import describe_all
 

@@ -37,9 +37,26 @@ class NodeError(Exception):
     """A problem that the user can act on. The message is shown as it is."""
 
 
+class Purged(NodeError):
+    """Some of a job's files are no longer in the node's store. A client can send them again."""
+
+
 def host_name() -> str:
     # A Mac's name changes with the network that it joins.
     return "mac" if sys.platform == "darwin" else os.uname().nodename
+
+
+def _boot_mark() -> bytes | None:
+    """Tells this machine or container, since its last start, from every other. It does not depend on a name."""
+    try:
+        started = (read_file("/proc/1/stat") or b"").rpartition(b")")[2].split()[19:20]
+    except OSError:  # Other users' processes may be hidden.
+        started = []
+    try:
+        boot = read_file("/proc/sys/kernel/random/boot_id")
+        return boot and b" ".join([boot.strip(), os.readlink(b"/proc/self/ns/uts"), *started])
+    except OSError:
+        return None
 
 
 def whole_lines(lines: Iterable[bytes]) -> Iterator[Any]:
@@ -72,12 +89,33 @@ class Root:
     def __init__(self, path: str) -> None:
         self.path = os.path.realpath(path)
         self.objects = Objects(os.path.join(self.path, "objects"))
+        self._host: str | None = None
+
+    @property
+    def host(self) -> str:
+        """This host's name here. A host that is renamed keeps its queue and its workspaces until it restarts."""
+        if self._host is None:
+            self._host = self._first_name()
+        return self._host
+
+    def _first_name(self) -> str:
+        name, mark, hosts = host_name(), _boot_mark(), os.path.join(self.path, "hosts")
+        if mark is None or read_file(f"{hosts}/{name}/boot") == mark:
+            return name
+        for earlier in list_folder(hosts):
+            if read_file(f"{hosts}/{earlier}/boot") == mark:
+                return earlier
+        try:  # noqa: SIM105
+            replace_file(f"{self.folder('hosts', name)}/boot", mark)
+        except OSError:  # A full or read-only disk can still be read.
+            pass
+        return name
 
     def folder(self, *parts: str) -> str:
         return private_folder(os.path.join(self.path, *parts))
 
     def host_file(self, name: str) -> str:
-        return os.path.join(self.folder("hosts", host_name()), name)
+        return os.path.join(self.folder("hosts", self.host), name)
 
     def job(self, name: str) -> JobFolder:
         return JobFolder(self, name)
@@ -99,6 +137,10 @@ class JobFolder:
 
     def exists(self) -> bool:
         return os.path.isdir(self.path)
+
+    def is_gone(self) -> bool:
+        """Whether the job has not arrived, or has been deleted. A purge may leave the folder itself."""
+        return not any(map(self.has, ("spec.json", "events.jsonl", "journal")))
 
     def has(self, name: str) -> bool:
         return os.path.exists(self.file(name))
@@ -130,7 +172,7 @@ class JobFolder:
     def is_here(self) -> bool:
         """Whether the runner was started on this host."""
         owner = read_json(self.file("owner.json"))
-        return owner is None or bool(owner["host"] == host_name())
+        return owner is None or bool(owner["host"] == self.root.host)
 
     def is_alive(self) -> bool:
         """Whether the runner is alive.
@@ -142,10 +184,17 @@ class JobFolder:
     def is_at_work(self) -> bool:
         return self.has("owner.json") and self.ending() is None and self._has_runner()
 
+    def uses_its_files(self) -> bool:
+        """Whether the job's scripts may still run."""
+        return self.is_at_work() and not any(event["event"] == "decided" for event in self.events())
+
     def _has_runner(self) -> bool:
         if is_held(self.file("alive")):
             return True
-        return not self.is_here() and time.time() - os.stat(self.file("alive")).st_mtime < 10 * HEARTBEAT
+        try:
+            return not self.is_here() and time.time() - os.stat(self.file("alive")).st_mtime < 10 * HEARTBEAT
+        except FileNotFoundError:
+            return False
 
     def remove_temporary(self) -> None:
         if self.has(TEMPORARY):

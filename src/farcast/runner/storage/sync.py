@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import sys
 import time
 
 from farcast.runner.protocol import manifest as manifests
@@ -16,7 +17,8 @@ from farcast.runner.protocol.manifest import FOLDER, ITSELF, LINK
 from farcast.runner.shared.files import read_file, remove_file, remove_tree, replace_file
 from farcast.runner.storage import trees
 from farcast.runner.storage.copying import copy_range
-from farcast.runner.storage.root import NodeError
+from farcast.runner.storage.faults import make_link
+from farcast.runner.storage.root import Purged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ _UNSURE = b"0"
 """This stands in place of a change time when only the content can tell whether the file is right."""
 _THEIRS = b"="
 """This precedes a change time when the right file was already there. It is the user's, and is never touched."""
+_PLACED = "user.farcast.placed"
+"""Outside a workspace, this attribute of a file repeats its entry, since a purge may take the ledger."""
 
 
 class Syncer:
@@ -125,7 +129,7 @@ class Syncer:
                 stale[path] = lstat(prefix + path) if os.path.lexists(prefix + path) else None
                 continue
             current = b"%d %s" % (found.st_ctime_ns, entry)
-            noted = ledger.get(path, _THEIRS)
+            noted = ledger.get(path) or self._recovered(path)
             if noted == current or noted == _THEIRS + current:
                 continue
             ours = self._own or not noted.startswith(_THEIRS)
@@ -136,6 +140,14 @@ class Syncer:
             else:
                 in_the_way.append(os.fsdecode(self._full(path)))
         return stale, in_the_way
+
+    def _recovered(self, path: bytes) -> bytes:
+        """Returns what a lost ledger had for this path."""
+        if self._own or sys.platform != "linux":
+            return _THEIRS
+        with contextlib.suppress(OSError):
+            self._ledger[path] = _UNSURE + b" " + os.getxattr(self._full(path), _PLACED, follow_symlinks=False)
+        return self._ledger.get(path, _THEIRS)
 
     def _untouched(self, path: bytes, found: os.stat_result) -> bool:
         """Whether this is still the file that Farcast put there."""
@@ -213,23 +225,25 @@ class Syncer:
             self._ensure_folder(path.rpartition(b"/")[0])
         source = self._objects.open(digest.decode()) if size != b"0" else None
         if source is None and size != b"0":
-            raise NodeError(f"the content of {os.fsdecode(path)} is missing from the node's store. Run `farcast gc`.")
+            raise Purged(f"the content of {os.fsdecode(path)} is gone from the node")
         if old is not None:
             remove_tree(full)
         if mode == LINK and source:
-            os.symlink(os.pread(source[0], int(size), source[1]), full)
+            make_link(os.pread(source[0], int(size), source[1]), full)
             changed = os.lstat(full).st_ctime_ns
         else:
-            changed = self._write_file(full, int(mode, 8), source, int(size), old)
+            changed = self._write_file(full, entry, source, old)
         self._ledger[path] = b"%d %s" % (changed, entry)
 
-    def _write_file(
-        self, full: bytes, mode: int, source: tuple[int, int] | None, size: int, old: os.stat_result | None
-    ) -> int:
+    def _write_file(self, full: bytes, entry: bytes, source: tuple[int, int] | None, old: os.stat_result | None) -> int:
+        mode, size = int(entry.split()[0], 8), int(entry.split()[2])
         descriptor = os.open(full, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
             if source:
                 copy_range(source[0], source[1], size, descriptor, self._check)
+            if not self._own and sys.platform == "linux":
+                with contextlib.suppress(OSError):
+                    os.setxattr(descriptor, _PLACED, entry)
             # Python trusts cached byte code when the size and the modification time in whole seconds are unchanged.
             if old is not None and old.st_size == size and int(old.st_mtime) >= int(time.time()) - 1:
                 os.utime(descriptor, (time.time(), max(time.time(), int(old.st_mtime) + 1)))

@@ -196,7 +196,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         self._login(may_prompt=may_prompt).cancel(folders=list(map(launch.folder, range(len(launch.placements)))))
 
     def delete_cluster(self, cluster: Cluster) -> None:
-        self._login().release(cluster=cluster.name)
+        self._login().release(cluster=cluster.name, home=self.scheduler_context.identity())
         super().delete_cluster(cluster)
 
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
@@ -271,6 +271,7 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
             "script": batch_request.script,
             "folders": list(map(launch.folder, range(len(launch.placements)))),
             "cluster": launch.cluster if launch.named else None,
+            "home": self.scheduler_context.identity(),
             "idle": None if job.on_idle == "keep" else idle,
             "shape": batch_request.shape,
             "gpus": batch_request.gpus,
