@@ -190,3 +190,32 @@ def test_an_input_outside_the_workspace_is_still_farcasts_after_its_ledger_is_pu
         purge(farcast.home / "node", "placed/**/*")
     (target / "a").write_text("the user's edit")
     assert "which Farcast did not put there" in " ".join(farcast("run", status=None).stderr.split())
+
+
+def test_a_sweep_whose_trial_queue_is_deleted_runs_each_trial_once(farcast, tmp_path):
+    farcast.job_file(run=f"echo $N >> {tmp_path}/ran; [ $N != 2 ] || rm -r {farcast.home}/node/sweeps")
+    farcast("sweep", "env.N=1,2,3,4", "--parallel", "1")
+    assert (tmp_path / "ran").read_text().split() == ["1", "2", "3", "4"]
+
+
+def test_a_held_allocation_that_is_purged_finishes_its_job_and_is_replaced(farcast, slurm, signals):
+    job = farcast.submit("--on", "hpc", "-c", "dev", "--", "bash", "-c", f"echo up; {signals.wait()}")
+    farcast.await_log(job, "up")
+    purge(slurm.home / farcast.targets["hpc"]["root"].removeprefix("~/"), "allocations/**/*")
+    assert farcast.status(job)["state"] == "running"
+    signals.send()
+    farcast("wait", job)
+    assert farcast("run", "-c", "dev", "--", "echo", "again").stdout == "again\n"
+    farcast("down", "-y", "dev")
+    eventually(lambda: not slurm.queue())
+
+
+def test_a_queued_batch_job_gets_its_purged_files_again(farcast, pbs):
+    farcast.write("code", "submitted")
+    pbs.scheduling = False
+    job = farcast.submit("--on", "hpc", "--", "cat", "code")
+    purge(pbs.home / farcast.targets["hpc"]["root"].removeprefix("~/"), "objects/**/*")
+    farcast.write("code", "edited")
+    pbs.schedule()
+    farcast("wait", job)
+    assert farcast("logs", job).stdout == "submitted"

@@ -53,6 +53,10 @@ class Allocation:
         top = os.path.join(root.path, "allocations", cluster)
         return [cls(root, os.path.join(top, name)) for name in sorted(filter(str.isdigit, list_folder(top)), key=int)]
 
+    def is_whole(self) -> bool:
+        """Whether it can still start launches. The folder of a held allocation is no job's, and may be purged."""
+        return all(map(self.has, ("request.json", "start", "job.sh", "inbox")))
+
     def is_of(self, home: str | None) -> bool:
         """Whether the client with this id may use it. Those of version 0.1 name no client."""
         return not self.has("request.json") or self.request().get("home") in (None, home)

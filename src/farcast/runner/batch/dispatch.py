@@ -27,7 +27,7 @@ def dispatch(system: System, folder: JobFolder, request: Request, *, anew: bool 
     place = os.path.join(folder.root.folder("allocations", cluster), "lock") if cluster else folder.file("dispatching")
     with Lock(place) as lock:
         allocation = Allocation.of(folder)
-        if allocation is None or (anew and allocation.has("closed")):
+        if allocation is None or (anew and (allocation.has("closed") or not allocation.is_whole())):
             allocation = _held(system, folder, request, cluster) if cluster else _own(folder, request)
         elif not allocation.has("closed") and folder.ending() is None:
             allocation.send(folder)
@@ -78,7 +78,7 @@ def _held(system: System, folder: JobFolder, request: Request, cluster: str) -> 
             if status is None or status.phase == "over":
                 allocation.mark("closed")
         with allocation.lock():
-            if allocation.has("request.json") and not allocation.has("closed") and _serves(allocation, request):
+            if allocation.is_whole() and not allocation.has("closed") and _serves(allocation, request):
                 allocation.send(folder)
                 return allocation
             allocation.mark("replaced")

@@ -75,7 +75,7 @@ class Head:
             if self._run_step(first):
                 break
             allocation.finished(first)
-        with allocation.lock():
+        with contextlib.suppress(FileNotFoundError), allocation.lock():
             allocation.mark("closed")
         for first in map(allocation.root.job, () if self._signalled else allocation.inbox()):
             request = request_of(first)
@@ -89,6 +89,8 @@ class Head:
         allocation, idle = self._allocation, self._request["idle"]
         used, shell = time.monotonic(), self._shell_sign()
         while not self._signalled and ((left := self._seconds_left()) is None or left > _SHORTEST_STEP):
+            if not allocation.is_whole():
+                return None
             if waiting := allocation.inbox():
                 return allocation.root.job(waiting[0])
             quiet = time.monotonic() - used

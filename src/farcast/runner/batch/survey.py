@@ -13,6 +13,8 @@ from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected
 from farcast.runner.batch.systems import system_named
 from farcast.runner.job.finalize import finalize
 from farcast.runner.protocol.outcomes import is_retried, outcome
+from farcast.runner.shared.files import private_folder
+from farcast.runner.storage.faults import UnlessReadOnly
 from farcast.runner.storage.root import read_json, write_json
 
 TYPE_CHECKING = False
@@ -58,7 +60,7 @@ def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str,
             continue
         system = system_named(name)
         for launch in own:
-            with contextlib.suppress(NoAnswer):
+            with contextlib.suppress(NoAnswer), UnlessReadOnly():
                 waiting[launch.folders[0].name] = _review(system, launch, job_statuses)
     return {name: words for name, words in waiting.items() if words}
 
@@ -70,7 +72,7 @@ def _look(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus
     """
     if not handles:
         return {}
-    path = os.path.join(root.folder("allocations"), f".{system.submitter}.json")
+    path = os.path.join(root.path, "allocations", f".{system.submitter}.json")
     kept = read_json(path) or {"time": 0, "rest": 0, "jobs": {}}
     age = abs(time.time() - kept["time"])
     if age < kept["rest"]:
@@ -82,17 +84,24 @@ def _look(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus
     except NoAnswer as error:
         if system.timeout > _LONGEST_REST:  # A listing's short wait proves nothing.
             rest = min(_LONGEST_REST, 2 * kept["rest"] or _FRESH)
-            write_json(path, {"time": time.time(), "rest": rest, "problem": str(error), "jobs": {}})
+            _keep(path, {"time": time.time(), "rest": rest, "problem": str(error), "jobs": {}})
         raise
     alive = {handle: [one.phase, one.detail] for handle, one in found.items() if one.phase != "over"}
-    with contextlib.suppress(OSError):
-        write_json(path, {"time": time.time(), "rest": 0, "jobs": alive})
+    _keep(path, {"time": time.time(), "rest": 0, "jobs": alive})
     return found
+
+
+def _keep(path: str, answer: object) -> None:
+    with contextlib.suppress(OSError):  # A disk that is full or read-only only costs more questions.
+        private_folder(os.path.dirname(path))
+        write_json(path, answer)
 
 
 def _review(system: System, launch: Open, job_statuses: dict[str, JobStatus]) -> str | None:
     if launch.handle is None and launch.request["by_hand"]:
         return f"not submitted; `cd {launch.allocation.path} && {system.submitter} job.sh` does that"
+    if launch.handle is None and launch.folders[0].is_at_work():  # Its allocation's folder has been purged.
+        return None
     if launch.handle is None:  # An allocation that ran out may have failed to submit its successor.
         return _move(system, launch) if launch.request["cluster"] and not launch.folders[0].has("cancel") else None
     if launch.handle != launch.allocation.handle():  # It has just been submitted anew.

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 
+from farcast.runner.protocol.trials import RECORDS
 from farcast.runner.shared.files import list_folder, read_file, remove_tree, replace_file
+from farcast.runner.storage.root import whole_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,8 +20,24 @@ def join(folder: JobFolder, worker: TrialWorkerSpec) -> None:
     """Adds a worker's share as soon as the worker has been accepted, so that its trials need not wait for it."""
     for number in worker["done"]:
         folder.root.folder("sweeps", worker["pool"], "taken", str(number))
+    folder.root.folder("sweeps", worker["pool"], "taken")
     workers = folder.root.folder("sweeps", worker["pool"], "lanes")
     replace_file(os.path.join(workers, str(worker["index"])), folder.name.encode())
+
+
+def _restore(root: Root, queue: str) -> None:
+    """Makes a purged queue again from its workers' folders."""
+    specs = {folder: folder.spec() for folder in root.jobs()}
+    workers = {
+        folder: worker
+        for folder, spec in specs.items()
+        if spec and not spec["rank"] and (worker := spec["lane"]) and worker["pool"] == queue
+    }
+    for folder in workers:
+        for record in whole_lines((read_file(folder.file(RECORDS)) or b"").splitlines()):
+            root.folder("sweeps", queue, "taken", str(record["number"]))
+    for folder, worker in workers.items():
+        join(folder, worker)
 
 
 def keep_only(root: Root, queues: Collection[str]) -> None:
@@ -33,8 +51,8 @@ class TrialQueue:
         self._root = root
         self._worker = worker
         self._numbers = numbers
-        self._taken = root.folder("sweeps", worker["pool"], "taken")
-        self._workers = root.folder("sweeps", worker["pool"], "lanes")
+        self._taken = os.path.join(root.path, "sweeps", worker["pool"], "taken")
+        self._workers = os.path.join(root.path, "sweeps", worker["pool"], "lanes")
         self._present: set[str] = set()
         self._left: list[int] = []
 
@@ -76,6 +94,8 @@ class TrialQueue:
 
         Returns True if there were trials in them.
         """
+        if not (os.path.isdir(self._taken) and os.path.exists(os.path.join(self._workers, str(self._worker["index"])))):
+            _restore(self._root, self._worker["pool"])
         count = self._worker["count"]
         if len(self._present) == count:
             return False
