@@ -15,7 +15,7 @@ from faults import grounds, plans, promises
 from faults.rounds import Round
 from lab import CHECKOUT
 
-_EVERYWHERE = "ssh,ssh,ssh,ssh,slurm,slurm,kubernetes," + ",".join(plans.CLOUDS)
+_EVERYWHERE = "ssh,ssh,ssh,ssh,slurm,slurm,pbs,kubernetes,ray," + ",".join(plans.CLOUDS)
 
 
 def main():

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 
 MILD = ("kill client", "restart sshd", "cut link", "stall link", "fill client disk", "skew client", "skew node")
 """None of these may change how a job ends."""
-HARSH = ("kill runner", "restart node", "unplug node", "fill node disk", "preempt")
+_OF_THE_DISK = ("purge node", "read-only disk")
+HARSH = ("kill runner", "restart node", "unplug node", "fill node disk", "preempt", *_OF_THE_DISK)
 FAULTS = MILD + HARSH
 CLOUDS = ("aws", "azure", "gcp", "lambda", "runpod")
-TARGETS = ("ssh", "slurm", "kubernetes", *CLOUDS)
+TARGETS = ("ssh", "slurm", "pbs", "kubernetes", "ray", *CLOUDS)
 
-_IMPOSSIBLE = {"ssh": {"preempt"}, "kubernetes": {"restart node"}, "lambda": {"preempt"}}
+_IMPOSSIBLE = {
+    "ssh": {"preempt"},
+    "pbs": {"restart node"},
+    "kubernetes": {"restart node"},
+    "ray": {"restart sshd", "restart node", "skew node", "preempt"},
+    "lambda": {"preempt"},
+}
 _WINDOWS = {"launch": 1.5, "submit": 0.8, "run": 5.0, "end": 0.8}
 """Seconds after the first command starts, the job is recorded, the script starts, and the script is told to end."""
 
@@ -56,7 +63,14 @@ def draw(seed, target, number):
     dice = random.Random(f"{seed} {target} {number}")
     mild, harsh = ([kind for kind in kinds if kind not in _IMPOSSIBLE.get(target, ())] for kinds in (MILD, HARSH))
     # A round without a harsh fault is held to an exact result, so some have none.
-    kinds = [*mild, "kill client", "cut link", *dice.sample([*harsh, "kill runner"], dice.choice((0, 1, 2, 2, 3)))]
+    kinds = [
+        *mild,
+        "kill client",
+        "cut link",
+        *dice.sample([*harsh[: -len(_OF_THE_DISK)], "kill runner"], dice.choice((0, 1, 2, 2, 3))),
+    ]
+    # These two have dice of their own, and so come often enough to meet the others.
+    kinds += [kind for kind in _OF_THE_DISK if random.Random(f"{seed} {target} {number} {kind}").random() < 0.35]
     faults = [
         Fault(
             kind,

@@ -71,9 +71,9 @@ def _state(evidence):
 
 
 def _is_no_case_for_retry(evidence, told):
-    """A full disk is none, and nor are nodes that cannot reach each other at the start, as behind a firewall."""
+    """A full or read-only disk is none, and nor are nodes that cannot reach each other at the start."""
     kept_apart = evidence.faults & {"unplug node", "restart node"} and "could not connect to node 0" in told
-    return kept_apart or "fill node disk" in evidence.faults
+    return kept_apart or evidence.faults & {"fill node disk", "read-only disk"}
 
 
 def _once(evidence):

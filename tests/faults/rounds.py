@@ -102,7 +102,7 @@ class Round:
 
     def _inject(self, fault):
         """A fault waits a while for a victim, and counts if it finds one before the job's results are all in."""
-        name = fault.kind.replace(" ", "_")
+        name = fault.kind.replace(" ", "_").replace("-", "_")
         injure = getattr(self, f"_{name}", None) or getattr(self._ground, name)
         for pause in (fault.delay, *[0.4] * 25):
             if self._settled.wait(pause):
@@ -115,7 +115,7 @@ class Round:
                 if fault.kind == "preempt" and self._ground.is_destroyed():
                     time.sleep(1)  # A pod goes on for a moment.
                     self._destroyed |= {run.name for run in workload.runs(self.witness)}
-                elif fault.kind not in ("kill client", "kill runner", "cut link", "preempt"):
+                elif fault.kind not in ("kill client", "kill runner", "cut link", "preempt", "purge node"):
                     time.sleep(fault.seconds)
             self._note(f"over: {fault.kind}")
             return

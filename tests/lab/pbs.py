@@ -59,8 +59,9 @@ class Job:
 
 
 class Pbs(Site):
-    def __init__(self, nodes=2):
+    def __init__(self, nodes=2, before_boot=lambda site: None):
         super().__init__(nodes)
+        before_boot(self)
         self.jobs, self.calls = [], []
         self.history = True
         """`job_history_enable`"""

@@ -33,12 +33,12 @@ def cluster():
     """One for the whole lab, with a token. Gives its target's settings."""
     with services.first_to_need("ray") as folder:
         if folder:
-            (folder / "target.json").write_text(json.dumps(_boot(folder)))
+            (folder / "target.json").write_text(json.dumps(start_on(*hosts.start(2), folder)))
     return json.loads((LAB / "services/ray/target.json").read_text())
 
 
-def _boot(folder):
-    head, worker = hosts.start(2)
+def start_on(head, worker, folder):
+    """Gives the target's settings. The token is kept in `folder`."""
     (folder / "token").write_text(token := uuid.uuid4().hex)
     start = (
         f"export PATH={LAB}/bin:/usr/bin:/bin RAY_USAGE_STATS_ENABLED=0 RAY_AUTH_MODE=token RAY_AUTH_TOKEN={token}; "

@@ -1,6 +1,8 @@
 """The targets of the fault run, one module for each kind."""
 
 from faults.grounds.kubernetes import Kube
+from faults.grounds.pbs import PbsSite
+from faults.grounds.ray import RayCluster
 from faults.grounds.rented import Rented
 from faults.grounds.slurm import Batch
 from faults.grounds.ssh import Hosts
@@ -10,4 +12,5 @@ def prepare(target, *, extras):
     """Without `extras`, SSH hosts have no containers and buckets, which take seconds to start."""
     if target == "ssh":
         return Hosts(extras)
-    return {"slurm": Batch, "kubernetes": Kube}[target]() if target in ("slurm", "kubernetes") else Rented(target)
+    kinds = {"slurm": Batch, "pbs": PbsSite, "kubernetes": Kube, "ray": RayCluster}
+    return kinds[target]() if target in kinds else Rented(target)

@@ -1,6 +1,8 @@
 """A target that serves round after round: how to hurt its nodes, and what to search for leftovers."""
 
 import contextlib
+import os
+import random
 import shutil
 import subprocess
 import threading
@@ -124,6 +126,32 @@ class Ground:
         yield bool(disk)
         if disk:
             disk.free()
+
+    @contextlib.contextmanager
+    def read_only_disk(self, fault):
+        """It lands only between runners, since the kernel refuses while a file is open for writing."""
+        disk = self.disks.get(self.victim(fault))
+        yield (landed := bool(disk) and disk.protect())
+        if landed:
+            disk.unprotect()
+
+    @contextlib.contextmanager
+    def purge_node(self, fault):
+        """Deletes a tenth, a half or all of the files of Farcast's folder, except those of jobs and their scripts."""
+        disk, dice, deleted = self.disks.get(self.victim(fault)), random.Random(fault.choice), 0
+        share = dice.choice((0.1, 0.5, 1))
+        roots = (
+            [path.parent for depth in range(1, 4) for path in disk.path.glob("*/" * depth + "runners")] if disk else []
+        )
+        for root in roots:
+            for folder, folders, names in os.walk(root):
+                folders[:] = sorted(set(folders) - {"jobs", "work"})
+                for name in sorted(names):
+                    with contextlib.suppress(OSError):
+                        if dice.random() < share and not name.endswith(".tmp"):  # A purge goes by age.
+                            os.unlink(f"{folder}/{name}")
+                            deleted += 1
+        yield bool(deleted)
 
     @contextlib.contextmanager
     def skew_node(self, fault):

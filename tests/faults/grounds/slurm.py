@@ -2,30 +2,15 @@
 
 import contextlib
 
-from faults.grounds.base import PEER_TIMEOUT, Ground
-from lab import clocks, hosts
-from lab.disks import Disk
+from faults.grounds.site import Site
 from lab.slurm import Slurm
 
 
-class Batch(Ground):
-    def __init__(self):
-        super().__init__()
-        self._site = site = Slurm(2, before_boot=self._equip, SlurmdTimeout=10, KillWait=3, MessageTimeout=5)
-        self.nodes = [site.login, *site.nodes]
+class Batch(Site):
+    kind = "slurm"
 
-    def _equip(self, site):
-        disk = Disk(site.home, hosts.UID)
-        (site.folder / "profile.d/clock.sh").write_text(f"export {clocks.assignments('/tmp/clock')}\n")
-        for node in (site.login, *site.nodes):
-            self.disks[node] = disk
-            self._give_clock(node)
-
-    def begin(self, plan, farcast):
-        return self._site.add_target(farcast, "slurm", root="~/farcast", peer_timeout=PEER_TIMEOUT), {}
-
-    def gates(self):
-        return [self._site.login]
+    def _start(self):
+        return Slurm(2, before_boot=self._equip, SlurmdTimeout=10, KillWait=3, MessageTimeout=5)
 
     def strays(self):
         return super().strays() + [f"Slurm still has {line}" for line in self._site.queue("%i %T %r")]
