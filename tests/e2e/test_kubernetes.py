@@ -17,6 +17,7 @@ from farcast.lifecycle import reconcile
 from farcast.lifecycle.state import observations, writer
 from farcast.model.launch import NodeReport
 from lab import kubeflow, kubernetes
+from lab.disks import Disk
 
 RESULT = "echo result > $FARCAST_OUTPUT_DIR/r"
 TORCH = f"PATH={lab.LAB}/bin:$PATH"
@@ -87,6 +88,18 @@ def test_with_a_volume_pods_end_by_themselves_and_large_code_is_staged(farcast, 
     assert list(folder.glob("farcast/*/workspaces/*")) == []
     farcast("gc", "--older-than", "0", "-y")
     assert list(folder.glob("farcast/*/jobs/*")) == []
+
+
+def test_outputs_on_a_volume_that_has_filled_up_are_fetched(farcast, kube, word):
+    disk = Disk(lab.LAB / "disks" / word)
+    kubernetes.make_claim(kube.name, "small", disk.path)
+    kube.target(volume="small")
+    job = farcast.submit("--on", "kube", "--", "bash", "-c", RESULT)
+    kube("wait", "--for", "condition=complete", "--timeout", "90s", "jobs", "--all")
+    kube("delete", "jobs", "--all", "--cascade=foreground")
+    disk.fill()
+    farcast("wait", job)
+    assert farcast.outputs() == {"r": "result\n"}
 
 
 def test_large_code_without_a_volume_needs_the_client_and_says_so(farcast, kube):

@@ -207,11 +207,12 @@ class Round:
         found = subprocess.run([*search, *places], input=self._secret, capture_output=True, text=True).stdout.split()
         found += [f"the output of {done.args}" for done in self._commands if self._secret in done.stdout + done.stderr]
         files = [path for top in ("farcast-outputs", "results") for path in (farcast.project / top).rglob("*-*-*.*")]
-        launched = self._launched
+        launched, runs = self._launched, workload.runs(self.witness)
+        self._destroyed |= {run.name for run in runs if run.host.startswith(tuple(ground.doomed))}
         return Evidence(
             plan=plan,
             faults=set(self.injected),
-            runs=workload.runs(self.witness),
+            runs=runs,
             results=results,
             log=log,
             followed=launched.stdout + launched.stderr,

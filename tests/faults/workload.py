@@ -15,7 +15,7 @@ say() { echo "line $run $((++lines)) $TOKEN"; testify said; }
 save() {
   if { echo "$run"; cat "$SOURCE"; } > "$1/$run.part" && mv "$1/$run.part" "$1/$run.$2"; then testify saved "$2"; fi
 }
-testify started
+testify started "$HOSTNAME"
 setsid sleep 999 &
 say
 save "$FARCAST_OUTPUT_DIR" first
@@ -42,6 +42,7 @@ class Run:
     lines: int
     saved: tuple[str, ...]
     status: int | None
+    host: str = ""
 
     @property
     def name(self):
@@ -67,7 +68,8 @@ def runs(witness):
         said = [line.split() for line in path.read_text().splitlines()]
         saved = tuple(words[1] for words in said if words[0] == "saved")
         status = next((int(words[1]) for words in said if words[0] == "exited"), None)
-        found.append(Run(*map(int, path.name.split("-")), said.count(["said"]), saved, status))
+        host = next((words[-1] for words in said if words[0] == "started"), "")
+        found.append(Run(*map(int, path.name.split("-")), said.count(["said"]), saved, status, host))
     return found
 
 

@@ -39,7 +39,8 @@ class Workdir(Struct, frozen=True, kw_only=True):
     include_git: Annotated[bool, doc("Send `.git` too, for builds that read their version from it.")] = False
     use_gitignore: Annotated[bool, doc("`false`: only `ignore_files` and `filters` leave files out.")] = True
     ignore_files: Annotated[
-        tuple[Text, ...], doc("Files with gitignore rules that leave more out, after git's own rules.")
+        tuple[Text, ...],
+        doc("Files with gitignore rules that follow git's own: they leave more out, and `!` brings back."),
     ] = (".farcastignore",)
     filters: Annotated[Filters, doc("rsync's rules, such as `+ *.py` and `- *`. The first match decides.")] = ()
     git: Annotated[Text | None, doc("A repository to clone, in place of `path`.")] = None

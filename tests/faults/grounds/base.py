@@ -30,6 +30,8 @@ class Ground:
         self.variables = clocks.variables(self.client_clock.path)
         self.nodes = []
         self.disks, self.clocks = {}, {}
+        self.doomed = set()
+        """The starts of the names of hosts whose disks `preempt` takes away, though they may run on for a while."""
         self.power = threading.RLock()
         """Held while a node is off, and by whatever needs it on."""
 

@@ -58,6 +58,8 @@ class Kube(Ground):
         pods = json.loads(self._kubectl("get", "pods", "-o", "json"))["items"]
         if pods:
             name = pods[fault.choice % len(pods)]["metadata"]["name"]
+            if self.is_destroyed():
+                self.doomed.add(name.rsplit("-", 2)[0])
             eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
             path = f"/api/v1/namespaces/{self._namespace}/pods/{name}/eviction"
             pods = self._kubectl("create", "--raw", path, "-f", "-", input=eviction, check=False)

@@ -6,6 +6,7 @@ every earlier ticket has had its share, so a small job never delays a large one,
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from farcast.runner.protocol import FORMAT
@@ -126,11 +127,15 @@ class Queue:
     def _recovered(self) -> list[Ticket]:
         """The queue is new, or has been purged under its jobs."""
         if self._lock.descriptor < 0:
-            private_folder(os.path.dirname(self._path))
-            with self._lock:
-                return self.tickets()
+            with contextlib.suppress(OSError):
+                private_folder(os.path.dirname(self._path))
+                with self._lock:
+                    return self.tickets()
         recovery.end_orphans(self._root)
-        self._save(tickets := list(recovery.tickets(self._root)))
+        tickets = list(recovery.tickets(self._root))
+        if self._lock.descriptor >= 0:
+            with contextlib.suppress(OSError):  # A disk that is full or read-only can still be read.
+                self._save(tickets)
         return tickets
 
     def _change(self, change: Callable[[list[Ticket]], list[Ticket]]) -> None:

@@ -44,7 +44,7 @@ def make_link(target: bytes, path: bytes) -> None:
 
 def examine(root: Root) -> list[str]:
     """Does what every job does in Farcast's folder, and raises as it would. Returns what only some jobs miss."""
-    path, lacks = temporary_name(root.host_file("trial")), []
+    path, lacks = temporary_name(os.path.join(root.path, "probe")), []
     try:
         replace_file(path, b"trial")
         with Lock(path):

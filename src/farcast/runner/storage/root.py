@@ -115,7 +115,11 @@ class Root:
         return private_folder(os.path.join(self.path, *parts))
 
     def host_file(self, name: str) -> str:
-        return os.path.join(self.folder("hosts", self.host), name)
+        try:  # noqa: SIM105
+            self.folder("hosts", self.host)
+        except OSError:  # Whoever goes on to write there gets the error.
+            pass
+        return os.path.join(self.path, "hosts", self.host, name)
 
     def job(self, name: str) -> JobFolder:
         return JobFolder(self, name)

@@ -101,7 +101,10 @@ class PodRoute:
         if status.pod and status.container:
             return self, self._namespace.path("Pod", status.pod["metadata"]["name"]), status.container
         if status.termination and self._afterwards:
-            return self._afterwards()._entrance()
+            try:
+                return self._afterwards()._entrance()
+            except GoneError as error:  # Only the pod that reads the volume has gone, and the files have not.
+                raise UnreachableError(f"the volume of {self.name} is unreachable ({error})") from None
         raise self._absence(status)
 
     def _absence(self, status: PodStatus) -> UnreachableError:
