@@ -1,5 +1,7 @@
 """What Farcast adds to a real Slurm: scripts/lab run python benchmarks/batch.py [NAME...]"""
 
+import statistics
+import subprocess
 from pathlib import Path
 
 from harness import FARCAST, Report, command, in_turns, main, scratch
@@ -67,9 +69,53 @@ def many_jobs(report: Report) -> None:
     slurm.stop()
 
 
+def batch_script(report: Report) -> None:
+    slurm = Slurm()
+    with scratch() as top:
+        _configure(top, slurm)
+        script = "#!/bin/bash\n#SBATCH --time=5\necho first\n"
+        Path("job.sbatch").write_text(script)
+        (slurm.home / "job.sbatch").write_text(script)
+        running: list[subprocess.Popen[bytes]] = []
+
+        def to_first_line() -> None:
+            running.append(subprocess.Popen([*RUN, "job.sbatch"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+            assert running[-1].stdout.readline() == b"first\n"
+
+        def rest() -> None:
+            while running:
+                running.pop().wait()
+            slurm.run('while [ -n "$(squeue -h)" ]; do sleep 0.05; done; sleep 0.$RANDOM; rm -f ~/first')
+
+        waiting = "cd; sbatch -o first job.sbatch; until [ -s first ]; do sleep 0.01; done"
+        ours, bare = in_turns(9, to_first_line, lambda: slurm.run(waiting), before=rest)
+    report.row(
+        "`run job.sbatch` to its first line", f"{ours:.2f} s", f"{bare:.2f} s, `sbatch`", ours - bare, 1, " s more"
+    )
+    slurm.stop()
+
+
+def step(report: Report) -> None:
+    """The script times 20 steps of one task on each of two nodes."""
+    slurm = Slurm()
+    with scratch() as top:
+        _configure(top, slurm)
+        timed = "began=$(date +%s%N); for _ in $(seq 20); do srun true; done; echo $(( $(date +%s%N) - began ))"
+        Path("job.sbatch").write_text(f"#!/bin/bash\n#SBATCH --nodes=2\n{timed}\n")
+
+        def seconds(target: str) -> float:
+            said = subprocess.check_output([FARCAST, "run", "job.sbatch", "--on", target], stderr=subprocess.DEVNULL)
+            return int(said.split()[-1]) / 20e9
+
+        pool = f"ssh://{','.join(node.name for node in slurm.nodes)}"
+        ours, real = map(statistics.median, zip(*((seconds(pool), seconds("hpc")) for _ in range(3)), strict=True))
+    report.ratio("A step of Farcast's `srun` on two SSH hosts", ours, "Slurm's `srun`", real, 1)
+    slurm.stop()
+
+
 def _configure(top: Path, slurm: Slurm) -> None:
     (top / "home/config.yaml").write_text(f"targets: {{hpc: {{type: slurm, host: {slurm.login.name}}}}}")
 
 
 if __name__ == "__main__":
-    main({each.__name__: each for each in (no_op, held, many_jobs)})
+    main({each.__name__: each for each in (no_op, held, many_jobs, batch_script, step)})

@@ -66,10 +66,9 @@ def test_old_outputs_do_not_overwrite_those_of_a_later_job(farcast, new_console)
     last = farcast.submit("outputs.out=other")
     console = new_console()
     console.await_job(last, outputs="delivered")
-    assert (files_in(farcast.project / "results"), console(f"/jobs/{old}")["outputs"]) == (
-        {"id": f"{new}\n"},
-        "waiting",
-    )
+    console.await_job(old, outputs="delivered")
+    assert files_in(farcast.project / "results") == {"id": f"{new}\n"}
+    assert list(files_in(farcast.project / "farcast-outputs" / old).values()) == [f"{old}\n"]
     first = console("/jobs", limit=2)
     assert [job["id"] for job in first["jobs"] + console("/jobs", before=first["next"])["jobs"]] == [last, new, old]
 
@@ -81,7 +80,7 @@ def test_no_download_leaves_the_jobs_files(farcast, console, tmp_path):
     job = farcast.submit("--", "bash", "-c", f"cd $FARCAST_OUTPUT_DIR; {made}")
     console.await_job(job, outputs="delivered")
     keys = {file["path"]: file["key"] for file in console(f"/jobs/{job}/outputs")}
-    assert list(keys) == ["d/page.html", "dir", "file", "\ufffd"]
+    assert list(keys) == ["d/page.html", "dir/page.html", "file", "\ufffd"]  # The job's links were sealed as copies.
 
     def get(key):
         return console.http.get(f"/api/v1/jobs/{job}/outputs/{key}")
@@ -93,7 +92,9 @@ def test_no_download_leaves_the_jobs_files(farcast, console, tmp_path):
     folder = farcast.project / "farcast-outputs" / job / "d"
     folder.rename(tmp_path / "moved")
     folder.symlink_to(private)
-    for key in *(keys[name] for name in ("d/page.html", "dir", "file")), "..%2F..%2Ffarcast.yaml", "%2e%2e":
+    (linked := folder.with_name("file")).unlink()
+    linked.symlink_to(private / "page.html")
+    for key in keys["d/page.html"], keys["file"], "..%2F..%2Ffarcast.yaml", "%2e%2e":
         assert get(key).status_code in (400, 404)
 
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from driver import eventually, processes, require
-from lab import containers, pyxis
+from driver import eventually, files_in, processes, require
+from lab import containers, gpus, hosts, pyxis
 from lab.hosts import CLIENT_ADDRESS
 
 SETUP = "echo installed > /opt/bin/tool; echo built > built; echo setting up"
@@ -71,6 +71,16 @@ def test_pyxis_imports_on_the_login_node_and_sets_up_once_for_all_nodes(farcast,
     assert imports == f"{with_pyxis.login.name} docker://{containers.REGISTRY}#plain:1\n"
     assert [node.run("ls /tmp/enroot") for node in with_pyxis.nodes] == ["", ""]
     assert "cannot import nothing: [ERROR] 404" in farcast("run", "--on", "hpc", "image=nothing", status=125).stderr
+
+
+def test_under_pyxis_a_job_has_cuda_its_results_folder_and_no_invented_world(farcast, with_pyxis, word):
+    with_pyxis.install("nvidia-smi", gpus.nvidia_smi(gpus.A100, gpus.A100))
+    script = f"echo $LAB_DRIVER ${{WORLD_SIZE-none}} | tee {hosts.HOME}/{word}/$FARCAST_NODE_RANK"
+    farcast.job_file(
+        nodes=2, image=containers.IMAGE, resources={"gpus": 1}, results_dir=f"{hosts.HOME}/{word}", run=script
+    )
+    assert lines_of(farcast("run", "--on", "hpc")) == ["[0] compute,utility none", "[1] compute,utility none"]
+    assert sorted(files_in(with_pyxis.home / word)) == ["0", "1"]
 
 
 def test_a_job_under_pyxis_gets_its_grace(farcast, with_pyxis, word):

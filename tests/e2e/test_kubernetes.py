@@ -16,6 +16,8 @@ from farcast import Client
 from farcast.lifecycle import reconcile
 from farcast.lifecycle.state import observations, writer
 from farcast.model.launch import NodeReport
+from farcast.schedulers.kubernetes import manifests
+from farcast.schedulers.kubernetes.namespace import Namespace
 from lab import kubeflow, kubernetes
 from lab.disks import Disk
 
@@ -450,3 +452,34 @@ def test_a_pod_reads_and_writes_a_bucket_and_then_needs_no_pull(farcast, kube, n
     eventually(lambda: bucket.files().get("out/copy") == "rows\n")
     assert farcast.await_state(job, "succeeded")["outputs"] == "delivered"
     eventually(lambda: kube.leftovers() == [])
+
+
+def test_a_restricted_namespace_refuses_at_once_and_runs_a_pod_that_conforms(farcast, kube):
+    kubernetes.kubectl("label", "namespace", kube.name, "pod-security.kubernetes.io/enforce=restricted")
+    kube.target(pod_patch={})
+    farcast.job_file(nodes=2, run="id -u > $FARCAST_OUTPUT_DIR/user; touch ~/written")
+    refusal = farcast("run", "--on", "kube", status=125).stderr
+    assert ("violates PodSecurity" in refusal, "`restricted: true`" in refusal) == (True, True)
+    kube.target(pod_patch={}, restricted=True)
+    farcast("run", "--on", "kube", "image={name: lab.test/python:1, user: '123456'}")
+    assert farcast.outputs() == {"user": "123456\n"}
+
+
+def test_a_job_that_kueue_takes_for_the_default_queue_stays_suspended():
+    class Server:
+        def request(self, method, path, body=None, **_):
+            calls.append(method)
+            return body | {"metadata": body["metadata"] | {"labels": {manifests.QUEUE: "default"}}}
+
+    calls = []
+    workload = {"kind": "Job", "metadata": {"name": "a", "labels": {}}, "spec": {"suspend": True}}
+    Namespace(Server(), "ml", "me", "Job").create(workload, [], resume=True)
+    assert calls == ["POST"]
+
+
+def test_gkes_driver_is_found_and_pods_keep_out_of_the_mesh(farcast, kube):
+    patch = {"spec": {"volumes": [{"name": "driver", "emptyDir": {}}]}}
+    patch["spec"]["containers"] = [{"volumeMounts": [{"name": "driver", "mountPath": "/usr/local/nvidia/lib64"}]}]
+    farcast.job_file(kubernetes={"pod_patch": patch}, run="echo ${LD_LIBRARY_PATH##*:} ${PATH##*:}")
+    assert farcast("run", "--on", "kube").stdout == "/usr/local/nvidia/lib64 /usr/local/nvidia/bin\n"
+    assert "sidecar.istio.io/inject: 'false'" in farcast("render", "--on", "kube").stdout

@@ -134,3 +134,20 @@ def test_a_server_that_is_down_ends_no_job(farcast, pbs):
 
 def test_doctor_lists_the_queues(farcast, pbs):
     assert "queues workq, debug" in farcast("doctor", "hpc").stdout
+
+
+def test_a_further_node_keeps_its_own_gpus_and_reaches_the_first_past_a_proxy(farcast, pbs):
+    prologue = "export CUDA_VISIBLE_DEVICES=GPU-of-the-first http_proxy=http://proxy.invalid no_proxy=localhost"
+    pbs.add_target(farcast, "pbs", launcher="ssh", prologue=prologue)
+    farcast.job_file(nodes=2, resources={"gpus": 2, "cpus": 2}, run="echo $CUDA_VISIBLE_DEVICES $no_proxy")
+    direct = ",".join(["localhost", *(node.address for node in pbs.nodes)])
+    lines = sorted(farcast("run", "--on", "hpc").stdout.splitlines())
+    assert lines == [f"[0] GPU-of-the-first {direct}", f"[1] 0,1 {direct}"]
+
+
+def test_a_pbs_script_gets_what_it_asks_for(farcast, pbs):
+    farcast.write(
+        "job.pbs", "#PBS -l select=2:ncpus=4:mpiprocs=3 -q debug\n#PBS -l walltime=20:00\nwc -l < $PBS_NODEFILE\n"
+    )
+    assert farcast("run", "job.pbs", "--on", "hpc").stdout == "[0] 6\n"
+    assert pbs.jobs[-1].resources == {"select": "2:ncpus=4:mpiprocs=3", "place": "scatter", "walltime": "00:20:00"}

@@ -138,3 +138,29 @@ def test_every_supercomputer_file_of_the_corpus_renders(farcast, render, monkeyp
             script = client.render(path, ["slurm.account=abc1"] * ("perlmutter" in path.name))
             lifted = [line.strip() for line in path.read_text().splitlines() if line.startswith(("  #PBS", "  #SB"))]
             assert {line for line in lifted if line[5:7] not in ("-o", "-e")} <= {*script.splitlines()}
+
+
+def test_another_generic_resource_joins_the_gpus_in_one_list(render):
+    lines = header(render("--on", "slurm", "resources.gpus=2", "slurm.directives=--gres=lscratch:100", "--", "true"))
+    assert [line for line in lines if "gres" in line][-1] == "--gres=gpu:2,lscratch:100"
+
+
+def test_pbs_warns_of_gpus_without_cpus(render):
+    assert "only one, which may starve its GPUs" in render("--on", "pbs", "resources.gpus=2", "--", "true").stderr
+
+
+@pytest.mark.parametrize(
+    ("site", "override", "status", "words"),
+    [
+        ("perlmutter", "resources.gpus=A100-80GB:4", 0, "--constraint=gpu&hbm80g\n"),
+        ("perlmutter", "image=ubuntu", 2, "`podman-hpc` or Shifter"),
+        ("frontier", "nodes=2", 0, 'NCCL_SOCKET_IFNAME="${NCCL_SOCKET_IFNAME:-hsn0}"\nexport MIOPEN_USER_DB_PATH='),
+        ("polaris", "image=ubuntu", 0, "#PBS -l singularity_fakeroot=true\n"),
+        ("polaris", "image=ubuntu", 0, "module load spack-pe-base\nmodule load apptainer\n"),
+        ("polaris", "nodes=2", 0, 'no_proxy="localhost,127.0.0.1,admin,.alcf.anl.gov"'),
+    ],
+)
+def test_a_preset_follows_its_sites_guide(render, site, override, status, words):
+    account = f"{'pbs' if site == 'polaris' else 'slurm'}.account=abc1"
+    done = render("--on", site, account, override, "--", "true", status=status)
+    assert words in done.stdout + done.stderr

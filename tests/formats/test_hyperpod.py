@@ -20,11 +20,19 @@ def test_a_kubernetes_job(desk, sample):
     assert arguments(job) == ["8", "src/fit.py", "--tag", "vision-v2", "--epochs", "3"]
     assert (job.image.name, job.image.pull, job.image.mounts) == ("registry.example.org/fit:2", "missing", ())
     assert (job.kubernetes.kind, job.kubernetes.namespace) == ("PyTorchJob", "research")
-    assert (job.labels, job.volumes, job.env) == (
+    assert (job.labels, job.volumes, job.env["NCCL_DEBUG"]) == (
         {"team": "vision"},
         {"/data": Volume(name="fsx")},
-        {"NCCL_DEBUG": "WARN"},
+        "WARN",
     )
+
+
+@pytest.mark.parametrize(("instance", "provider"), [("ml.p5.48xlarge", "efa"), ("g5.2xlarge", None)])
+def test_several_nodes_get_hyperpods_network_and_on_slurm_its_engine(desk, instance, provider):
+    cluster = f"cluster: {{cluster_type: slurm, instance_type: {instance}}}\ncontainer: fit\n"
+    job = desk.job("training_cfg: {entry_script: fit.py, run: {nodes: 2}}\n" + cluster)
+    assert (job.env.get("FI_PROVIDER"), job.env["NCCL_SOCKET_IFNAME"]) == (provider, "^lo,docker0,veth_def_agent")
+    assert (job.image.prefer, desk.job(BASE + cluster).env) == ("docker", {})
 
 
 def test_the_rest_of_a_kubernetes_cluster(desk):

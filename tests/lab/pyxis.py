@@ -35,7 +35,11 @@ for mount in ["/dev:/dev", *options["--container-mounts"].split(",")]:
     subprocess.run(["mount", "--rbind", source, root + target], check=True)
 os.chroot(root)
 os.chdir("/")
-os.execvpe(command[0], command, {**os.environ, "PATH": "/opt/bin:/bin", "HOME": "/root"})
+# As Enroot's hooks do in an image of PyTorch: a step is a world, and a driver comes only on request.
+hooked = {"RANK": os.environ["SLURM_PROCID"], "WORLD_SIZE": os.environ["SLURM_NTASKS"]}
+if os.environ.get("NVIDIA_VISIBLE_DEVICES", "void") != "void":
+    hooked["LAB_DRIVER"] = os.environ.get("NVIDIA_DRIVER_CAPABILITIES", "utility")
+os.execvpe(command[0], command, {**hooked, **os.environ, "PATH": "/opt/bin:/bin", "HOME": "/root"})
 """
 
 _ENROOT = f"""#!/bin/sh

@@ -1,4 +1,4 @@
-"""A real Slurm, without accounting. The controller runs on the login node."""
+"""A real Slurm, without accounting: `strict_slurm` has that. The controller runs on the login node."""
 
 import os
 import time
@@ -62,13 +62,16 @@ class Slurm(Site):
         (self.folder / "munge.key").write_bytes(os.urandom(64))
         (self.folder / "munge.key").chmod(0o600)
         before_boot(self)
-        self.login.boot().run("mkdir /tmp/state; slurmctld -c", user="root")
+        self._start_controller()
         for node in self.nodes:
             node.boot().run("slurmd", user="root")
         deadline = time.monotonic() + 60
         while self.run("sinfo -h -p main -o '%T %D'", check=False).split() != ["idle", str(nodes)]:
             assert time.monotonic() < deadline, (self.login.folder / "tmp/slurmctld.log").read_text()
             time.sleep(0.1)
+
+    def _start_controller(self):
+        self.login.boot().run("mkdir /tmp/state; slurmctld -c", user="root")
 
     def admin(self, script):
         return self.run(script, user="root")

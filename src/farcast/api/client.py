@@ -76,7 +76,7 @@ class Client(Records, Suites):
         """
         from farcast.api.sources import read
 
-        found, origin, secrets = read(job, overrides, command, format, self._context)
+        found, origin, secrets = read(job, overrides, command, format, self._context, refuses_array=True)
         return self._submit(found, origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes)
 
     def sweep(
@@ -98,8 +98,10 @@ class Client(Records, Suites):
 
         `parallel` trials run at once. The best has the least `metric`, or with `maximize` the most.
         """
-        from farcast.api.sweeps import read_sweep, start
+        from farcast.api.sweeps import array_of, read_sweep, start
 
+        if array := array_of(job, overrides, format):
+            overrides, parallel = [*overrides, array.override], parallel or array.parallel
         axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context)
         return self._group_handle(
             start(
@@ -257,11 +259,24 @@ class Client(Records, Suites):
 
         return examine(self._context, targets)
 
+    def is_cloud(self, target: str) -> bool:
+        """Returns whether the target's machines are rented. Raises InputError if there is no such target."""
+        from farcast.fleet import is_for_rent
+        from farcast.lifecycle.targets import Targets
+
+        return is_for_rent(Targets(self._context).get(target))
+
     def test_cloud(self, cloud: str, *, yes: "Consent" = False) -> list[Finding]:
         """Rents the cloud's cheapest machine, runs a job, lets the machine end itself, and looks for what is left."""
         from farcast.api import cloud_test
 
         return cloud_test.run(self, self._context.fleet, cloud, yes)
+
+    def test_target(self, target: str, overrides: Sequence[str] = ()) -> list[Finding]:
+        """Runs a short job on a target that is not rented, and checks what it was given. `overrides` change the job."""
+        from farcast.api import site_test
+
+        return site_test.run(self, target, overrides)
 
     def gc(
         self,

@@ -9,7 +9,7 @@ from farcast.formats.files import find_job_file, read_job_data, read_job_file
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.job import Job, long_form
-from farcast.model.reading import FileError
+from farcast.model.reading import ArrayError, FileError
 
 
 def read(
@@ -21,6 +21,7 @@ def read(
     *,
     bare_without_file: bool = False,
     warn: Callable[[str], None] | None = None,
+    refuses_array: bool = False,
 ) -> tuple[Job, str, dict[str, str]]:
     """The job, the folder that it came from, and the secrets that its file spelled out.
 
@@ -42,6 +43,8 @@ def read(
         origin = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
     if reading.errors:
         raise FileError(reading.file, reading.errors)
+    if reading.array and refuses_array:
+        raise ArrayError(reading.file, reading.array)
     if len(reading.jobs) != 1:
         raise InputError(
             f"{reading.file} holds {len(reading.jobs)} jobs, and `run` takes one. "

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -11,11 +12,13 @@ from msgspec.structs import replace
 
 from farcast.api.sources import read
 from farcast.controller import commands
+from farcast.formats.files import read_job_file
 from farcast.formats.sweeps import split_sweep
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.groups import Axis, Group, TrialBatch
 from farcast.model.job import Job
+from farcast.model.reading import Array
 from farcast.workloads.sweeps import launching
 
 if TYPE_CHECKING:
@@ -25,6 +28,14 @@ if TYPE_CHECKING:
 _MARK = "farcast-swept-value"
 _MOST_READINGS = 10_000
 _MOST_BATCHES = 100
+
+
+def array_of(source: "Source", overrides: Sequence[str], format: str | None) -> Array | None:
+    """Returns the array that a batch script asks for, unless the overrides choose among its elements."""
+    if isinstance(source, Job | Mapping) or not os.path.isfile(source) or os.fspath(source).endswith((".yaml", ".yml")):
+        return None
+    chosen = [f"{word.partition('=')[0]}=0" for word in overrides if word.startswith("env.")]
+    return read_job_file(os.fspath(source), chosen, format=format).array
 
 
 def read_sweep(

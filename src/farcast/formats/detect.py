@@ -10,6 +10,7 @@ from farcast.model.job import Job
 
 GROUP = "farcast.formats"
 NATIVE = "farcast"
+BATCH_SCRIPT = "batch-script"
 WISP_SECRET = re.compile(r"\{\{ *secrets\.([A-Za-z_]\w*) *\}\}")
 
 _DECLARED = re.compile(r"^# *format: *([a-z][a-z0-9-]*) *$", re.MULTILINE)
@@ -35,6 +36,13 @@ def declared_format(text: str) -> str | None:
     """The format that a `# format: NAME` line near the top names, if there is one of that name."""
     match = _DECLARED.search(text, 0, 2000)
     return match[1] if match and match[1] in plugins.own_names(GROUP) else None
+
+
+def is_batch_script(file: str, text: str) -> bool:
+    if file.endswith((".sbatch", ".slurm", ".pbs", ".qsub")):
+        return True
+    has_directive = any(f"\n{prefix}{space}" in f"\n{text}" for prefix in ("#SBATCH", "#PBS") for space in " \t")
+    return has_directive and not file.endswith((".yaml", ".yml", ".json"))
 
 
 def detect(root: Node, file: str, report: Report) -> str | None:

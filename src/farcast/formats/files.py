@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from farcast import plugins
 from farcast.formats import native
-from farcast.formats.detect import GROUP, NATIVE, WISP_SECRET, declared_format, detect
+from farcast.formats.detect import BATCH_SCRIPT, GROUP, NATIVE, WISP_SECRET, declared_format, detect, is_batch_script
 from farcast.formats.document import only_document, parse_all, warn_of_folded_script
 from farcast.formats.environments import places_in
 from farcast.formats.overrides import apply_overrides, with_value
@@ -60,6 +60,10 @@ def read_job_file(
         trees = []
     elif format == NATIVE:
         trees = _native(root, overrides, script, report)
+    elif format == BATCH_SCRIPT:  # It has no keys of its own, so its overrides are native ones.
+        (tree,) = _translated(format, root, folder, overrides, script, report)
+        named = tree if tree.get("name") else with_value(tree, ["name"], Node(os.path.basename(file)), report)
+        trees = _native(named, overrides, None, report)
     else:
         trees = _translated(format, root, folder, overrides, script, report)
     return _reading(file, format, trees, folder, report, smoke=smoke)
@@ -83,6 +87,8 @@ def _parsed(file: str, format: str | None, report: Report) -> tuple[Node | None,
     if text is None:
         return None, format
     format = format or declared_format(text)
+    if format == BATCH_SCRIPT or (not format and is_batch_script(file, text)):
+        return Node(text, 1, 1), BATCH_SCRIPT
     if not format and "{{" in text and _RAY_TEMPLATE.search(text, 0, 20_000):
         report.error(None, None, "this is a template that a Ray suite names. Give the suite, which is a list of tests.")
         return None, "ray-suite"
@@ -147,6 +153,7 @@ def _reading(
         errors=_safe_to_show(report.errors, report),
         warnings=_safe_to_show(report.warnings, report),
         secret_values=report.secret_values,
+        array=report.array,
         places=_shared_places(trees, file),
     )
 

@@ -22,6 +22,15 @@ _TORCHRUN = (
     'torchrun --nnodes "$FARCAST_NUM_NODES" --node_rank "$FARCAST_NODE_RANK" '
     '--master_addr "$MASTER_ADDR" --master_port "$MASTER_PORT"'
 )
+_SEVERAL_NODES = {
+    "NCCL_SOCKET_IFNAME": "^lo,docker0,veth_def_agent",
+    "NCCL_IGNORE_DISABLED_P2P": "1",
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+    "TORCH_DIST_INIT_BARRIER": "1",
+    "CUDA_DEVICE_MAX_CONNECTIONS": "1",
+}
+"""The variables that HyperPod sets for a job of several nodes."""
+_WITH_EFA = re.compile(r"(p[4-9][\w-]*|p3dn|trn[\w]+)\.[2-9]\dxlarge|(g4dn|g[5-9]e?)\.(8|[1-9]\d)xlarge")
 
 
 def translate(source: Source) -> list[Draft]:
@@ -54,9 +63,14 @@ def translate(source: Source) -> list[Draft]:
     _add_cluster(job, cluster, image)
     if container := file.node("container"):
         job["image"] = image | {"name": container}
+        if job["resources"]["clouds"] == ["slurm"]:
+            job["image"]["prefer"] = "docker"  # HyperPod uses no other, and `docker_args` are for it.
     elif any(value for key, value in image.items() if key != "pull"):
         source.report.warn(source.root, "container", "mounts and Docker options have no effect without a `container`.")
     job["workdir"] = _workdir(file.section("git"), training, job)
+    if (source.text(run.node("nodes")) or "1") != "1":
+        has_efa = _WITH_EFA.fullmatch((source.text(instance_type) or "").lower().removeprefix("ml."))
+        job["env"] = _SEVERAL_NODES | ({"FI_PROVIDER": "efa"} if has_efa else {}) | job["env"]
     command = _command(training, processes)
     job["run"] = source.script or command
     return [job]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from farcast.model.reading import Diagnostic
+from farcast.model.reading import Array, Diagnostic
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
@@ -135,6 +135,7 @@ class Report:
         self.errors: list[Diagnostic] = []
         self.warnings: list[Diagnostic] = []
         self.secret_values: dict[str, str] = {}
+        self.array: Array | None = None
         self._duplicates: dict[Diagnostic, Diagnostic] = {}
 
     @property

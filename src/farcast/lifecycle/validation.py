@@ -12,6 +12,7 @@ from farcast.model.job import Job, is_url
 from farcast.model.resources import Resources
 from farcast.model.transfers import is_web, remote_transfers
 from farcast.runner.protocol import PRIVATE
+from farcast.schedulers import launchers
 from farcast.schedulers.capabilities import WithMixedMachines
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _EVERYWHERE = frozenset(
     {"name", "project", "target", "cluster", "workdir", "nodes", "resources", "resources.clouds", "env", "node_env"}
     | {"secrets", "inputs", "outputs", "setup", "setup_mode", "setup_timeout", "prepare", "prepare_timeout", "run"}
     | {"run_on", "teardown", "shell", "timeout", "grace", "retry", "image", "notify", "ray", "test"}
-    | {"python", "dependencies"}
+    | {"python", "dependencies", "batch_script"}
 )
 """Keys that the lifecycle and the runner honour whatever the scheduler."""
 _DEFAULT = Job(run="true")
@@ -56,6 +57,7 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
         changed += sorted({f"resources.{name}" for role in roles for name in differences(role.resources)} - {*changed})
         of_ray = checks.warnings(job, target, mixes_machines=isinstance(scheduler, WithMixedMachines))
     honours |= {"setup_as_root"} if job.image else set()
+    honours |= {job.batch_script} if job.batch_script else set()  # Its own warnings are more exact.
     unused = [f"`{key}`" for key in changed if key not in _EVERYWHERE and key not in honours]
     warnings = [
         f"the input `{path}` is copied: only a bucket can be streamed."
@@ -82,7 +84,7 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
             f"{', '.join(unused)} {verb} no effect on {target.name}: "
             f"a target of type {target.type} has no such setting."
         )
-    return warnings + of_ray
+    return warnings + of_ray + launchers.warnings(job, target.name, target.type)
 
 
 def secrets_again(context: Context, job: str) -> dict[str, str]:

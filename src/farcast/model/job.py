@@ -53,6 +53,10 @@ class Workdir(Struct, frozen=True, kw_only=True):
 class Image(Struct, frozen=True, kw_only=True):
     name: Annotated[Label, doc("The container image.")]
     pull: Annotated[Literal["missing", "always", "never"], doc("When to fetch the image.")] = "missing"
+    prefer: Annotated[
+        Literal["pyxis", "apptainer", "docker", "podman"] | None,
+        doc("The engine to try first, unless the target names one."),
+    ] = None
     registry: Annotated[Label | None, doc("The registry to log in to. Default: the one in `name`.")] = None
     username: Annotated[Label | None, doc("The user at a private registry.")] = None
     username_secret: Annotated[Variable | None, doc("The secret that holds that user, in place of `username`.")] = None
@@ -163,6 +167,10 @@ class Job(Struct, frozen=True, kw_only=True):
     )
     run: Annotated[Text, doc("The job's script.")]
     run_on: Annotated[Literal["all", "first"], doc("`first`: the script starts the other nodes' work itself.")] = "all"
+    batch_script: Annotated[
+        Literal["slurm", "pbs"] | None,
+        doc("`run` is a batch script of this kind: it runs once, with that scheduler's variables, on any target."),
+    ] = None
     teardown: Annotated[str | None, doc("Script that runs when the cluster is deleted.")] = None
     shell: Annotated[tuple[Text, ...], doc("The command that is given each script's path.")] = (
         "bash",

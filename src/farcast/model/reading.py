@@ -21,6 +21,13 @@ class Diagnostic(Struct, frozen=True):
         return f"{place}: {self.message}"
 
 
+class Array(Struct, frozen=True):
+    """The array that a batch script asks for, as a sweep."""
+
+    override: str
+    parallel: int | None
+
+
 class Reading(Struct, frozen=True, kw_only=True):
     """`jobs` is empty whenever there are errors."""
 
@@ -33,6 +40,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     """Values of secrets that the file or an override spelled out. They are kept apart so that no job holds them."""
     places: dict[str, str] = {}
     """`file:line` for each of `dependencies` by its text, and for `python`, `setup` and `run` by their keys."""
+    array: Array | None = None
+    """If it is set, the job is the array's first element."""
 
     @property
     def ok(self) -> bool:
@@ -46,3 +55,12 @@ class FileError(InputError):
         super().__init__("\n".join(diagnostic.describe(file) for diagnostic in diagnostics))
         self.file = file
         self.diagnostics = tuple(diagnostics)
+
+
+class ArrayError(InputError):
+    """One job was asked for, and the file describes an array of them."""
+
+    def __init__(self, file: str, array: Array) -> None:
+        variable = array.override.partition("=")[0]
+        super().__init__(f"{file} is an array of jobs. Start it as a sweep, or give `{variable}=N` for one of them.")
+        self.array = array

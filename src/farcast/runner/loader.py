@@ -71,10 +71,33 @@ def provide(runners: str, version: str, count: int) -> str:
     return folder
 
 
+def expand(given: str) -> str:
+    """Fills in the variables of `root`. SSH starts no login shell, and many sites set `$SCRATCH` only in one."""
+    if "$" not in (path := os.path.expandvars(given)) or "$" not in given:
+        return path
+    end = (path + "/").index("/", path.rindex("$"))
+    if os.path.isdir(os.path.expanduser(path[:end])):  # A folder really has that name, and may hold jobs.
+        return path
+    import re
+    import subprocess
+
+    words = ["bash", "-lc", "printf '\\0'; env -0"]
+    listing = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+    login = dict(entry.partition("=")[::2] for entry in os.fsdecode(listing).split("\0")[1:])
+
+    def value(found: "re.Match[str]") -> str:
+        if not login.get(name := found[1] or found[2]):
+            say(f"no-root {given}: ${name} is not set there, even in a login shell")
+            sys.exit(1)
+        return login[name]
+
+    return re.sub(r"\$(?:([A-Z_][A-Z0-9_]*)\b|\{(\w+)\})", value, path)
+
+
 def start() -> None:
     version, count, given = os.fsdecode(read_line()).split(" ", 2)
     first = read_block()
-    root = os.path.abspath(os.path.expanduser(os.path.expandvars(given)))
+    root = os.path.abspath(os.path.expanduser(expand(given)))
     try:
         try:
             sys.path.insert(0, provide(os.path.join(root, "runners"), version, int(count)))

@@ -14,6 +14,7 @@ from farcast.model.transfers import deliverables, is_web, shown, store_key
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.protocol.trials import UNFINISHED
+from farcast.schedulers import launchers
 
 if TYPE_CHECKING:
     from farcast.runner.protocol.spec import (
@@ -96,13 +97,17 @@ def spec_of(
         "setup_key": submission.setup_key if job.setup_mode == "once" else None,
         "force_setup": submission.force_setup,
         "scripts": scripts,
-        "run_on": job.run_on,
+        "run_on": "first" if launchers.starts_tasks(job) else job.run_on,
+        "starts_tasks": launchers.starts_tasks(job),
+        "batch_script": launchers.batch_script_spec(job),
+        "unset": launchers.unset(job),
         "shell": list(job.shell),
         "env": job.env,
         "node_env": job.node_env,
         "timeout": job.timeout,
         "furnishing_timeout": max(job.setup_timeout or 0, job.timeout) if is_test and job.timeout else None,
         "grace": job.grace,
+        "results_dir": job.results_dir,
         "ray": None,
         "retry": _WORKER_RETRY if submission.trial_worker else _retry(job),
         "lane": _worker(launch, submission),
@@ -141,6 +146,7 @@ def image_spec(job: Job, engine: str) -> "ImageSpec | None":
                 )
     return {
         "engine": engine,
+        "prefer": image.prefer,
         "name": image.name,
         "pull": image.pull,
         "registry": image.registry,
@@ -213,7 +219,10 @@ def _scripts(job: Job) -> "tuple[Script | None, list[Script]]":
         setup = {"phase": "setup", "text": job.setup, "timeout": job.setup_timeout}
     scripts: list[Script] = []
     if job.prepare:
-        scripts.append({"phase": "prepare", "text": job.prepare, "timeout": job.prepare_timeout})
+        everywhere = job.run_on == "all"
+        scripts.append(
+            {"phase": "prepare", "text": job.prepare, "timeout": job.prepare_timeout, "everywhere": everywhere}
+        )
     run = f"{job.setup}\n{job.run}" if inline and job.setup else job.run
     return setup, [*scripts, {"phase": "run", "text": run, "timeout": None}]
 

@@ -10,18 +10,28 @@ from farcast.model.errors import InfrastructureError
 
 @click.command("doctor")
 @click.argument("targets", nargs=-1, metavar="[TARGET...]", shell_complete=arguments.target_names)
-@click.option(
-    "--test", is_flag=True, help="Rent a cloud's cheapest machine, run a job, and see the machine end itself."
-)
-@click.option("--on", metavar="CLOUD", help="The cloud to test.", shell_complete=arguments.target_names)
+@click.option("--test", is_flag=True, help="Run a short job there. On a cloud, this rents its cheapest machine.")
+@click.option("--on", metavar="TARGET", help="The target or cloud to test.", shell_complete=arguments.target_names)
 @arguments.yes
 @arguments.as_json
 def command(targets: tuple[str, ...], test: bool, on: str | None, yes: bool, as_json: bool) -> int:
-    """Check this machine and the targets, and show what each has. The exit status is 125 if any has an error."""
-    if test != bool(on) or (test and targets):
-        raise click.UsageError("write `farcast doctor --test --on CLOUD`, or `farcast doctor TARGET` to rent nothing.")
+    """Check this machine and the targets, and show what each has. The exit status is 125 if any has an error.
+
+    With --test, KEY=VALUE changes the job on a target of your own, as in `resources.gpus=1` or `slurm.account=NAME`.
+    """
+    usage = click.UsageError("write `farcast doctor --test --on TARGET`, or `farcast doctor TARGET` to run nothing.")
+    if test != bool(on) or (test and not all("=" in word for word in targets)):
+        raise usage
     with connected() as (client, _):
-        findings = client.test_cloud(on, yes=arguments.consent(yes)) if on else client.doctor(targets)
+        if on is None:
+            findings = client.doctor(targets)
+        elif not client.is_cloud(on):
+            arguments.confirm(f"Run a job of about a minute on up to two nodes of {on}?", yes=yes)
+            findings = client.test_target(on, targets)
+        elif targets:
+            raise usage
+        else:
+            findings = client.test_cloud(on, yes=arguments.consent(yes))
     if as_json:
         print_json(findings)
     else:

@@ -1,9 +1,12 @@
 """`farcast run`."""
 
+from typing import Any
+
 import click
 
 from farcast.cli import arguments, attached
 from farcast.cli.screen import connected
+from farcast.model.reading import ArrayError
 
 
 @click.command("run", cls=arguments.WithCommand)
@@ -22,24 +25,17 @@ def command(
     """Run a job, follow it, and bring its outputs back.
 
     FILE is a job file, or a folder with a farcast.yaml; the default is the current folder. KEY=VALUE overrides a
-    setting, as in `nodes=2` or `env.LR=1e-4`. COMMAND replaces `run`, and needs no job file.
+    setting, as in `nodes=2` or `env.LR=1e-4`. COMMAND replaces `run`, and needs no job file. For a Slurm
+    or PBS script, it is the script's arguments.
 
     The exit status is the job's own, or 2 for bad input, 124 for a timeout, 125 for a failure of the machines and 130
     when cancelled.
     """
     file, overrides = arguments.file_and_overrides(given)
     with connected(remind=True) as (client, screen):
-        return attached.launch(
-            screen,
-            lambda: client.run(
-                file,
-                overrides,
-                on=on,
-                cluster=cluster,
-                command=words,
-                setup=setup,
-                format=format,
-                yes=arguments.consent(yes),
-            ),
-            detach=detach,
-        )
+        options: dict[str, Any] = {"on": on, "cluster": cluster, "command": words, "setup": setup, "format": format}
+        options["yes"] = arguments.consent(yes)
+        try:
+            return attached.launch(screen, lambda: client.run(file, overrides, **options), detach=detach)
+        except ArrayError:
+            return attached.launch_sweep(screen, lambda: client.sweep(file, overrides, **options), detach=detach)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 BEGINNING = "farcast: the batch script has started"
 """This line marks each start in the batch log, which a requeued job appends to."""
+WARNED = "farcast: the scheduler has stopped the job early, for {}"
+"""The batch script writes this line with the cause, because the scheduler may then count the job as completed."""
 SIGNALLED = "signalled"
 """The cause of an interruption that only the scheduler can explain."""
 
@@ -73,7 +75,8 @@ def of_failed_launch(system: System, log: str) -> Outcome:
 
 
 def _logged_cause(system: System, log: str) -> str | None:
-    return next((cause for pattern, cause in system.log_signs if re.search(pattern, log)), None)
+    signs = [*((WARNED.format(cause), cause) for cause in ("preemption", "timeout")), *system.log_signs]
+    return next((cause for pattern, cause in signs if re.search(pattern, log)), None)
 
 
 def _last_words(log: str) -> str:

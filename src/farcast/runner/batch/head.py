@@ -13,8 +13,9 @@ from farcast.runner.batch.step import Step
 from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected
 from farcast.runner.batch.systems import system_named
 from farcast.runner.job.finalize import finalize
+from farcast.runner.job.relaying import WARNINGS
 from farcast.runner.protocol.outcomes import exit_status, is_retried
-from farcast.runner.shared.files import remove_file
+from farcast.runner.shared.files import read_file, remove_file
 from farcast.runner.storage.root import write_json
 
 TYPE_CHECKING = False
@@ -40,7 +41,9 @@ class Head:
         self._handle = self._system.own_handle()
         self._ends: float | None = None
         self._ask_at = time.monotonic() + _ASK_AFTER
+        self._asked = time.monotonic()
         self._signalled = False
+        self._warned_of: str | None = None
         self._step: Step | None = None
         self._hosts: list[str] = []
 
@@ -55,6 +58,8 @@ class Head:
             return _complain(f"this script belongs to job {known}, so nothing runs twice")
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._interrupt)
+        for number in WARNINGS:
+            signal.signal(number, self._warn)
         self._hosts = self._system.hosts()
         self._note_end(self._request["seconds"])
         write_json(allocation.file("hosts.json"), self._hosts)
@@ -62,7 +67,7 @@ class Head:
             self._hold()
             return 0
         first = allocation.root.job(self._request["folders"][0])
-        if self._run_step(first) and self._is_owed_more(first) and not self._signalled:
+        if self._run_step(first) and self._is_owed_more(first) and (self._warned_of or not self._signalled):
             return self._requeue()
         ending = first.ending()
         return exit_status(ending) if ending else 1
@@ -133,12 +138,23 @@ class Head:
         if self._signalled:
             step.interrupt()
         step.wait(self._seconds_left)
+        if (said := endings.interruption(first.events())) and said["cause"] == endings.SIGNALLED:
+            self._ask_for_cause()
         return first.ending() is None
+
+    def _ask_for_cause(self) -> None:
+        script = os.fsdecode(read_file(self._allocation.file("job.sh")) or b"")
+        with contextlib.suppress(NoAnswer, Missing):
+            self._warned_of = self._system.early_stop(self._handle, script)
+        if self._warned_of:
+            os.write(2, f"{endings.WARNED.format(self._warned_of)}\n".encode())
 
     def _is_owed_more(self, first: JobFolder) -> bool:
         spec, said, request = first.spec(), endings.interruption(first.events()), request_of(first)
         if request and any(first.root.job(name).ending() for name in request["folders"]):
             return False  # That rank would not come back, so only a new launch can go on.
+        if said and self._warned_of:
+            said = {**said, "cause": self._warned_of}
         return bool(spec and said and not first.has("cancel") and is_retried(spec["retry"], said, said["attempt"]))
 
     def _requeue(self) -> int:
@@ -148,6 +164,10 @@ class Head:
             return _complain(f"could not requeue the job: {error}")
         return 0
 
+    def _warn(self, number: int, _: object) -> None:
+        if self._step:
+            self._step.warn(number)
+
     def _interrupt(self, *_: object) -> None:
         self._signalled = True
         if self._request["cluster"]:
@@ -156,9 +176,14 @@ class Head:
         if self._step:
             self._step.interrupt()
 
-    def _seconds_left(self) -> float | None:
-        if time.monotonic() >= self._ask_at and not self._signalled:
-            self._ask_at = time.monotonic() + _ASK_AGAIN
+    def _seconds_left(self, notice: float = 0) -> float | None:
+        """Within `notice` of the end, the scheduler is asked again, since it may have moved the end."""
+        now = time.monotonic()
+        is_near = (
+            self._ends is not None and self._asked < self._ends - notice - _ASK_AFTER and self._ends - notice <= now
+        )
+        if (now >= self._ask_at or is_near) and not self._signalled:
+            self._asked, self._ask_at = now, now + _ASK_AGAIN
             with contextlib.suppress(NoAnswer, Missing):
                 self._note_end(self._system.seconds_left(self._handle))
                 self._ask_at = float("inf")

@@ -8,7 +8,7 @@ import os
 from farcast.runner.batch import endings
 from farcast.runner.batch.sharing import own_part
 from farcast.runner.batch.supervisor import BatchSupervisor
-from farcast.runner.job import starting
+from farcast.runner.job import relaying, starting
 from farcast.runner.job.finalize import clear_leftovers
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.resources.processes import Family
@@ -31,14 +31,17 @@ if TYPE_CHECKING:
     With `clear`, nothing is run, and what the runners of those folders have left is removed.
     """
 
-_OF_THE_NODE = ("PBS_", "CUDA_VISIBLE_DEVICES", "HOSTNAME", "TMPDIR")
+_OF_THE_NODE = ("PBS_", "HOSTNAME", "TMPDIR")
+_DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+"""These name the first node's GPUs, often by UUID, so on another node they would hide all of its own."""
 
 
 def join(allocation: Allocation, name: str, rank: list[str]) -> None:
     """Runs a rank in a process that the launcher has started. `srun` passes no rank, so the host's name decides it."""
+    relaying.disregard()
     step = read_json(allocation.file(name))
     for variable, value in step["env"].items():
-        if not (variable.startswith(_OF_THE_NODE) and variable in os.environ):
+        if variable not in _DEVICES and not (variable.startswith(_OF_THE_NODE) and variable in os.environ):
             os.environ[variable] = value
     own = int(rank[0]) if rank else step["hosts"].index(os.environ["SLURMD_NODENAME"])
     if "clear" not in step:

@@ -33,6 +33,7 @@ _NO_ANSWER = re.compile(
 _FILTERS = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "SLURM_TIME_FORMAT")
 """A user's defaults for these commands could hide a job, which would then count as gone."""
 _VARIABLES = {"time": "SBATCH_TIMELIMIT", "mem": "SBATCH_MEM_PER_NODE"}
+_OF_ONE_TASK = ("SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_GPU_BIND", "SLURM_TRES_BIND")
 _RECENT = "--starttime=now-7days"
 
 
@@ -48,6 +49,8 @@ class Slurm(System):
 
     def submit(self, folder: str, hidden: Collection[str], lock: int | None = None) -> str:
         program = self._program("sbatch")
+        if re.search(r",|^all$", clusters := self._env.get("SBATCH_CLUSTERS", "")):
+            raise Rejected(f"SBATCH_CLUSTERS is {clusters} on the login node, and a target is one cluster. Name one")
         with open(os.path.join(folder, "job.sh"), encoding="utf-8", errors="replace") as script:
             options = re.findall(r"(?m)^#SBATCH --([\w-]+)", script.read())
         # These would win over the script. Those of a job that this command runs in would reach the new one's `srun`.
@@ -97,7 +100,7 @@ class Slurm(System):
         if "_" in handle:  # `srun` knows a job of an array only by its own number.
             handle = self._answer("squeue", "--noheader", f"--jobs={handle}", "--format=%A").strip()
         options = [f"--jobid={handle}", f"--nodelist={host}", "--nodes=1", "--ntasks=1", "--overlap"]
-        srun = self._program("srun")
+        srun, options = self._program("srun"), [*self._cluster(), *options]
         settings = [f"{name}={value}" for name, value in self._env.items() if name.startswith("SLURM_CONF")]
         return ["env", *settings, srun, *options, *["--pty"] * terminal, "/bin/sh", "-c", script]
 
@@ -109,18 +112,20 @@ class Slurm(System):
 
     def node_kinds(self) -> list[NodeKind]:
         kinds: list[NodeKind] = []
-        for row in self._answer("sinfo", "--noheader", "--exact", "--format=%P|%G|%f").splitlines():
-            partition, resources, features = [*row.split("|", 2), "", ""][:3]
+        for row in self._answer("sinfo", "--noheader", "--exact", "--format=%P|%G|%c|%f").splitlines():
+            partition, resources, cpus, features = [*row.split("|", 3), "", "", ""][:4]
             gpus = [
                 part.split(":") for part in re.sub(r"\([^)]*\)", "", resources).split(",") if part.startswith("gpu:")
             ]
             if gpus:
+                count = sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in gpus)
                 kinds.append(
                     {
                         "partition": partition.rstrip("*"),
                         "default": partition.endswith("*"),
                         "types": [parts[1] for parts in gpus if len(parts) > 2],
                         "features": [name for name in features.split(",") if name != "(null)"],
+                        "cpus_per_gpu": int(cpus) // max(1, count) if cpus.isdigit() else 0,
                     }
                 )
         return kinds
@@ -133,9 +138,32 @@ class Slurm(System):
     def seconds_left(self, handle: str) -> float | None:
         return clock_seconds(self._answer("squeue", "--noheader", f"--jobs={handle}", "--format=%L"))
 
+    def early_stop(self, handle: str, script: str) -> str | None:
+        said = self._answer("squeue", "--noheader", f"--jobs={handle}", "--Format=State:30,PreemptTime:30").split()
+        if said[:1] != ["RUNNING"]:
+            return None
+        if said[-1][0].isdigit():
+            return "preemption"
+        return "timeout" if re.search(r"(?m)^#SBATCH .*--signal[= ]\S*?(TERM|INT|\b(15|2))(@|\s|$)", script) else None
+
+    def listener(self, relays: str) -> list[str] | None:
+        """Slurm sends its warnings to a job's steps, and not to the batch script. This step lasts as its input does."""
+        here = ["--nodes=1", "--ntasks=1", f"--nodelist={os.environ['SLURMD_NODENAME']}", "--overlap", "--quiet"]
+        reader = "exec 3<&0; (trap '' TERM USR1 USR2; while read -r _; do :; done <&3) &"
+        waiting = f"{relays}; {reader} while kill -0 $! 2>/dev/null; do wait $!; done"
+        return [self._program("srun"), *here, "--job-name=signals", "--export=NONE", "/bin/sh", "-c", waiting]
+
+    def launch_environment(self) -> dict[str, str]:
+        """A runner is one task that stands for all of its node's, so it must not be bound to one task's GPUs."""
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if name not in _OF_ONE_TASK and not (name == "SLURM_TRES_PER_TASK" and "gpu" in value)
+        }
+
     def launch_commands(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
         count = len(hosts) - first
-        options = [f"--nodes={count}", f"--ntasks={count}"]
+        options = [f"--nodes={count}", f"--ntasks={count}", *_all_gpus()]
         if len(hosts) < int(os.environ["SLURM_JOB_NUM_NODES"]):
             options.append(f"--nodelist={','.join(hosts[first:])}")
         elif first:
@@ -147,8 +175,14 @@ class Slurm(System):
         return handle
 
     def _run(self, name: str, *arguments: str) -> tuple[int, str, str]:
-        command = [self._program(name), *arguments]
-        return self._call(command, without=[variable for variable in self._env if variable.startswith(_FILTERS)])
+        command = [self._program(name), *self._cluster(), *arguments]
+        status, output, errors = self._call(command, without=[one for one in self._env if one.startswith(_FILTERS)])
+        return status, re.sub(r"(?m)^CLUSTER: .*\n", "", output), errors
+
+    def _cluster(self) -> list[str]:
+        """Returns the option that sends a command where the user's profile sends `sbatch`."""
+        name = self._env.get("SBATCH_CLUSTERS")
+        return [f"--clusters={name}"] if name and name != self._env.get("SLURM_CLUSTER_NAME") else []
 
     def _queue(self, columns: str) -> list[str]:
         options = ("--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", f"--format={columns}")
@@ -161,6 +195,13 @@ class Slurm(System):
         except Missing:
             return []
         return [] if status else output.splitlines()
+
+
+def _all_gpus() -> list[str]:
+    """Inside a job that has asked for GPUs by the task: returns the option that gives one task all of its node's."""
+    env = os.environ
+    is_by_task = any(name in env for name in _OF_ONE_TASK[:2]) and "," not in env.get("SLURM_TASKS_PER_NODE", "")
+    return [f"--gpus-per-node={env['SLURM_GPUS_ON_NODE']}"] if is_by_task and "SLURM_GPUS_ON_NODE" in env else []
 
 
 def _job_status(state: str, reason: str, start: str) -> JobStatus:

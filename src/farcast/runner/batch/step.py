@@ -9,6 +9,7 @@ import time
 
 from farcast.runner.batch import endings, node
 from farcast.runner.batch.supervisor import STOP
+from farcast.runner.job import relaying
 from farcast.runner.job.finalize import finalize
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.resources.machine import addresses
@@ -49,6 +50,8 @@ class Step:
         self._launch_failed = False
         self._attempt = 0
         self._commands: list[list[str]] = []
+        self._listener: int | None = None
+        """The pipe that keeps alive the process that passes the scheduler's warnings on to `_runner`."""
 
     def start(self, launcher: list[str], hosts: list[str], attempt: int, after: Outcome | None) -> None:
         self._attempt = attempt
@@ -83,16 +86,25 @@ class Step:
             with contextlib.suppress(ProcessLookupError, ValueError):
                 os.kill(int(read_file(self.folders[0].file("pid")) or b""), signal.SIGTERM)
 
-    def wait(self, seconds_left: Callable[[], float | None]) -> None:
+    def warn(self, number: int) -> None:
+        """Passes on a warning that the batch script has got. A launcher passes it on to its runners."""
+        for pid in self._children & {self._runner} if self._spec["run_on"] == "first" else list(self._children):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def wait(self, seconds_left: Callable[[float], float | None]) -> None:
         began = looked = time.monotonic()
         leave: float | None = None
         while (self._reap() or self._has_orphan()) and (leave is None or time.monotonic() < leave):
             time.sleep(min(0.2, 0.003 + (time.monotonic() - began) / 25))
             if time.monotonic() - looked > 0.5:
                 looked = time.monotonic()
-                self._look(seconds_left())
+                self._listen()
+                self._look(seconds_left)
                 if leave is None and self._have_reported():
                     leave = looked + (_CLEARING if self._killed() else _LINGER)
+        if self._listener is not None:
+            os.close(self._listener)
         if (killed := self._killed()) and not (self._children or self.signalled):
             self._clear_after(killed)
         remove_file(self._allocation.file(self._file))
@@ -106,6 +118,22 @@ class Step:
                     finalize(folder, self._failed_launch())
                 elif not self._children:
                     finalize(folder, outcome("lost", "its runner was killed", rank))
+
+    def _listen(self) -> None:
+        """Lets a lone runner hear the warnings that go to steps. A job that is over in a moment goes without."""
+        if self._listener is not None or self._commands or self._runner not in self._children:
+            return
+        names = ("TERM", "USR1", "USR2") if self._spec["run_on"] == "all" else ("TERM",)
+        relays = "; ".join(f"trap 'kill -{name} {self._runner}' {name}" for name in names)
+        if command := self._system.listener(f"trap : USR1 USR2; {relays}"):
+            held, holder = os.pipe()
+            streams = [
+                (os.POSIX_SPAWN_DUP2, held, 0),
+                *((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)),
+            ]
+            os.posix_spawn(command[0], command, self._system.launch_environment(), file_actions=streams)
+            os.close(held)
+            self._listener = holder
 
     def _killed(self) -> list[JobFolder]:
         return [folder for folder in self.folders if self._has_arrived(folder) and not self._report(folder)]
@@ -140,10 +168,10 @@ class Step:
         said = folder.ending() or endings.interruption(folder.events())
         return said if said and (said["event"] == "ended" or said["attempt"] >= self._attempt) else None
 
-    def _look(self, left: float | None) -> None:
+    def _look(self, seconds_left: Callable[[float], float | None]) -> None:
         reason = None
         notice = min(self._spec["grace"] + _NOTICE, (self._allocation.request()["seconds"] or float("inf")) / 2)
-        if left is not None and left <= notice:
+        if (left := seconds_left(notice)) is not None and left <= notice:
             reason = outcome("timeout", f"it was stopped {notice:g}s before the time limit of its allocation")
         elif self._launch_failed and not self._have_all_arrived():
             reason = self._failed_launch()
@@ -174,7 +202,8 @@ class Step:
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
             *((os.POSIX_SPAWN_DUP2, log, n) for n in (1, 2)),
         ]
-        self._children.update(os.posix_spawn(words[0], words, os.environ, file_actions=streams) for words in commands)
+        env = self._system.launch_environment()
+        self._children.update(os.posix_spawn(words[0], words, env, file_actions=streams) for words in commands)
         os.close(log)
 
     def _fork(self, plan: node.Step) -> int:
@@ -183,6 +212,7 @@ class Step:
         try:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
+            relaying.disregard()
             node.run(self._allocation.root, plan, 0)
         except Exception as error:
             os.write(2, f"farcast: {error}\n".encode(errors="replace"))

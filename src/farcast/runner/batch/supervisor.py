@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import time
 
 from farcast.runner.batch import endings
-from farcast.runner.batch.allocation import Allocation
+from farcast.runner.batch.allocation import Allocation, request_of
 from farcast.runner.batch.sharing import SharedWorkspace
 from farcast.runner.gang.watch import Watch
 from farcast.runner.job.finalize import clear_leftovers
@@ -80,7 +81,6 @@ class BatchSupervisor(Supervisor):
 
     def dismiss(self, folder: JobFolder) -> None:
         from farcast.runner.batch import login_requests
-        from farcast.runner.batch.allocation import request_of
 
         if request := request_of(folder):
             login_requests.answer(folder.root, "cancel", {"folders": request["folders"]})
@@ -98,6 +98,9 @@ class BatchSupervisor(Supervisor):
         if self._spec["rank"]:
             self._watch.exchange("furnished")
         if not self._staged_in:
+            if (results := self._spec.get("results_dir")) and results.startswith("/"):
+                with contextlib.suppress(OSError):  # A script that writes there will say what is wrong.
+                    os.makedirs(results, exist_ok=True)
             mark, path = self._folder.file("furnished"), os.fsencode(workspace.path)
             self._stage_in(workspace, is_back=read_file(mark) == path)
             replace_file(mark, path)
@@ -161,6 +164,10 @@ class BatchSupervisor(Supervisor):
             if self._traffic:
                 self._traffic.deliver()
         self._record.event("interrupted", **result, attempt=attempt)
+
+    @property
+    def _system(self) -> str | None:
+        return "slurm" if "SLURMD_NODENAME" in os.environ else "pbs"
 
     @property
     def _shared(self) -> SharedWorkspace:

@@ -88,6 +88,18 @@ class System:
         """Inside a job. None if it has no limit."""
         raise NotImplementedError
 
+    def early_stop(self, handle: str, script: str) -> str | None:
+        """Inside a job that has had SIGTERM: returns the cause, if that was a warning and the job still runs."""
+        return None
+
+    def listener(self, relays: str) -> list[str] | None:
+        """Inside a job: returns a command that runs these shell traps where the system's warning signals arrive."""
+        return None
+
+    def launch_environment(self) -> dict[str, str]:
+        """Inside a job: returns the variables for `launch_commands`."""
+        return dict(os.environ)
+
     def launch_commands(self, launcher: list[str], hosts: list[str], first: int, command: list[str]) -> list[list[str]]:
         """Inside a job: what starts `command` on each of these hosts from the rank `first` on."""
         raise NotImplementedError

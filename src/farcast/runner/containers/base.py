@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import ImageSpec
     from farcast.runner.storage.root import JobFolder
 
-_PASSED_ON = ("SLURM_", "PBS_", "NCCL_", "FI_", "UCX_", "CUDA_VISIBLE_DEVICES")
+_PASSED_ON = ("SLURM_", "PBS_", "NCCL_", "FI_", "UCX_", "MIOPEN_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 
@@ -49,6 +49,9 @@ class Container:
     """The engine makes its mounts as another user than the node's."""
     shares_setup = False
     """What `setup` installs lies beside the workspace, where other nodes that see it can `join` it."""
+
+    made_up: tuple[str, ...] = ()
+    """Variables that the engine may invent, and that would be wrong for the job."""
 
     def __init__(
         self, program: str, image: ImageSpec, folder: JobFolder, workspace: Workspace, check: Callable[[], None]
@@ -120,7 +123,8 @@ class Container:
             for name, value in {**trust, **env, **self._variables}.items()
             if name.isascii() and name.isidentifier()
         }
-        lines = [f"export {name}={shlex.quote(value)}" for name, value in own.items() if name not in ("PATH", "PWD")]
+        lines = [f"unset {name}" for name in self.made_up]
+        lines += [f"export {name}={shlex.quote(value)}" for name, value in own.items() if name not in ("PATH", "PWD")]
         # A PATH that ends with the default one stands for the image's own, after those folders.
         before, is_default = env["PATH"][: -len(os.defpath)], env["PATH"].endswith(os.defpath)
         is_own = all(one.startswith(self._folder.root.path) for one in before.split(os.pathsep)[:-1])

@@ -8,11 +8,13 @@ import functools
 import json
 import math
 import os
+import re
 import stat
 import time
 
 from farcast.runner.containers import leftovers
 from farcast.runner.containers.base import Container, pull_error
+from farcast.runner.resources.processes import which
 from farcast.runner.shared import programs
 from farcast.runner.shared.files import private_folder, remove_file, remove_tree, replace_file
 from farcast.runner.storage.outputs import output_dir
@@ -187,6 +189,7 @@ class Docker(Container):
     def _pull(self, name: str, login: list[str] | None) -> str:
         """Pulls the image, and returns the name that it was pulled under."""
         env, folder = dict(os.environ), self._folder.file(REGISTRY_LOGIN)
+        login = login or _ecr_login(registry_of(name), self._check)
         try:
             if login:
                 env.update(_log_in(private_folder(folder), self._image["registry"] or registry_of(name), login))
@@ -231,6 +234,15 @@ class Podman(Docker):
         """Pulls the image under its full name, because Podman would ask which registry a short name means."""
         short = registry_of(name) == _HUB and not name.startswith(_HUB + "/")
         return super()._pull(f"{_HUB}/{name}" if short else name, login)
+
+
+def _ecr_login(registry: str, check: Callable[[], None]) -> list[str] | None:
+    """Returns a login for Amazon's registry, if the node has the `aws` command and a role that may pull."""
+    found = re.fullmatch(r"\d{12}\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?", registry)
+    if not found or not (aws := which("aws")):
+        return None
+    asked = programs.run([aws, "ecr", "get-login-password", "--region", found[1]], check)
+    return ["AWS", asked.output.strip()] if asked.ok else None
 
 
 def _log_in(folder: str, registry: str, login: list[str]) -> dict[str, str]:

@@ -34,7 +34,7 @@ def choose(image: ImageSpec) -> tuple[type[Container], str]:
     elif image["engine"] == "pbs":
         engines = ["apptainer"] if only_apptainer else list(_ON_SLURM[1:])
     problems = []
-    for engine in engines:
+    for engine in sorted(engines, key=lambda engine: engine != image.get("prefer")):
         if not isinstance(found := _find(engine), str):
             return found
         problems.append(found)
@@ -73,6 +73,9 @@ def gpus_for(root: Root, leased: list[int] | None) -> Gpus | None:
     """The GPUs to pass into a container. `leased` is None where another scheduler has chosen them."""
     if leased == [] or (leased is None and not os.environ.get("CUDA_VISIBLE_DEVICES")):
         return None
+    slices = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.startswith("MIG-")]
+    if leased is None and slices:
+        return Gpus([], slices)
     from farcast.runner.resources.gpus import detect
 
     found = [gpu for gpu in detect(root, fresh=leased is None)[0] if leased is None or gpu["index"] in leased]

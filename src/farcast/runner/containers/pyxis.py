@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _TIMEOUT = 120
-_LOGIN_HOSTS = {"docker.io": "auth.docker.io", "nvcr.io": "authn.nvidia.com"}
+_LOGIN_HOSTS = {"docker.io": ["registry-1.docker.io", "auth.docker.io"], "nvcr.io": ["authn.nvidia.com"]}
+"""Enroot looks a login up under the registry's real host, and sends it to the host that issues tokens."""
 _OF_THE_OUTER_STEP = ("SLURM_CPU_BIND", "SLURM_TASKS_PER_NODE", "SLURM_DISTRIBUTION")
 
 
@@ -55,7 +56,7 @@ def _import(name: str, path: str, login: list[str] | None, settings: str, check:
     env, fresh = dict(os.environ), temporary_name(path)
     try:
         if login:
-            hosts = {registry.partition(":")[0], _LOGIN_HOSTS.get(registry, registry.partition(":")[0])}
+            hosts = [registry.partition(":")[0], *_LOGIN_HOSTS.get(registry, ())]
             lines = "".join(f"machine {host} login {login[0]} password {login[1]}\n" for host in hosts)
             replace_file(os.path.join(private_folder(settings), ".credentials"), os.fsencode(lines))
             env["ENROOT_CONFIG_PATH"], source = settings, f"{login[0]}@{source}"
@@ -70,7 +71,9 @@ def _import(name: str, path: str, login: list[str] | None, settings: str, check:
 
 class Pyxis(Container):
     shares_setup = True
+    made_up = ("RANK", "LOCAL_RANK", "WORLD_SIZE")  # In PyTorch's images, each node's step of one task is a world.
     _path = ""
+    _drivers: tuple[str, ...] = ()
     _options: list[str] | None = None
 
     def fetch(self, login: list[str] | None, announce: Callable[[], None]) -> None:
@@ -89,6 +92,11 @@ class Pyxis(Container):
         mounts = [":".join(filter(None, bind)) for bind in self._binds("/root")]
         if odd := next((mount for mount in mounts if "," in mount), None):
             raise NodeError(f"Pyxis cannot mount {odd}, which has a comma")
+        # Enroot's hook adds the driver only on request, and CUDA's library only for `compute`.
+        wanted = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        self._drivers = tuple(
+            f"{name}={os.environ.get(name, value)}" for name, value in wanted.items() if gpus and gpus.uuids
+        )
         self._variables[MARKER] = self._name
         self._options = [f"--container-name={self._name}", f"--container-mounts={','.join(mounts)}"]
         self._options += ["--container-remap-root", "--no-container-mount-home", "--container-writable"]
@@ -131,6 +139,7 @@ class Pyxis(Container):
         return [
             which("env") or "/usr/bin/env",
             *without,
+            *self._drivers,
             self._program,
             *here,
             *quiet,

@@ -24,6 +24,8 @@ class Gang:
         """This node's address, as the others reach it."""
         self.forgiving = False
         """On rank 0, this lets the attempt go on when another node is lost."""
+        self.on_task: Callable[[dict[str, Any]], None] | None = None
+        """Takes the messages about the tasks that the first node's script starts. It must not block."""
         self._attempt = attempt
         self._wake = wake
         self._lock = threading.RLock()
@@ -84,7 +86,19 @@ class Gang:
             self._release()
         self._wake()
 
+    def tell(self, rank: int, message: dict[str, Any]) -> None:
+        """Sends a message about a task, between rank 0 and another rank or itself."""
+        if rank == self.rank:
+            self.received(rank, message)
+        elif rank not in self._gone:
+            self._links[rank](message)
+
     def received(self, rank: int, message: dict[str, Any]) -> None:
+        if "task" in message:
+            if on_task := self.on_task:
+                on_task(message)
+            self._wake()
+            return
         with self._lock:
             if "failed" in message and self.rank:
                 self._verdicts[message["attempt"]] = message["failed"]

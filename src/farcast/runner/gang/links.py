@@ -140,8 +140,10 @@ def _introduce(gang: Gang, peers: Peers, link: socket.socket) -> bool:
 
 
 def _converse(gang: Gang, peers: Peers, link: socket.socket, rank: int) -> None:
+    sending = threading.Lock()
+
     def send(message: dict[str, Any]) -> None:
-        with contextlib.suppress(OSError):  # The reading side below reports a broken link.
+        with sending, contextlib.suppress(OSError):  # The reading side below reports a broken link.
             link.sendall(json.dumps(message).encode() + b"\n")
 
     _keep_alive(link, peers["timeout"])

@@ -32,6 +32,8 @@ class Watch:
         self.gang = Gang(spec["rank"], len(spec["hosts"]), spec["attempt"], self.wake)
         self.limit: tuple[float, str] | None = None
         """When the attempt times out, by the monotonic clock, and what to say then."""
+        self.errand: Callable[[], None] | None = None
+        """Work that the supervisor's thread does whenever it is woken."""
         self._folder = folder
         self._signal: str | None = None
         self._heartbeat = time.monotonic()
@@ -94,6 +96,8 @@ class Watch:
         if not select.select([self._bell], [], [], max(0, seconds))[0]:
             return False
         os.read(self._bell, 4096)
+        if self.errand:
+            self.errand()
         return True
 
     def until(self, condition: Callable[[], object], seconds: float = float("inf")) -> None:

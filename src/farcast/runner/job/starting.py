@@ -9,6 +9,7 @@ import functools
 import os
 import signal
 
+from farcast.runner.job import relaying
 from farcast.runner.job.finalize import close_abandoned
 from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import outcome
@@ -117,7 +118,9 @@ def monitor(
             os._exit(0)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: os.kill(supervisor, received))
+    relaying.to_supervisor(supervisor)
     _, status = os.waitpid(supervisor, 0)
+    relaying.disregard()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     if folder.is_gone():

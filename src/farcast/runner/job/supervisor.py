@@ -7,13 +7,14 @@ import os
 import time
 
 from farcast.runner.gang.watch import Stopped, Watch
+from farcast.runner.job import relaying
 from farcast.runner.job.admission import Admission
 from farcast.runner.job.finalize import cancel, close
 from farcast.runner.job.resending import await_files
 from farcast.runner.job.variables import RankPlacement, environment
 from farcast.runner.job.workspace import Workspace
 from farcast.runner.protocol import PRIVATE, RENTED, outcomes
-from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, which
+from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, send_signal, which
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
 from farcast.runner.storage import baseline, inputs, outputs, sealing
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from farcast.runner.buckets.traffic import Traffic
     from farcast.runner.containers.base import Container
     from farcast.runner.environments.job import JobEnvironment
+    from farcast.runner.launchers.job import Launchers
     from farcast.runner.protocol.answers import OutputEntry
     from farcast.runner.protocol.spec import Outcome, Private, Script, Spec
     from farcast.runner.ray.node import RayNode
@@ -59,6 +61,8 @@ class Supervisor:
             hidden.append(auth_token((ray["joins"]["peers"] if ray["joins"] else spec["peers"])["token"]))
         self._capture = Capture(self._record, hidden)
         self._ray: RayNode | None = None
+        self._script: int | None = None
+        self._launchers: Launchers | None = None
         self._workspace: Workspace | None = None
         self._placement: RankPlacement | None = None
         self._must_set_up = spec["force_setup"]
@@ -77,6 +81,7 @@ class Supervisor:
             self._traffic = traffic.Traffic(folder, spec, self._private, self._watch, self._record)
 
     def run(self) -> None:
+        relaying.to_script(self._relay)
         replace_file(self._folder.file("pid"), b"%d" % os.getpid())
         if worker := self._spec["lane"]:
             from farcast.runner.trials.worker import TrialWorker
@@ -190,6 +195,8 @@ class Supervisor:
             self._ray = None
         if survivors := self._family.end(grace, watch.pause, self._helpers()):
             self._record.notice(f"could not end these processes of the job: {', '.join(map(str, sorted(survivors)))}")
+        if self._launchers:
+            self._launchers.close()
         self._capture.finish()
         if self._environment and self._has_layer:
             self._environment.note_versions()
@@ -228,10 +235,37 @@ class Supervisor:
             self._after_setup(env)
             self._ray.work(env)
             return
+        env = self._with_launchers(env)
         for script in spec["scripts"]:
             watch.exchange(f"before {script['phase']}")
             self._after_setup(env)
             self._step(script, env)
+
+    def _with_launchers(self, env: dict[str, str]) -> dict[str, str]:
+        spec = self._spec
+        if not spec["scripts"] or not (spec["hosts"][1:] or self._system or spec.get("starts_tasks")):
+            return env
+        from farcast.runner.launchers.job import Launchers
+
+        self._launchers = Launchers(self._folder, self._spec, self._watch, self._system)
+        env = self._launchers.open(env, self._family, self._start_task)
+        self._capture.copy_to(self._launchers.log_files(env))
+        return env
+
+    def _start_task(self, name: str, text: str, env: dict[str, str], streams: list[int]) -> int:
+        stdin, stdout, stderr = streams
+        if not self._container:
+            return self._family.start([which("bash") or "/bin/sh", "-c", text], env, stdout, stderr, stdin)
+        command, variables = self._container.command(f"task-{name}", text, ["sh"], env)
+        try:
+            return self._family.start(command, dict(os.environ), stdout, stderr, variables)
+        finally:
+            os.close(variables)
+
+    @property
+    def _system(self) -> str | None:
+        """The batch system whose allocation this node is in."""
+        return None
 
     def _enter_environment(self, workspace: Workspace, env: dict[str, str]) -> dict[str, str]:
         """Returns the scripts' variables. Every node gets the first one's versions."""
@@ -278,6 +312,11 @@ class Supervisor:
         )
         kind = worker.Worker if self._spec["rank"] or self._spec["ray"]["joins"] else head.Head
         return kind(self._folder, self._spec, attempt, context)
+
+    def _relay(self, number: int) -> None:
+        """A script that starts the job's work by itself gets a warning alone, as a batch script does."""
+        if self._script is not None:
+            send_signal(self._script, number, to_descendants=self._spec["run_on"] == "all")
 
     def _helpers(self) -> Iterable[int]:
         return self._traffic.helpers if self._traffic else ()
@@ -369,7 +408,7 @@ class Supervisor:
         with watch.own_limit(phase, script["timeout"]):
             if phase == "setup":
                 self._set_up(script, env)
-            elif self._spec["run_on"] == "all" or self._spec["rank"] == 0:
+            elif self._spec["run_on"] == "all" or self._spec["rank"] == 0 or script.get("everywhere"):
                 self._execute(script, env)
             watch.exchange(f"after {phase}")
 
@@ -424,7 +463,11 @@ class Supervisor:
         self._record.event("phase", phase=phase)
         kills = memory_kills()
         pid = self._spawn(script, env, self._spec["shell"])
-        self._watch.until(lambda: self._family.status(pid) is not None)
+        self._script = pid if phase == "run" else None
+        try:
+            self._watch.until(lambda: self._family.status(pid) is not None)
+        finally:
+            self._script = None
         if status := self._family.status(pid):
             ran_out = memory_kills() > kills
             failure = outcomes.of_script(phase, status, self._spec["rank"], memory_ran_out=ran_out)

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Spec
     from farcast.runner.storage.root import JobFolder
 
+_GKE_DRIVER = "/usr/local/nvidia"
+"""GKE mounts NVIDIA's driver here, where only NVIDIA's own images look for it."""
+
 
 class RankPlacement:
     """The addresses, port, GPUs and workspace that this rank was given. They stay the same for all attempts."""
@@ -59,12 +62,17 @@ def environment(
         "FARCAST_WORKSPACE": placement.workspace,
         "MASTER_ADDR": placement.addresses[0],
         "MASTER_PORT": str(placement.port),
+        "NODE_RANK": rank,
         "PET_NNODES": nodes,
         "PET_NODE_RANK": rank,
         "PET_NPROC_PER_NODE": str(gpus or 1),
         "PET_MASTER_ADDR": placement.addresses[0],
         "PET_MASTER_PORT": str(placement.port),
     }
+    for name in spec.get("unset", ()):
+        env.pop(name, None)
+    for name, addition in _additions(placement.addresses, login).items():
+        env[name] = ("," if name.lower() == "no_proxy" else ":").join(filter(None, [env.get(name), addition]))
     lease = {} if placement.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(map(str, placement.gpus))}
     if placement.gpus:
         # CUDA numbers devices fastest first unless told otherwise; nvidia-smi numbers them by bus.
@@ -77,6 +85,17 @@ def environment(
         if name not in spec["env"]
     }
     return {**env, **made}
+
+
+def _additions(addresses: list[str], login: Mapping[str, str]) -> dict[str, str]:
+    """Returns what is appended to the login's lists."""
+    found = {}
+    if addresses[1:] and (login.get("http_proxy") or login.get("HTTP_PROXY")):
+        others = {name: login.get(name.swapcase()) if name not in login else "" for name in ("no_proxy", "NO_PROXY")}
+        found = {name: ",".join(filter(None, [other, *addresses])) for name, other in others.items()}
+    if "KUBERNETES_SERVICE_HOST" in login and os.path.isdir(f"{_GKE_DRIVER}/lib64"):
+        found.update(LD_LIBRARY_PATH=f"{_GKE_DRIVER}/lib64", PATH=f"{_GKE_DRIVER}/bin")
+    return found
 
 
 def _network_defaults(address: str) -> dict[str, str]:

@@ -91,6 +91,7 @@ class NodeKind(TypedDict):
     types: list[str]
     """Of its GPUs."""
     features: list[str]
+    cpus_per_gpu: int
 
 
 class NodeKinds(TypedDict):

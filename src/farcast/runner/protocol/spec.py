@@ -27,11 +27,25 @@ class InputSpec(TypedDict):
     existing: str
 
 
-class Script(TypedDict):
+class _Everywhere(TypedDict, total=False):
+    everywhere: bool
+    """The script runs on every node, whatever `run_on` says."""
+
+
+class Script(_Everywhere):
     phase: str
     text: str
     timeout: float | None
     """The script's own limit. If it has one, its time does not count against the job's."""
+
+
+class BatchScriptSpec(TypedDict):
+    system: str
+    tasks_per_node: int
+    variables: dict[str, str]
+    """Those that its own scheduler would make of its directives."""
+    logs: list[str | None]
+    """The patterns of the files for its standard output and standard error."""
 
 
 class RetrySpec(TypedDict):
@@ -44,6 +58,7 @@ class RetrySpec(TypedDict):
 class ImageSpec(TypedDict):
     engine: str
     """An engine's name, or `auto`, `slurm` or `pbs` for the first that works, in that place's order."""
+    prefer: str | None
     name: str
     pull: str
     registry: str | None
@@ -238,6 +253,11 @@ class Spec(TypedDict):
     force_setup: bool
     scripts: list[Script]
     run_on: str
+    starts_tasks: bool
+    """The script calls a launcher such as `srun`, or is a batch script."""
+    batch_script: BatchScriptSpec | None
+    unset: list[str]
+    """Variables of the login, or defaults, that the scripts must not get."""
     shell: list[str]
     env: dict[str, str]
     node_env: dict[str, str]
@@ -246,5 +266,7 @@ class Spec(TypedDict):
     """The limit for staging in the files, the image and the inputs. If it is set, that time is no part of `timeout`."""
     grace: float
     retry: RetrySpec
+    results_dir: str | None
+    """A folder that a batch job's scripts expect to exist."""
     ray: RaySpec | None
     lane: TrialWorkerSpec | None

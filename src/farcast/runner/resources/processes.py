@@ -119,6 +119,10 @@ class Family:
         return descendants(_parents(), marked(f"{MARKER}={self._marker}"))
 
 
+def send_signal(pid: int, number: int, *, to_descendants: bool) -> None:
+    _signal_all(descendants(_parents(), {pid}) if to_descendants else {pid}, number)
+
+
 def _signal_all(pids: Iterable[int], number: int) -> None:
     of_root = []
     for pid in sorted(pids):

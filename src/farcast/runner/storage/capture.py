@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import threading
@@ -25,6 +26,7 @@ class Capture:
         self._lock = threading.Lock()
         (out, self.stdout), (err, self.stderr) = os.pipe(), os.pipe()
         self._streams = {out: (STDOUT, Masker(secrets)), err: (STDERR, Masker(secrets))}
+        self._copies: dict[int, int] = {}
         for descriptor in self._streams:
             os.set_blocking(descriptor, False)
         threading.Thread(target=self._pump, daemon=True).start()
@@ -33,6 +35,16 @@ class Capture:
         """Adds a line of the runner's own to the scripts' stderr."""
         write_all(self.stderr, os.fsencode(line) + b"\n")
         self.catch_up()
+
+    def copy_to(self, paths: dict[int, str]) -> None:
+        """Until `finish`, appends each of these streams to a file as well."""
+        self.catch_up()
+        for kind, path in paths.items():
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                self._copies[kind] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            except OSError as error:
+                self._record.notice(f"its output is only in `farcast logs`, and not in {path}: {error.strerror}")
 
     def catch_up(self) -> None:
         """Records what has been written so far, so that the next event comes after it."""
@@ -46,7 +58,15 @@ class Capture:
         self.catch_up()
         with self._lock:
             for kind, masker in self._streams.values():
-                self._record.output(kind, masker.finish())
+                self._output(kind, masker.finish())
+            while self._copies:
+                os.close(self._copies.popitem()[1])
+
+    def _output(self, kind: int, data: bytes) -> None:
+        self._record.output(kind, data)
+        if kind in self._copies:
+            with contextlib.suppress(OSError):  # The journal has it.
+                write_all(self._copies[kind], data)
 
     def _pump(self) -> None:
         poll = select.poll()
@@ -64,5 +84,5 @@ class Capture:
             except BlockingIOError:
                 return 0
             kind, masker = self._streams[descriptor]
-            self._record.output(kind, masker.feed(data))
+            self._output(kind, masker.feed(data))
         return len(data)

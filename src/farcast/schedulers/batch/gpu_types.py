@@ -16,6 +16,7 @@ class NodeKind(Struct, frozen=True):
     default: bool
     types: tuple[str, ...]
     features: tuple[str, ...]
+    cpus_per_gpu: int = 0
 
 
 class Choice(Struct, frozen=True):
@@ -56,6 +57,19 @@ def choose(
             f"`gpu_types: {{{names[0]}: NAME}}`."
         )
     return Choice(warning=f"this cluster does not name its GPUs, so the job may get others than {wanted}.")
+
+
+def cpus_per_gpu(choice: Choice, kinds: Sequence[NodeKind], partition: str | None) -> int:
+    """Returns one GPU's share of a node's CPUs, on the least of the nodes that the job may get. It is 0 if unknown."""
+    wanted = partition or choice.partition
+    shares = [
+        kind.cpus_per_gpu
+        for kind in kinds
+        if (kind.partition in wanted.split(",") if wanted else kind.default)
+        and (not choice.type or choice.type in kind.types)
+        and (not choice.feature or choice.feature in kind.features)
+    ]
+    return min(shares, default=0)
 
 
 def _best(name: str, candidates: Sequence[str]) -> str | None:

@@ -5,10 +5,11 @@ import re
 
 from msgspec.structs import replace
 
+from farcast.model import directives
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.resources import Machine
-from farcast.schedulers.batch import directives, script, sites
+from farcast.schedulers.batch import script, sites
 from farcast.schedulers.batch.scheduler import BatchScheduler
 from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import PbsSettings, merged
@@ -19,11 +20,11 @@ def batch_request_of(
 ) -> BatchRequest:
     """Renders a job for PBS. `cluster` names an allocation to hold. Pure."""
     section = merged(job.pbs, settings)
-    section = replace(section, prologue=sites.prologue(settings.site, section.prologue))
+    section = replace(section, prologue=sites.prologue(settings.site, section.prologue, job))
     given = directives.read("pbs", section.directives)
-    warnings = script.dropped_warnings(given)
+    warnings = script.dropped_warnings(given, job)
     nodes = _chunks(given.options["select"]) if "select" in given.options else nodes
-    seconds = _seconds(given.options["walltime"]) if "walltime" in given.options else None
+    seconds = directives.pbs_seconds(given.options["walltime"]) if "walltime" in given.options else None
     if "walltime" not in given.options and (wanted := script.wanted_seconds(job, settings, held=bool(cluster))):
         seconds = max(math.ceil(wanted / 60) * 60, sites.POLARIS_LEAST_SECONDS if settings.site else 0)
     gpus, queue = (machine.gpus.count or 1) if machine.gpus else 0, given.options.get("queue") or section.queue
@@ -40,6 +41,8 @@ def batch_request_of(
             f"PBS has no common name for a GPU's model, so the job may get others than {machine.gpus.names[0]}. "
             "Put your site's resource for it in `pbs.select`."
         )
+    if gpus and chunk and not machine.cpus and "ncpus" not in f"{section.select} {given.options.get('select')}":
+        warnings.append("PBS gives a job that names no CPUs only one, which may starve its GPUs. Set `resources.cpus`.")
     extra = directives.plain("pbs.select", section.select, "=:").split(":") if section.select else []
     if section.select and not all(re.fullmatch(r"[A-Za-z][\w-]*=[^=+]+", part) for part in extra):
         raise InputError(f"`pbs.select` is {section.select!r}. Write `name=value:name=value`; `nodes` gives the count.")
@@ -52,6 +55,7 @@ def batch_request_of(
         "place": f"-l place={_place(section.place, nodes)}",
         "walltime": seconds and f"-l walltime={script.clock(seconds)}",
         "filesystems": filesystems and f"-l filesystems={filesystems}",
+        "singularity_fakeroot": settings.site and job.image and "-l singularity_fakeroot=true",
         "queue": queue and f"-q {directives.plain('pbs.queue', queue)}",
         "account": section.account and f"-A {directives.plain('pbs.account', section.account, ':')}",
         "rerun": f"-r {'y' if job.retry.attempts > 1 and not cluster else 'n'}",
@@ -91,13 +95,6 @@ def _place(given: str | None, nodes: int) -> str:
 def _chunks(select: str) -> int:
     counts = (part.partition(":")[0] for part in select.split("+"))
     return sum(int(count) if count.isdecimal() else 1 for count in counts) or 1
-
-
-def _seconds(text: str) -> float | None:
-    """`[[hours:]minutes:]seconds`. Anything else is left to PBS."""
-    if not re.fullmatch(r"\d+(:\d+){0,2}", text):
-        return None
-    return float(sum(int(part) * 60**power for power, part in enumerate(reversed(text.split(":")))))
 
 
 class PbsScheduler(BatchScheduler):

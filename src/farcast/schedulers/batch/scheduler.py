@@ -47,7 +47,7 @@ _USUAL_GPUS = 8
 class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     honours = frozenset(
         {"login", "idle_timeout", "on_idle", "resources.gpus", "resources.cpus", "resources.memory"}
-        | {"resources.any_of", "resources.ordered"}
+        | {"resources.any_of", "resources.ordered", "results_dir"}
     )
     system: ClassVar[str]
     title: ClassVar[str]
@@ -82,6 +82,10 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
 
     def _is_by_hand(self, job: Job) -> bool:
         return False
+
+    def _variables(self, job: Job) -> tuple[dict[str, str], list[str]]:
+        """Returns the variables that the job's scripts get on this system only, and those that they must not get."""
+        return {}, []
 
     def _wants_launcher(self, job: Job) -> bool:
         """Whether even a job of one node has to be started through the launcher."""
@@ -137,10 +141,14 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         asked = script.for_worker(job, self.settings) if submission.trial_worker else job
         batch_request = self._choose(asked, launch.cluster if launch.named else None, connected=False)
         node_env = {name: value for name, value in job.node_env.items() if name not in self.own_variables}
+        own_env, unset = self._variables(job)
+        node_env = own_env | node_env
         inputs = {
             path: replace(given, mode="copy") if self._is_copied(given) else given for path, given in job.inputs.items()
         }
         adapted = replace(job, node_env=node_env, inputs=inputs)
+        if job.image and job.results_dir and job.results_dir.startswith("/"):
+            adapted = replace(adapted, image=replace(job.image, mounts=(job.results_dir, *job.image.mounts)))
         engine = self.target.settings.get("engine", "auto")
         engine, offline = self.system if engine == "auto" else engine, not self.settings.internet
         specs = {
@@ -156,6 +164,8 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
             for one, own in zip(launches, submissions, strict=True)
             for rank in range(len(one.placements))
         }
+        for spec in specs.values():
+            spec["unset"] += unset
         with Meter("Uploading", self.scheduler_context.listener) as meter:
             send_snapshots(self.scheduler_context, self.route(""), submission.snapshots, probed, meter)
         if remote_transfers(job):

@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from farcast.model.batch import Batch
+from farcast.model.directives import Directives
 from farcast.model.job import Job
-from farcast.schedulers.batch.directives import Directives
 from farcast.schedulers.batch.settings import BatchSettings
 
 LOG = "batch.log"
@@ -71,7 +71,9 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
 
 
-def dropped_warnings(directives: Directives) -> list[str]:
+def dropped_warnings(directives: Directives, job: Job) -> list[str]:
+    if job.batch_script:  # The runner writes the files that it names.
+        return []
     listed = ", ".join(f"`{line}`" for line in directives.dropped)
     return [f"left out of the header: {listed}. Farcast keeps the job's folder and log."] if listed else []
 

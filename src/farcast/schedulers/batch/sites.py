@@ -1,15 +1,17 @@
 """Presets for supercomputers, from their public user guides. Pure."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
+from farcast.model import directives
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.launch import Target
 from farcast.model.resources import Machine
 from farcast.model.units import counted, format_duration
-from farcast.schedulers.batch import directives, gpu_types
+from farcast.schedulers.batch import gpu_types
 
 _HOUR = 3600
 
@@ -21,6 +23,11 @@ class Site(Struct, frozen=True, kw_only=True):
     gpus: int
     proxy: str | None = None
     """The only way out from its compute nodes."""
+    own_hosts: str = ""
+    """The hosts that are not reached through the proxy, apart from the job's nodes."""
+    prologue: tuple[str, ...] = ()
+    container_prologue: tuple[str, ...] = ()
+    """The lines that make a container engine available."""
 
 
 SITES = {
@@ -29,6 +36,8 @@ SITES = {
         gpu="A100-40GB",
         gpus=4,
         proxy="http://proxy.alcf.anl.gov:3128",
+        own_hosts="admin,.alcf.anl.gov",
+        container_prologue=("module use /soft/modulefiles", "module load spack-pe-base", "module load apptainer"),
         settings={
             "host": "polaris.alcf.anl.gov",
             "select": "system=polaris",
@@ -41,6 +50,13 @@ SITES = {
         gpu="MI250X",
         gpus=8,
         proxy="http://proxy.ccs.ornl.gov:3128",
+        own_hosts=".ccs.ornl.gov,.olcf.ornl.gov",
+        prologue=(
+            'export NCCL_SOCKET_IFNAME="${NCCL_SOCKET_IFNAME:-hsn0}"',
+            # MIOpen's cache fails with disk errors in the shared home folder.
+            'export MIOPEN_USER_DB_PATH="${MIOPEN_USER_DB_PATH:-/tmp/miopen-$SLURM_JOB_ID}"',
+            'export MIOPEN_CUSTOM_CACHE_DIR="${MIOPEN_CUSTOM_CACHE_DIR:-$MIOPEN_USER_DB_PATH}"',
+        ),
         settings={
             "host": "frontier.olcf.ornl.gov",
             "root": "/lustre/orion/{account}/scratch/$USER/farcast",
@@ -99,6 +115,11 @@ def check(name: str, target: Target, job: Job, machine: Machine) -> None:
     """Raises InputError for what the site would refuse, or could never give."""
     site, gpus = SITES[name], machine.gpus
     _account(target, job)
+    if name == "perlmutter" and job.image and target.settings.get("engine", "auto") == "auto":
+        raise InputError(
+            "Perlmutter runs containers with `podman-hpc` or Shifter, which `image` does not use. "
+            "Call one of them in `run`, and set `image=null`."
+        )
     if gpus is None:
         return
     known = [gpu_types.NodeKind("", True, (site.gpu, "A100-80GB") if name == "perlmutter" else (site.gpu,), ())]
@@ -111,9 +132,18 @@ def check(name: str, target: Target, job: Job, machine: Machine) -> None:
         raise InputError(f"a node of {name} has {site.gpus} {site.gpu} GPUs. Change `resources.gpus`, or add `nodes`.")
 
 
-def prologue(name: str | None, own: str | None) -> str | None:
-    proxy = name and SITES[name].proxy
-    lines = [f'export http_proxy={proxy} https_proxy={proxy} no_proxy="localhost,127.0.0.1"' if proxy else None, own]
+def gpu_feature(name: str, gpus: Sequence[str]) -> str | None:
+    """Returns the node feature that these models need. Most of Perlmutter's A100 have 40 GB."""
+    return "hbm80g" if name == "perlmutter" and gpus and all("80GB" in one for one in gpus) else None
+
+
+def prologue(name: str | None, own: str | None, job: Job) -> str | None:
+    if name is None:
+        return own
+    site = SITES[name]
+    direct = f"localhost,127.0.0.1,{site.own_hosts}"
+    proxy = f'export http_proxy={site.proxy} https_proxy={site.proxy} no_proxy="{direct}"' if site.proxy else None
+    lines = [proxy, *site.prologue, *(site.container_prologue if job.image else ()), own]
     return "\n".join(filter(None, lines)) or None
 
 

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from farcast.model import directives
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.resources import Machine
 from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.shared.files import private_folder, read_file, replace_file
-from farcast.schedulers.batch import directives, gpu_types, script, sites
+from farcast.schedulers import launchers
+from farcast.schedulers.batch import gpu_types, script, sites
 from farcast.schedulers.batch.scheduler import BatchScheduler
 from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import SlurmSettings, merged
@@ -30,8 +32,9 @@ _RIVALS = {
     "no-requeue": ("requeue",),
 }
 """Options that say the same in other words, and that Slurm refuses or adds up when it gets both."""
+_TASKS = ("ntasks-per-node", *_RIVALS["ntasks-per-node"])
 _SRUN = ("srun", "--ntasks-per-node=1", "--overlap", "--cpu-bind=none", "--kill-on-bad-exit=0", "--export=ALL")
-_KINDS_FORMAT = 1
+_KINDS_FORMAT = 2
 _KINDS_LAST = 86400
 
 
@@ -45,18 +48,31 @@ def batch_request_of(
 ) -> BatchRequest:
     """Renders a job for Slurm. `cluster` names an allocation to hold, and `kinds` are the site's GPUs. Pure."""
     section = merged(job.slurm, settings)
-    section = replace(section, prologue=sites.prologue(settings.site, section.prologue))
+    section = replace(section, prologue=sites.prologue(settings.site, section.prologue, job))
     given = directives.read("slurm", section.directives)
     nodes = _nodes(given, nodes)
-    seconds = _seconds(given.options.get("time")) if "time" in given.options else None
+    seconds = directives.slurm_seconds(given.options.get("time")) if "time" in given.options else None
     if "time" not in given.options and (wanted := script.wanted_seconds(job, settings, held=bool(cluster))):
         seconds = math.ceil(wanted / 60) * 60
     partition = given.options.get("partition") or section.partition
     gpus, choice = (machine.gpus.count or 1) if machine.gpus else 0, gpu_types.Choice()
-    if settings.site and machine.gpus is None and job.resources.gpus is None and "gpu" in (section.constraint or "gpu"):
+    is_script = job.batch_script == "slurm"
+    if is_script and _is_overridden("gres", given):
+        pass  # It names its GPUs in the site's own words.
+    elif (
+        settings.site and machine.gpus is None and job.resources.gpus is None and "gpu" in (section.constraint or "gpu")
+    ):
         gpus = sites.SITES[settings.site].gpus  # Whole nodes are charged, so their GPUs may as well be there.
     elif machine.gpus and not settings.site and settings.gpu_option != "none":
         choice = gpu_types.choose(machine.gpus.names, settings.gpu_types, kinds, partition)
+    elif machine.gpus and settings.site:
+        choice = gpu_types.Choice(feature=sites.gpu_feature(settings.site, machine.gpus.names))
+    cpus = machine.cpus and math.ceil(machine.cpus)
+    if cpus and is_script:
+        cpus = math.ceil(cpus / directives.tasks_per_node(given.options, nodes))
+    if gpus and not cpus and not is_script and not given.set_any((*_TASKS, "cpus-per-task", "cpus-per-gpu")):
+        # Slurm's default is one CPU, which starves a GPU.
+        cpus = gpus * gpu_types.cpus_per_gpu(choice, kinds or (), partition)
     features = [part for part in (section.constraint, choice.feature) if part]
     names = {
         "partition": section.partition or choice.partition,
@@ -69,7 +85,7 @@ def batch_request_of(
         "job-name": script.queue_name(job, section.job_name_prefix, cluster),
         "nodes": nodes,
         "ntasks-per-node": 1,
-        "cpus-per-task": machine.cpus and math.ceil(machine.cpus),
+        "cpus-per-task": cpus,
         "mem": machine.memory and _memory(machine.memory),
         **_gpu_option(settings.gpu_option or "gres", choice.type, gpus),
         "time": seconds and script.clock(seconds),
@@ -82,6 +98,12 @@ def batch_request_of(
         "output": script.LOG,
         "open-mode": "append",
     }
+    if is_script:  # What it leaves unsaid is left to the site, as `sbatch` would.
+        unsaid = ["ntasks-per-node", "requeue", *["nodes"] * (nodes == 1 and given.set_any(["ntasks"]))]
+        options = {name: value for name, value in options.items() if name not in unsaid}
+    last = []
+    if options.get("gres") and not _is_overridden("gres", given) and (others := given.options.get("gres")):
+        last.append(f"--gres={options.pop('gres')},{others}")  # It is one list, and the last one given counts.
     own = [
         f"--{name}" if value is True else f"--{name}={value}"
         for name, value in options.items()
@@ -89,7 +111,7 @@ def batch_request_of(
     ]
     # On the login node itself the user's shell has set everything up, and another login would undo some of it.
     shebang = "#!/bin/bash -l" if settings.host or section.modules or section.prologue else "#!/bin/bash"
-    header = [f"#SBATCH {line}" for line in (*own, *given.lines)]
+    header = [f"#SBATCH {line}" for line in (*own, *given.lines, *last)]
     return BatchRequest(
         script=script.compose(
             shebang, header, "SLURM_SUBMIT_DIR", section, [*_SRUN, *section.srun_args], None if cluster else job
@@ -100,21 +122,21 @@ def batch_request_of(
         shape={
             "nodes": nodes,
             "gpus": gpus,
-            "cpus": machine.cpus or 0,
+            "cpus": cpus or 0,
             "memory": machine.memory or 0,
             **{name: value or "" for name, value in names.items()},
             "gpu": choice.type or "",
             "exclusive": int(bool(section.exclusive)),
             "script": "\n".join([*given.lines, *section.modules, *section.srun_args, section.prologue or ""]),
         },
-        warnings=(*script.dropped_warnings(given), *filter(None, [choice.warning])),
+        warnings=(*script.dropped_warnings(given, job), *filter(None, [choice.warning])),
     )
 
 
 def _is_overridden(name: str, given: directives.Directives) -> bool:
-    if name in ("gres", "gpus-per-node") and "gpu" in given.options.get("gres", ""):
+    if name in ("gres", "gpus-per-node") and re.search(r"(^|,)(gres[:/])?gpu(:|,|$)", given.options.get("gres", "")):
         return True
-    return given.set_any((name, *_RIVALS.get(name, ())))
+    return given.set_any(_RIVALS.get(name, ())) or (name != "gres" and name in given.options)
 
 
 def _nodes(given: directives.Directives, otherwise: int) -> int:
@@ -122,17 +144,6 @@ def _nodes(given: directives.Directives, otherwise: int) -> int:
     if typed is not None and not re.fullmatch(r"[1-9][0-9]{0,5}", typed):
         raise InputError(f"`slurm.directives` asks for {typed!r} nodes. Give one number, or use the job's `nodes`.")
     return int(typed or otherwise)
-
-
-def _seconds(text: str | None) -> float | None:
-    """Minutes, `m:s`, `h:m:s`, `d-h`, `d-h:m` or `d-h:m:s`. Anything else is left to Slurm."""
-    match = re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", text or "")
-    if not match:
-        return None
-    days, first, second, third = (int(part or 0) for part in match.groups())
-    if match[1] or match[4]:
-        return days * 86400 + first * 3600 + second * 60 + third or None
-    return first * 60 + second or None
 
 
 def _memory(gigabytes: float) -> str:
@@ -183,6 +194,10 @@ class SlurmScheduler(BatchScheduler):
 
     def _is_by_hand(self, job: Job) -> bool:
         return not job.slurm.submit
+
+    def _variables(self, job: Job) -> tuple[dict[str, str], list[str]]:
+        given = directives.read("slurm", merged(job.slurm, self.settings).directives)
+        return launchers.on_slurm(job, names_tasks=given.set_any((*_TASKS, "signal")))
 
     def _wants_launcher(self, job: Job) -> bool:
         return bool(job.slurm.srun_args or self.settings.srun_args)

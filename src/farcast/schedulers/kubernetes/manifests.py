@@ -27,6 +27,8 @@ NO_PYTHON = 97
 SCRATCH, BUNDLE, SECRETS, VOLUME = "/farcast/scratch", "/farcast/parcel", "/farcast/secrets", "/farcast/volume"
 DONE, USED, INJECTED_PYTHON = f"{SCRATCH}/done", f"{SCRATCH}/used", f"{SCRATCH}/python/run"
 
+_ISTIO = "sidecar.istio.io/inject"
+_NOBODY = 65534
 _TIME_TO_COLLECT = 30
 """Seconds that an evicted pod stays beyond the job's grace, in which an attached client fetches its outputs."""
 _SMALL = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
@@ -183,17 +185,30 @@ def _pod_template(workload: Workload) -> Object:
         containers=[_main(workload, mounts), *([] if settings.volume else [_standby(workload, kept)])],
         volumes=volumes,
     ) | {"enableServiceLinks": False}
-    labels = {key: value for key, value in job.labels.items() if key != QUEUE} | workload.labels
+    # Istio's sidecar would keep a finished pod and its GPUs, and stands between the runners.
+    meshless = {} if _ISTIO in own.annotations else {_ISTIO: "false"}
+    labels = meshless | {key: value for key, value in job.labels.items() if key != QUEUE} | workload.labels
     # An autoscaler would otherwise move a pod that it takes for idle, and the job would start again.
     staying = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
     template = {
         "metadata": {"labels": labels, "annotations": staying | own.annotations | {SHAPE: shape_of(job)}},
         "spec": spec,
     }
+    if settings.restricted:
+        _restrict(spec)
     patched: Object = merged(merged(template, settings.pod_patch), own.pod_patch)
     if not isinstance(patched.get("spec"), dict) or patched.keys() - {"metadata", "spec"}:
         raise InputError("`pod_patch` is merged into a pod's template, so it can have only `metadata` and `spec`.")
     return patched
+
+
+def _restrict(spec: Object) -> None:
+    """Makes a pod meet the `restricted` Pod Security level. Most images run as root, so it needs a user."""
+    user = {"runAsUser": _NOBODY, "fsGroup": _NOBODY} | spec.get("securityContext", {})
+    spec["securityContext"] = user | {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    for container in (*spec.get("initContainers", ()), *spec["containers"]):
+        container["securityContext"] = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    spec["containers"][0]["env"].append({"name": "HOME", "value": SCRATCH})
 
 
 def _main(workload: Workload, mounts: list[Object]) -> Object:

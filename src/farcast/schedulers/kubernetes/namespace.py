@@ -118,7 +118,8 @@ class Namespace:
             if not self._create(dependent) and new:  # An earlier workload's of this name, not yet collected.
                 self.delete(dependent["kind"], dependent["metadata"]["name"])
                 self._create(dependent)
-        changes: Object = {"suspend": False} if resume else {}
+        is_queued = manifests.QUEUE in made["metadata"]["labels"]  # Kueue adds a namespace's default queue.
+        changes: Object = {"suspend": False} if resume and not is_queued else {}
         if "backoffLimitPerIndex" in workload["spec"].keys() - made["spec"].keys():
             changes["backoffLimit"] = 0  # Before 1.29. Without either limit, a failed pod's job would run again.
         if changes:
@@ -161,12 +162,22 @@ class Namespace:
         if workload is None or workload["metadata"].get("deletionTimestamp"):
             return PodStatus(termination=Termination("lost", f"its {self.kind} is gone from the namespace {self.name}"))
         if not states.has_had_pods(workload):
-            return PodStatus(workload=workload)
+            return PodStatus(workload=workload, termination=self._refusal(workload))
         pod = f"{place[0]}-{place[1]}-" if self.kind == "Job" else f"{place[0]}-worker-{place[1]}"
         lost = any(one["involvedObject"]["name"].startswith(pod) for one in self._events("reason=TaintManagerEviction"))
         return PodStatus(
             workload=workload, termination=Termination("node_failure", "its node was lost") if lost else states.DELETED
         )
+
+    def _refusal(self, workload: Object) -> Termination | None:
+        """Pod Security accepts a workload and then refuses each of its pods, which no wait would change."""
+        if states.is_suspended(workload) or workload.get("status", {}).get("active"):
+            return None
+        for event in self._events(f"involvedObject.uid={workload['metadata']['uid']}"):
+            if "violates PodSecurity" in event.get("message", ""):
+                advice = "Give the target `restricted: true`, and leave out host paths and `image.privileged`"
+                return Termination("infrastructure", f"{states.without_pod_name(event['message'])}. {advice}")
+        return None
 
     def _events(self, selector: str) -> list[Object]:
         with contextlib.suppress(ApiError):  # They only add detail, so the right to read them is optional.

@@ -24,6 +24,7 @@ class KubernetesSettings(Struct, frozen=True, kw_only=True):
     pull_secrets: tuple[Label, ...] | None = None
     tolerations: tuple[dict[str, Any], ...] = ()
     pod_patch: dict[str, Any] = {}
+    restricted: bool = False
     python_image: Label | None = None
     peer_timeout: Duration = 10
     idle_timeout: Duration = 1800

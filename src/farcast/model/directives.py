@@ -1,5 +1,6 @@
-"""Reads the header lines that a user gave, as far as it takes to let them win over Farcast's own. Pure."""
+"""Reads the header lines of Slurm and PBS, from a job's `directives` or from a batch script. Pure."""
 
+import math
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from farcast.model.errors import InputError
+from farcast.model.job import Job
 
 _SLURM_LETTERS = {
     "A": "account",
@@ -26,6 +28,13 @@ _SLURM_LETTERS = {
     "t": "time",
     "W": "wait",
 }
+_SLURM_NAMES = (
+    "account array chdir clusters constraint cpus-per-gpu cpus-per-task error exclude exclusive gpus gpus-per-node "
+    "gpus-per-task gres gres-flags job-name mem mem-per-cpu mem-per-gpu no-requeue nodelist nodes ntasks "
+    "ntasks-per-core ntasks-per-gpu ntasks-per-node output partition qos requeue reservation signal time time-min "
+    "wait wait-all-nodes"
+)
+"""Slurm takes any beginning of a name that only one option has."""
 _PBS_LETTERS = {
     "A": "account",
     "e": "error",
@@ -37,6 +46,8 @@ _PBS_LETTERS = {
     "o": "output",
     "q": "queue",
     "r": "rerun",
+    "S": "shell",
+    "v": "variables",
 }
 _OURS = frozenset({"output", "error", "join", "keep", "chdir", "open-mode"})
 _REFUSED = {
@@ -67,19 +78,54 @@ def read(system: str, given: Sequence[str]) -> Directives:
     for typed in given:
         line = re.sub(r"^#(SBATCH|PBS)\s+", "", typed.strip())
         kept = []
-        groups = list(_groups(system, line))
+        groups = list(groups_of(system, line))
         for words in groups:
-            found = _slurm_option(words) if system == "slurm" else _pbs_options(words)
+            found = options_of(system, words)
+            options |= found
             if refused := next((name for name in found if name in _REFUSED), None):
                 raise InputError(f"`{system}.directives` cannot have `{line}`: {_REFUSED[refused]}.")
             if _OURS & found.keys():
                 dropped.append(" ".join(words))
             else:
                 kept.append(words)
-                options |= found
         if kept:
             lines.append(line if kept == groups else shlex.join(word for words in kept for word in words))
     return Directives(tuple(lines), options, tuple(dropped))
+
+
+def of_job(job: Job) -> Directives:
+    """Returns the directives of a job that is a batch script."""
+    return read(job.batch_script or "slurm", job.pbs.directives if job.batch_script == "pbs" else job.slurm.directives)
+
+
+def options_of(system: str, words: list[str]) -> dict[str, str]:
+    return _slurm_option(words) if system == "slurm" else _pbs_options(words)
+
+
+def tasks_per_node(options: Mapping[str, str], nodes: int, select: str | None = None) -> int:
+    """Returns how many tasks a batch script expects on each node. `select` has PBS's resources of a chunk."""
+    if found := re.search(r"mpiprocs=(\d+)", select or options.get("select", "")):
+        return int(found[1]) or 1
+    per_node, total = options.get("ntasks-per-node", ""), options.get("ntasks", "")
+    return (int(per_node) if per_node.isdecimal() else math.ceil(int(total) / nodes) if total.isdecimal() else 1) or 1
+
+
+def slurm_seconds(text: str | None) -> float | None:
+    """Reads minutes, `m:s`, `h:m:s`, `d-h`, `d-h:m` or `d-h:m:s`. Anything else is left to Slurm."""
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", text or "")
+    if not match:
+        return None
+    days, first, second, third = (int(part or 0) for part in match.groups())
+    if match[1] or match[4]:
+        return days * 86400 + first * 3600 + second * 60 + third or None
+    return first * 60 + second or None
+
+
+def pbs_seconds(text: str) -> float | None:
+    """Reads `[[hours:]minutes:]seconds`. Anything else is left to PBS."""
+    if not re.fullmatch(r"\d+(:\d+){0,2}", text):
+        return None
+    return float(sum(int(part) * 60**power for power, part in enumerate(reversed(text.split(":")))))
 
 
 def plain(key: str, value: str, also: str = "") -> str:
@@ -90,10 +136,10 @@ def plain(key: str, value: str, also: str = "") -> str:
     return value
 
 
-def _groups(system: str, line: str) -> Iterator[list[str]]:
+def groups_of(system: str, line: str) -> Iterator[list[str]]:
     """Each option with the words that follow it."""
     try:
-        words = shlex.split(re.sub(r"\s#[^'\"]*$", "", line))
+        words = shlex.split(line, comments=True)
     except ValueError:
         words = []
     if not words or not line.isprintable() or not words[0].startswith("-"):
@@ -108,7 +154,12 @@ def _slurm_option(words: list[str]) -> dict[str, str]:
     first, following = words[0], "".join(words[1:2])
     if first.startswith("--"):
         name, _, value = first[2:].partition("=")
-        return {name: value or following}
+        name, known = (
+            name.replace("tasks-per-node", "ntasks-per-node") if name[:1] == "t" else name,
+            _SLURM_NAMES.split(),
+        )
+        begun = [one for one in known if one.startswith(name)]
+        return {begun[0] if len(begun) == 1 and len(name) > 2 else name: value or following}
     return {_SLURM_LETTERS.get(first[1:2], first[:2]): first[2:] or following}
 
 

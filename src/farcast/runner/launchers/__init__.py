@@ -1,0 +1,1 @@
+"""Makes the launchers that scripts call work on every target: `srun`, `ssh`, `mpirun`, `accelerate`, `deepspeed`."""

@@ -1,0 +1,72 @@
+"""A real Slurm that is run as a site runs it: accounting, limits, a submit filter, Lmod, and no way out."""
+
+from lab import TOOLS, hosts
+from lab.slurm import Slurm
+
+LMOD = TOOLS / "lmod/lmod/lmod"
+
+_DATABASE = """
+AuthType=auth/munge
+DbdHost=localhost
+SlurmUser=root
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+PidFile=/tmp/slurmdbd.pid
+LogFile=/tmp/slurmdbd.log
+"""
+_FILTER = """
+function slurm_job_submit(job, partitions, user)
+  if user ~= 0 and job.time_limit == slurm.NO_VAL then
+    slurm.log_user("this site refuses a job without a time limit")
+    return slurm.ERROR
+  end
+  return slurm.SUCCESS
+end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
+_START = """
+set -e; mkdir /tmp/state /tmp/sql
+mariadb-install-db --no-defaults --datadir=/tmp/sql --skip-test-db --innodb-log-file-size=8M > /dev/null
+/usr/sbin/mariadbd --no-defaults --user=root --datadir=/tmp/sql --socket=/tmp/sql/socket --skip-grant-tables \\
+  --bind-address=127.0.0.1 --innodb-flush-log-at-trx-commit=0 --innodb-log-file-size=8M \\
+  > /tmp/sql.log 2>&1 < /dev/null &
+until mariadb --no-defaults --socket=/tmp/sql/socket -e 'select 1' > /dev/null 2>&1; do kill -0 $!; sleep 0.1; done
+slurmdbd
+until sacctmgr -n list cluster > /dev/null 2>&1; do sleep 0.1; done
+sacctmgr -i add cluster lab
+sacctmgr -i modify qos normal set MaxWall=60 MaxSubmitJobsPerUser=4
+sacctmgr -i add account lab
+sacctmgr -i add user researcher account=lab
+slurmctld -c
+"""
+
+
+class StrictSlurm(Slurm):
+    """The account `lab` may have four jobs of up to an hour each. An ended job is forgotten after two seconds."""
+
+    def __init__(self):
+        settings = {
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageEnforce": "associations,limits,qos",
+            "JobSubmitPlugins": "lua",
+            "MinJobAge": 2,
+        }
+        super().__init__(before_boot=StrictSlurm._configure, **settings)
+        self.admin(
+            "sacctmgr -i modify qos normal set Flags=DenyOnLimit; scontrol update PartitionName=main GraceTime=60"
+        )
+        for node in self.nodes:
+            node.run(f"ip route add unreachable {hosts.CLIENT_ADDRESS}", user="root")
+
+    def _configure(self):
+        with open(self.folder / "etc/slurm.conf", "a") as file:
+            file.write(f"AccountingStorageHost={self.login.name}\n")
+        (self.folder / "etc/slurmdbd.conf").write_text(_DATABASE)
+        (self.folder / "etc/slurmdbd.conf").chmod(0o600)
+        (self.folder / "etc/job_submit.lua").write_text(_FILTER)
+        profile = f"PATH={self.bin}:{hosts.PATH}; export MODULEPATH={self.modules}; . {LMOD}/init/bash\n"
+        (self.folder / "profile.d/site.sh").write_text(profile)
+
+    def _start_controller(self):
+        self.login.boot().run(_START, user="root")
