@@ -210,12 +210,13 @@ def test_a_held_allocation_that_is_purged_finishes_its_job_and_is_replaced(farca
     eventually(lambda: not slurm.queue())
 
 
-def test_a_queued_batch_job_gets_its_purged_files_again(farcast, pbs):
+def test_a_queued_batch_job_survives_a_purge_of_its_runner_and_its_files(farcast, pbs):
     farcast.write("code", "submitted")
     pbs.scheduling = False
-    job = farcast.submit("--on", "hpc", "--", "cat", "code")
-    purge(pbs.home / farcast.targets["hpc"]["root"].removeprefix("~/"), "objects/**/*")
+    job = farcast.submit("--on", "hpc", "nodes=2", "--", "cat", "code")
+    purge(pbs.home / farcast.targets["hpc"]["root"].removeprefix("~/"), "[or]*/**/*")
     farcast.write("code", "edited")
     pbs.schedule()
+    eventually(lambda: any('"started"' in path.read_text() for path in pbs.home.glob(f"*/jobs/{job}-1-1/events.jsonl")))
     farcast("wait", job)
-    assert farcast("logs", job).stdout == "submitted"
+    assert farcast("logs", job).stdout.count("submitted") == 2

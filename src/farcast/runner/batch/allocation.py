@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shlex
-import sys
 import time
 
+from farcast.runner.batch import start_script
 from farcast.runner.protocol import FORMAT
 from farcast.runner.shared.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
 from farcast.runner.storage.root import NodeError, read_json, refuse_newer, write_json
@@ -64,13 +63,7 @@ class Allocation:
     def create(self, request: Request) -> None:
         private_folder(self.file("inbox"))
         replace_file(self.file("job.sh"), request["script"].encode(errors="surrogateescape"))
-        entry = os.path.join(os.path.dirname(os.path.abspath(__file__)), "entry.py")
-        start = (  # dash would drop the functions that a site exports, such as `module`.
-            f'#!/bin/bash\npython={shlex.quote(sys.executable)}\n[ -x "$python" ] || python=python3\n'
-            f'exec "$python" -I -S -X utf8 {shlex.join([entry, self.root.path, self.path])} "$@"\n'
-        )
-        replace_file(self.file("start"), os.fsencode(start))
-        os.chmod(self.file("start"), 0o700)
+        start_script.write(self.root.path, self.path)
         save_request(self.file("request.json"), request)
 
     def file(self, *parts: str) -> str:
