@@ -132,10 +132,11 @@ class Ground:
     @contextlib.contextmanager
     def read_only_disk(self, fault):
         """It lands only between runners, since the kernel refuses while a file is open for writing."""
-        disk = self.disks.get(self.victim(fault))
-        yield (landed := bool(disk) and disk.protect())
-        if landed:
-            disk.unprotect()
+        with self.power:  # A host that booted meanwhile would keep its own mount read-only for good.
+            disk = self.disks.get(self.victim(fault))
+            yield (landed := bool(disk) and disk.protect())
+            if landed:
+                disk.unprotect()
 
     @contextlib.contextmanager
     def purge_node(self, fault):
