@@ -13,7 +13,7 @@ run=${FARCAST_TRIAL:-0}-$FARCAST_ATTEMPT-$FARCAST_NODE_RANK-$SRANDOM
 testify() { echo "$*" >> "$WITNESS/$run"; }
 say() { echo "line $run $((++lines)) $TOKEN"; testify said; }
 save() {
-  if { echo "$run"; cat "$SOURCE"; } > "$1/$run.part" && mv "$1/$run.part" "$1/$run.$2"; then testify saved "$2"; fi
+  if { echo "$run" && cat "$SOURCE"; } > "$1/$run.part" && mv "$1/$run.part" "$1/$run.$2"; then testify saved "$2"; fi
 }
 testify started "$HOSTNAME"
 setsid sleep 999 &

@@ -18,7 +18,10 @@ top={top} folder={folder}
 sources=("$top"/farcast/*.py "$top"/farcast/runner/*.py "$top"/farcast/runner/*/*.py)
 if [ ${{#sources[@]}} -lt {count} ] || [ ! -e "${{sources[0]}}" ]; then
   top=$folder/runner-$(uname -n)
-  "$python" -I -S -m zipfile -e "$folder/{spare}" "$top"
+  until "$python" -I -S -m zipfile -e "$folder/{spare}" "$top" 2>/dev/null; do  # The disk may be full for a moment.
+    [ $SECONDS -lt 60 ] || {{ echo "farcast: the runner was purged, and cannot be unpacked in $folder" >&2; exit 1; }}
+    sleep 1
+  done
 fi
 exec "$python" -I -S -X utf8 "$top/farcast/runner/batch/entry.py" {root} "$folder" "$@"
 """
