@@ -105,7 +105,7 @@ def test_later_commands_go_to_the_cluster_that_the_profile_names(farcast, slurm,
 
 HEADERS = [
     "-N 2 --ntasks-per-node 2\n-c2 # each\n--mem=1500\n--gres gpu:a100:1\n-t 1-2\n--comment='a #b'\n--exclusive",
-    "--job=x\n-n 12\n--mem-per-cpu=100M\n-p urgent -A lab\n--time=30:00\n--no-requeue\n--dependency=singleton",
+    "--job=1.x\n-n 12\n--mem-per-cpu=100M\n-p urgent -A lab\n--time=30:00\n--no-requeue\n--dependency=singleton",
     "--nodes=1\n--ntasks=2\n--gpus-per-task=1\n--cpus-per-task=3\n-C fast\n--mem=0\n--signal=B:USR1@90\n--nice=5",
 ]
 OF_ONE_SUBMISSION = re.compile(

@@ -42,7 +42,7 @@ def queue_name(job: Job, prefix: str | None, cluster: str | None) -> str:
     letters = unicodedata.normalize("NFKD", (prefix or "") + (cluster or job.name or ""))
     bare = "".join(letter for letter in letters if not unicodedata.combining(letter))
     name = re.sub(r"[^A-Za-z0-9._+-]+", "_", bare).strip("_")[:200] or "farcast"
-    return name if name[0].isalpha() else f"job-{name}"
+    return name if name[0].isalpha() or job.batch_script == "slurm" else f"job-{name}"
 
 
 def wanted_seconds(job: Job, settings: BatchSettings, *, held: bool) -> float | None:
