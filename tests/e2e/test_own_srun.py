@@ -89,3 +89,8 @@ def test_a_pbs_script_runs_elsewhere_and_says_what_it_leaves_behind(farcast, ssh
     assert done.stdout == "[0] b 6 2 job.pbs\n"
     assert "no effect on lab: `queue`, `-m`." in done.stderr
     assert "`module load conda` is skipped" in done.stderr
+
+
+def test_on_a_login_node_a_native_jobs_srun_is_the_real_one(farcast, slurm):
+    done = farcast("run", "--on", f"ssh://{slurm.login.name}", "--", "srun", "--nodes=2", "hostname")
+    assert sorted(done.stdout.split()) == sorted(node.name for node in slurm.nodes)

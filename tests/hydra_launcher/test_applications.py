@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from driver import eventually, files_in, processes, require, require_lab
-from lab import LAB, TOOLS
+from lab import LAB, TOOLS, hosts
 
 APPLICATION = """
 import dataclasses, json, os, pathlib, socket, sys
@@ -226,7 +226,9 @@ def test_the_ray_launcher_passes_on_init_and_remote(farcast, application):
 
 
 @pytest.mark.thorough
-def test_the_aws_launcher_rents_a_cluster_syncs_and_removes_it(farcast, application, new_cloud, signals):
+def test_the_aws_launcher_rents_a_cluster_syncs_and_removes_it(farcast, application, new_cloud, signals, monkeypatch):
+    """The file asks for no packages, so the machines' image has to have Hydra and Ray."""
+    monkeypatch.setattr(hosts, "PATH", hosts.EQUIPPED)
     cloud = new_cloud("aws")
     farcast.write("secret.txt")
     launcher = {

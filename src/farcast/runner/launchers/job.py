@@ -9,6 +9,7 @@ import sys
 
 from farcast.runner.launchers import batch_script, wrappers
 from farcast.runner.launchers.tasks import Tasks
+from farcast.runner.resources.processes import which
 from farcast.runner.shared.files import read_file, replace_file
 from farcast.runner.shared.srun import calls
 from farcast.runner.storage.root import host_name
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from farcast.runner.resources.processes import Family
     from farcast.runner.storage.root import JobFolder
 
+_SLURM_SETTINGS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf")
 _NAMES_HOSTS = r"\s(--?host(file)?|-H|--?machinefile|-hosts|-f)[\s=]"
 
 
@@ -82,9 +84,11 @@ class Launchers:
 
     @property
     def _has_own_srun(self) -> bool:
-        """Slurm's commands are not in a container."""
+        """Slurm's commands are not in a container. On a login node, a native job's `srun` means the real one."""
         is_wanted = self._script["system"] == "slurm" if self._script else calls(self._text, "srun")
-        return is_wanted and (self._system != "slurm" or self._spec["image"] is not None)
+        if not is_wanted or self._spec["image"]:
+            return is_wanted
+        return self._system != "slurm" and (self._script is not None or not _can_submit())
 
     def _scheduler_variables(self, env: dict[str, str], hosts: list[str]) -> dict[str, str]:
         script, found = self._script, {}
@@ -142,3 +146,9 @@ class Launchers:
         replace_file(path := os.path.join(self._bin, name), os.fsencode(text))
         os.chmod(path, 0o755)
         return path
+
+
+def _can_submit() -> bool:
+    """Returns whether this machine is set up for a Slurm. A distribution's package alone does not show that."""
+    is_configured = "SLURM_CONF" in os.environ or any(map(os.path.exists, _SLURM_SETTINGS))
+    return (program := which("srun")) is not None and (is_configured or program != "/usr/bin/srun")
