@@ -220,3 +220,13 @@ def test_a_queued_batch_job_survives_a_purge_of_its_runner_and_its_files(farcast
     eventually(lambda: any('"started"' in path.read_text() for path in pbs.home.glob(f"*/jobs/{job}-1-1/events.jsonl")))
     farcast("wait", job)
     assert farcast("logs", job).stdout.count("submitted") == 2
+
+
+def test_a_batch_job_starts_although_a_purge_takes_the_runner_just_after_it_was_counted(farcast, slurm):
+    """Dangling links are counted like files, and cannot be imported."""
+    sources = "$SLURM_SUBMIT_DIR/../../../runners/*/farcast/runner/{job,protocol,launchers}/*.py"
+    purge = f'for file in {sources}; do [ -f "$file" ] || exit; ln -sf /gone "$file"; done'
+    farcast.job_file(
+        nodes=2, run_on="first", slurm={"prologue": purge}, run="ssh ${FARCAST_NODE_IPS##*$'\\n'} echo ran"
+    )
+    assert farcast("run", "--on", "hpc").stdout == "[0] ran\n"

@@ -10,7 +10,7 @@ import sys
 from farcast.runner.launchers import batch_script, wrappers
 from farcast.runner.launchers.tasks import Tasks
 from farcast.runner.resources.processes import which
-from farcast.runner.shared.files import read_file, replace_file
+from farcast.runner.shared.files import replace_file
 from farcast.runner.shared.srun import calls
 from farcast.runner.storage.root import host_name
 
@@ -130,8 +130,9 @@ class Launchers:
         # Open MPI's daemons insist on finding its `ssh` on every node, although only the first node's is answered.
         callers = ["ssh"] * bool(hosts[1:]) + ["srun", "scontrol"] * (self._has_own_srun and not self._spec["rank"])
         if callers:
-            caller = read_file(os.path.join(os.path.dirname(wrappers.__file__), "caller.py"))
-            self._write("caller.py", os.fsdecode(caller or b""))
+            from farcast.runner.launchers import caller
+
+            self._write("caller.py", caller.__loader__.get_source(caller.__name__))  # type: ignore[union-attr]
         modules = ["module", "ml"] if self._script and self._script["system"] != self._system else []
         python, gpus = "" if self._spec["image"] else sys.executable, int(env["FARCAST_GPUS_PER_NODE"])
         for name in (names := [*functions, *callers, *modules]):
