@@ -137,7 +137,6 @@ def test_doctor_test_fails_for_a_machine_that_can_only_stop(farcast, new_cloud):
     assert ("the idle machine was stopped" in said, "nothing is left" in said, cloud.existing()) == (True, True, [])
 
 
-@pytest.mark.parametrize("words", ["--test", "--on aws", "--test --on local", "--test --on aws gcp"])
-def test_doctor_test_needs_one_cloud(farcast, words):
-    said = farcast("doctor", *words.split(), status=2).stderr
-    assert "--test --on CLOUD" in said or "The clouds are aws" in said
+@pytest.mark.parametrize("words", ["--test", "--on aws", "--test --on aws gcp", "--test --on aws nodes=2"])
+def test_doctor_test_needs_one_target(farcast, words):
+    assert "--test --on TARGET" in farcast("doctor", *words.split(), status=2).stderr

@@ -10,7 +10,10 @@ from lab import LAB
 
 REDUCE = """
 def report():
-    import os, torch, torch.distributed as group
+    import atexit, os, torch, torch.distributed as group
+    # Gloo's threads abort the process if they free a tensor while Python is exiting.
+    global total
+    atexit.register(lambda: group.is_initialized() and group.destroy_process_group())
     total = torch.tensor([group.get_rank() + 1])
     group.all_reduce(total)
     os.write(1, f"rank {group.get_rank()} of {group.get_world_size()} sums {total.item()}\\n".encode())
