@@ -102,7 +102,7 @@ def publish(name: str, text: str) -> None:
     """Replaces what stands in docs/performance.md between the comments `name` and `end`."""
     page = Path(__file__).resolve().parents[1] / "docs/performance.md"
     marked = re.compile(f"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda _: f"\n{text}\n\n", page.read_text()))
+    page.write_text(marked.sub(lambda _: f"\n{text}\n\n", page.read_text(), count=1))
 
 
 def main(benchmarks: dict[str, Callable[[Report], None]]) -> None:

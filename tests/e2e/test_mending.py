@@ -199,7 +199,8 @@ def test_a_sweep_whose_trial_queue_is_deleted_runs_each_trial_once(farcast, tmp_
 
 
 def test_a_held_allocation_that_is_purged_finishes_its_job_and_is_replaced(farcast, slurm, signals):
-    job = farcast.submit("--on", "hpc", "-c", "dev", "--", "bash", "-c", f"echo up; {signals.wait()}")
+    script = f"echo up; {signals.wait()}; sleep 2"  # The batch script looks at its job twice a second.
+    job = farcast.submit("--on", "hpc", "-c", "dev", "--", "bash", "-c", script)
     farcast.await_log(job, "up")
     purge(slurm.home / farcast.targets["hpc"]["root"].removeprefix("~/"), "allocations/**/*")
     assert farcast.status(job)["state"] == "running"

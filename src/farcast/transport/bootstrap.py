@@ -34,8 +34,11 @@ def source(name: str) -> str:
     return _sources()[f"farcast/runner/{name}"].decode()
 
 
+@functools.cache
 def _loader() -> bytes:
-    return _sources()["farcast/runner/loader.py"]
+    """It is read by itself, so that the connection can open while the other sources are read."""
+    with open(os.path.join(os.path.dirname(os.path.dirname(protocol.__file__)), "loader.py"), "rb") as file:
+        return file.read()
 
 
 def program() -> str:

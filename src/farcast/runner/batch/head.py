@@ -114,7 +114,7 @@ class Head:
         request, spec = request_of(first), first.spec()
         if request is None or spec is None or first.ending():
             return False
-        step = Step(self._system, self._allocation, request, spec)
+        step = Step(self._system, self._allocation, request, spec, self._request["seconds"])
         events = [folder.events() for folder in step.folders]
         made, after = max(map(endings.attempts_made, events)), None
         if made:

@@ -37,7 +37,11 @@ _NOTICE = 5
 
 
 class Step:
-    def __init__(self, system: System, allocation: Allocation, request: Request, spec: Spec) -> None:
+    def __init__(
+        self, system: System, allocation: Allocation, request: Request, spec: Spec, length: float | None
+    ) -> None:
+        """`length` is the allocation's, in seconds. Its folder may be purged while the step runs."""
+        self._length = length
         self.folders = list(map(allocation.root.job, request["folders"]))
         self.signalled = False
         self._system = system
@@ -170,7 +174,7 @@ class Step:
 
     def _look(self, seconds_left: Callable[[float], float | None]) -> None:
         reason = None
-        notice = min(self._spec["grace"] + _NOTICE, (self._allocation.request()["seconds"] or float("inf")) / 2)
+        notice = min(self._spec["grace"] + _NOTICE, (self._length or float("inf")) / 2)
         if (left := seconds_left(notice)) is not None and left <= notice:
             reason = outcome("timeout", f"it was stopped {notice:g}s before the time limit of its allocation")
         elif self._launch_failed and not self._have_all_arrived():
