@@ -159,6 +159,8 @@ def test_down_and_gc_leave_another_clients_cluster_of_the_same_name(farcast, oth
         places.append(client("run", "--on", target, "-c", "dev").stdout.strip())
     other("down", "-y", "dev")
     other("gc", "--older-than", "0s", "-y")
+    if kind == "slurm":  # The other's allocation may make its folder again as it ends.
+        request.getfixturevalue("slurm").run(f"mkdir -p {settings['root']}/allocations/dev/2")
     done = farcast("run", "-c", "dev", "--", "sh", "-c", f"cat notes; [ ! -e {places[1]} ]")
     assert done.stdout == f"{farcast.home}\n"
     if kind == "slurm":

@@ -72,7 +72,8 @@ def _held(system: System, folder: JobFolder, request: Request, cluster: str) -> 
     The old one ends after its last job.
     """
     earlier = Allocation.of_cluster(folder.root, cluster)
-    for allocation in [one for one in earlier if one.is_of(request.get("home"))][-1:]:
+    # A folder without a request is what a purge, or anyone's allocation as it ended, has left behind.
+    for allocation in [one for one in earlier if one.has("request.json") and one.is_of(request.get("home"))][-1:]:
         if (handle := allocation.handle()) and not allocation.has("hosts.json") and not allocation.has("closed"):
             status = system.look([handle]).get(handle)  # One that has started says by itself when it ends.
             if status is None or status.phase == "over":
