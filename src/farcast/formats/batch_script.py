@@ -147,16 +147,15 @@ def _add_slurm(header: _Header, job: Draft) -> None:
 
 
 def _slurm_gpus(header: _Header, nodes: int, tasks: int) -> Draft | None:
-    gres = str((header.peek("gres") or Node("")).value)
-    in_gres = re.search(r"(?:^|,)(?:gres[:/])?gpu(:[^,]*)?(?=,|$)", gres)
+    in_gres = directives.gpus_in(str((header.peek("gres") or Node("")).value))
     if _is_overridden(header.source, "resources.gpus"):
-        for name in (*_GPU_OPTIONS, *["gres"] * bool(in_gres)):
+        for name in (*_GPU_OPTIONS, *["gres"] * (in_gres is not None)):
             header.take(name)
         return None
-    name = next((name for name in _GPU_OPTIONS if name in header.given), "gres" if in_gres else "")
+    name = next((name for name in _GPU_OPTIONS if name in header.given), "" if in_gres is None else "gres")
     if (place := header.peek(name)) is None:
         return None
-    typed = (in_gres[1] or "") if in_gres and name == "gres" else str(place.value)
+    typed = (in_gres or "") if name == "gres" else str(place.value)
     count = (
         1
         if name == "gres" and not re.search(r":[\d$]\w*$", typed)

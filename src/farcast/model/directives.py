@@ -102,6 +102,12 @@ def options_of(system: str, words: list[str]) -> dict[str, str]:
     return _slurm_option(words) if system == "slurm" else _pbs_options(words)
 
 
+def gpus_in(gres: str) -> str | None:
+    """Returns what follows `gpu` in a `--gres` list, such as `:a100:2`, or None if the list has no GPUs."""
+    found = re.search(r"(?:^|,)(?:gres[:/])?gpu(:[^,]*)?(?=,|$)", gres)
+    return (found[1] or "") if found else None
+
+
 def tasks_per_node(options: Mapping[str, str], nodes: int, select: str | None = None) -> int:
     """Returns how many tasks a batch script expects on each node. `select` has PBS's resources of a chunk."""
     if found := re.search(r"mpiprocs=(\d+)", select or options.get("select", "")):

@@ -13,8 +13,9 @@ _LAUNCHERS = ("srun", "mpirun", "mpiexec")
 _FOR_EACH_NODE = ("NODE_RANK", "PET_NODE_RANK")
 _TORCHRUN = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 _ONLY_AT_THE_SITE = ("partition", "queue", "qos", "account", "constraint", "reservation")
-_CARRIED_OVER = re.compile(
-    r"nodes|n?tasks.*|gres|gpus.*|cpus.*|mem.*|output|error|join|open-mode|(no-)?requeue|rerun|wait-all-nodes|select|place"
+_CARRIED_OVER = (
+    r"nodes|n?tasks.*|gres|gpus.*|cpus.*|mem.*|"
+    r"output|error|join|open-mode|(no-)?requeue|rerun|wait-all-nodes|select|place"
 )
 
 
@@ -104,7 +105,7 @@ def _left_behind(job: Job, target: str) -> list[str]:
 
     section = getattr(job, job.batch_script or "")
     names = [name for name in _ONLY_AT_THE_SITE if getattr(section, name, None)]
-    names += [name for name in directives.of_job(job).options if not _CARRIED_OVER.fullmatch(name)]
+    names += [name for name in directives.of_job(job).options if not re.fullmatch(_CARRIED_OVER, name)]
     listed = ", ".join(f"`{name}`" for name in names)
     found = [f"these directives of the script have no effect on {target}: {listed}."] if names else []
     if calls(job.run, "module", "ml"):

@@ -60,6 +60,7 @@ def spec_of(
     """
     job, placement = submission.job, launch.placements[rank]
     setup, scripts = _scripts(job)
+    starts_tasks = launchers.starts_tasks(job)
     image, is_test = image_spec(job, engine), submission.group and not submission.trial_worker
     on_node = {path: _on_node(path, job) if image else path for path in (*job.inputs, *job.outputs)}
     local = {path: _on_node(file, job) if image else file for path, file in submission.file_paths.items()}
@@ -97,8 +98,8 @@ def spec_of(
         "setup_key": submission.setup_key if job.setup_mode == "once" else None,
         "force_setup": submission.force_setup,
         "scripts": scripts,
-        "run_on": "first" if launchers.starts_tasks(job) else job.run_on,
-        "starts_tasks": launchers.starts_tasks(job),
+        "run_on": "first" if starts_tasks else job.run_on,
+        "starts_tasks": starts_tasks,
         "batch_script": launchers.batch_script_spec(job),
         "unset": launchers.unset(job),
         "shell": list(job.shell),

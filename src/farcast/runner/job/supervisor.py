@@ -256,11 +256,7 @@ class Supervisor:
         stdin, stdout, stderr = streams
         if not self._container:
             return self._family.start([which("bash") or "/bin/sh", "-c", text], env, stdout, stderr, stdin)
-        command, variables = self._container.command(f"task-{name}", text, ["sh"], env)
-        try:
-            return self._family.start(command, dict(os.environ), stdout, stderr, variables)
-        finally:
-            os.close(variables)
+        return self._start_piped(*self._container.command(f"task-{name}", text, ["sh"], env), to=(stdout, stderr))
 
     @property
     def _system(self) -> str | None:
@@ -492,9 +488,10 @@ class Supervisor:
             return self._start_piped(*privileges.as_root([program, *flags, path], env))
         return self._family.start([program, *flags, path], env, self._capture.stdout, self._capture.stderr)
 
-    def _start_piped(self, command: list[str], stdin: int) -> int:
-        """Starts a command that reads the script's variables from its standard input."""
+    def _start_piped(self, command: list[str], stdin: int, *, to: tuple[int, int] | None = None) -> int:
+        """Starts a command that reads the script's variables from its standard input. It prints `to`, or to the log."""
+        stdout, stderr = to or (self._capture.stdout, self._capture.stderr)
         try:
-            return self._family.start(command, dict(os.environ), self._capture.stdout, self._capture.stderr, stdin)
+            return self._family.start(command, dict(os.environ), stdout, stderr, stdin)
         finally:
             os.close(stdin)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -82,7 +83,7 @@ class Launchers:
         if receiver := self._tasks if message["to"] == "task" else self._calls:
             receiver.receive(message)
 
-    @property
+    @functools.cached_property
     def _has_own_srun(self) -> bool:
         """Slurm's commands are not in a container. On a login node, a native job's `srun` means the real one."""
         is_wanted = self._script["system"] == "slurm" if self._script else calls(self._text, "srun")

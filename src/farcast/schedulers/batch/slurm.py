@@ -134,7 +134,7 @@ def batch_request_of(
 
 
 def _is_overridden(name: str, given: directives.Directives) -> bool:
-    if name in ("gres", "gpus-per-node") and re.search(r"(^|,)(gres[:/])?gpu(:|,|$)", given.options.get("gres", "")):
+    if name in ("gres", "gpus-per-node") and directives.gpus_in(given.options.get("gres", "")) is not None:
         return True
     return given.set_any(_RIVALS.get(name, ())) or (name != "gres" and name in given.options)
 
