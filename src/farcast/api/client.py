@@ -98,11 +98,14 @@ class Client(Records, Suites):
 
         `parallel` trials run at once. The best has the least `metric`, or with `maximize` the most.
         """
-        from farcast.api.sweeps import array_of, read_sweep, start
+        from farcast.api.sweeps import read_sweep, start
+        from farcast.model.reading import ArrayError
 
-        if array := array_of(job, overrides, format):
-            overrides, parallel = [*overrides, array.override], parallel or array.parallel
-        axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context)
+        try:
+            axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context)
+        except ArrayError as error:
+            overrides, parallel = [*overrides, error.array.override], parallel or error.array.parallel
+            axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context)
         return self._group_handle(
             start(
                 self._context,

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -12,13 +11,11 @@ from msgspec.structs import replace
 
 from farcast.api.sources import read
 from farcast.controller import commands
-from farcast.formats.files import read_job_file
 from farcast.formats.sweeps import split_sweep
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.groups import Axis, Group, TrialBatch
 from farcast.model.job import Job
-from farcast.model.reading import Array
 from farcast.workloads.sweeps import launching
 
 if TYPE_CHECKING:
@@ -30,14 +27,6 @@ _MOST_READINGS = 10_000
 _MOST_BATCHES = 100
 
 
-def array_of(source: "Source", overrides: Sequence[str], format: str | None) -> Array | None:
-    """Returns the array that a batch script asks for, unless the overrides choose among its elements."""
-    if isinstance(source, Job | Mapping) or not os.path.isfile(source) or os.fspath(source).endswith((".yaml", ".yml")):
-        return None
-    chosen = [f"{word.partition('=')[0]}=0" for word in overrides if word.startswith("env.")]
-    return read_job_file(os.fspath(source), chosen, format=format).array
-
-
 def read_sweep(
     source: "Source",
     overrides: Sequence[str],
@@ -45,14 +34,16 @@ def read_sweep(
     format: str | None,
     context: Context,
 ) -> tuple[list[Axis], list[TrialBatch], str, dict[str, str]]:
-    """Also the folder that the job came from, and the secrets that its file spelled out."""
+    """Also the folder that the job came from, and the secrets that its file spelled out.
+
+    Raises ArrayError for a batch script's array, unless the overrides choose among its elements.
+    """
     warnings: list[str] = []
     firsts: list[tuple[str, dict[str, str]]] = []
 
     def job_with(own: Sequence[str]) -> Job:
-        job, origin, secrets = read(
-            source, own, command, format, context, warn=warnings.append if not firsts else lambda _: None
-        )
+        warn = warnings.append if not firsts else lambda _: None
+        job, origin, secrets = read(source, own, command, format, context, warn=warn, refuses_array=True)
         if firsts and secrets != firsts[0][1] and _MARK not in secrets.values():
             raise InputError("a secret cannot be swept: its values would be shown. Make it a plain variable.")
         firsts[:] = firsts or [(origin, secrets)]
@@ -104,14 +95,14 @@ def start(
 
 def _batches(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> tuple[list[Axis], list[TrialBatch]]:
     shared, axes = split_sweep(overrides)
-    if not axes:
-        raise InputError("nothing is swept. Give a key several values, as in `env.LR=1e-3,1e-4 env.SEED=1,2,3`.")
     first = {axis.keys[0]: axis.steps[0][0] for axis in axes}
 
     def job_with(values: dict[str, str]) -> Job:
         return read([*shared, *(f"{key}={value}" for key, value in (first | values).items())])
 
     job_with({})
+    if not axes:
+        raise InputError("nothing is swept. Give a key several values, as in `env.LR=1e-3,1e-4 env.SEED=1,2,3`.")
     variables = {key: names for axis in axes if (names := _variables(job_with, key := axis.keys[0], axis))}
     others = [axis for axis in axes if axis.keys[0] not in variables]
     if math.prod(len(axis.steps) for axis in others) > _MOST_READINGS:

@@ -81,15 +81,14 @@ def expand(given: str) -> str:
     import re
     import subprocess
 
-    words = ["bash", "-lc", "printf '\\0'; env -0"]
-    listing = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
-    login = dict(entry.partition("=")[::2] for entry in os.fsdecode(listing).split("\0")[1:])
-
     def value(found: "re.Match[str]") -> str:
-        if not login.get(name := found[1] or found[2]):
+        name = found[1] or found[2]
+        words = ["bash", "-lc", f"printf '\\0%s' \"${name}\""]
+        printed = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+        if not (answer := printed.partition(b"\0")[2]):
             say(f"no-root {given}: ${name} is not set there, even in a login shell")
             sys.exit(1)
-        return login[name]
+        return os.fsdecode(answer)
 
     return re.sub(r"\$(?:([A-Z_][A-Z0-9_]*)\b|\{(\w+)\})", value, path)
 

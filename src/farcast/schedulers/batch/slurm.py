@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -38,6 +39,17 @@ _KINDS_FORMAT = 2
 _KINDS_LAST = 86400
 
 
+class _Share(NamedTuple):
+    """What is asked for on each node."""
+
+    gpus: int
+    choice: gpu_types.Choice
+    cpus: int | None = None
+    """For each task."""
+    unsaid: tuple[str, ...] = ()
+    """The options that are left to the site."""
+
+
 def batch_request_of(
     job: Job,
     nodes: int,
@@ -54,25 +66,8 @@ def batch_request_of(
     seconds = directives.slurm_seconds(given.options.get("time")) if "time" in given.options else None
     if "time" not in given.options and (wanted := script.wanted_seconds(job, settings, held=bool(cluster))):
         seconds = math.ceil(wanted / 60) * 60
-    partition = given.options.get("partition") or section.partition
-    gpus, choice = (machine.gpus.count or 1) if machine.gpus else 0, gpu_types.Choice()
-    is_script = job.batch_script == "slurm"
-    if is_script and _is_overridden("gres", given):
-        pass  # It names its GPUs in the site's own words.
-    elif (
-        settings.site and machine.gpus is None and job.resources.gpus is None and "gpu" in (section.constraint or "gpu")
-    ):
-        gpus = sites.SITES[settings.site].gpus  # Whole nodes are charged, so their GPUs may as well be there.
-    elif machine.gpus and not settings.site and settings.gpu_option != "none":
-        choice = gpu_types.choose(machine.gpus.names, settings.gpu_types, kinds, partition)
-    elif machine.gpus and settings.site:
-        choice = gpu_types.Choice(feature=sites.gpu_feature(settings.site, machine.gpus.names))
-    cpus = machine.cpus and math.ceil(machine.cpus)
-    if cpus and is_script:
-        cpus = math.ceil(cpus / directives.tasks_per_node(given.options, nodes))
-    if gpus and not cpus and not is_script and not given.set_any((*_TASKS, "cpus-per-task", "cpus-per-gpu")):
-        # Slurm's default is one CPU, which starves a GPU.
-        cpus = gpus * gpu_types.cpus_per_gpu(choice, kinds or (), partition)
+    share_of = _share_of_script if job.batch_script == "slurm" else _share_of_job
+    gpus, choice, cpus, unsaid = share_of(job, nodes, machine, settings, given, kinds)
     features = [part for part in (section.constraint, choice.feature) if part]
     names = {
         "partition": section.partition or choice.partition,
@@ -98,20 +93,10 @@ def batch_request_of(
         "output": script.LOG,
         "open-mode": "append",
     }
-    if is_script:  # What it leaves unsaid is left to the site, as `sbatch` would.
-        unsaid = ["ntasks-per-node", "requeue", *["nodes"] * (nodes == 1 and given.set_any(["ntasks"]))]
-        options = {name: value for name, value in options.items() if name not in unsaid}
-    last = []
-    if options.get("gres") and not _is_overridden("gres", given) and (others := given.options.get("gres")):
-        last.append(f"--gres={options.pop('gres')},{others}")  # It is one list, and the last one given counts.
-    own = [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in options.items()
-        if value and not _is_overridden(name, given)
-    ]
+    lines = _with_directives({name: value for name, value in options.items() if value and name not in unsaid}, given)
     # On the login node itself the user's shell has set everything up, and another login would undo some of it.
     shebang = "#!/bin/bash -l" if settings.host or section.modules or section.prologue else "#!/bin/bash"
-    header = [f"#SBATCH {line}" for line in (*own, *given.lines, *last)]
+    header = [f"#SBATCH {line}" for line in lines]
     return BatchRequest(
         script=script.compose(
             shebang, header, "SLURM_SUBMIT_DIR", section, [*_SRUN, *section.srun_args], None if cluster else job
@@ -133,10 +118,67 @@ def batch_request_of(
     )
 
 
+def _share_of_job(
+    job: Job,
+    nodes: int,
+    machine: Machine,
+    settings: SlurmSettings,
+    given: directives.Directives,
+    kinds: Sequence[gpu_types.NodeKind] | None,
+) -> _Share:
+    partition = given.options.get("partition") or job.slurm.partition or settings.partition
+    gpus, choice = _gpu_count(machine), gpu_types.Choice()
+    constraint = job.slurm.constraint or settings.constraint or "gpu"
+    if settings.site and machine.gpus:
+        choice = gpu_types.Choice(feature=sites.gpu_feature(settings.site, machine.gpus.names))
+    elif settings.site and job.resources.gpus is None and "gpu" in constraint:
+        gpus = sites.SITES[settings.site].gpus  # Whole nodes are charged, so their GPUs may as well be there.
+    elif machine.gpus and settings.gpu_option != "none":
+        choice = gpu_types.choose(machine.gpus.names, settings.gpu_types, kinds, partition)
+    if machine.cpus:
+        return _Share(gpus, choice, math.ceil(machine.cpus))
+    if gpus and not given.set_any((*_TASKS, "cpus-per-task", "cpus-per-gpu")):
+        # Slurm's default is one CPU, which starves a GPU.
+        return _Share(gpus, choice, gpus * gpu_types.cpus_per_gpu(choice, kinds or (), partition))
+    return _Share(gpus, choice)
+
+
+def _share_of_script(
+    job: Job,
+    nodes: int,
+    machine: Machine,
+    settings: SlurmSettings,
+    given: directives.Directives,
+    kinds: Sequence[gpu_types.NodeKind] | None,
+) -> _Share:
+    """A script may name its GPUs in the site's own words. What it leaves unsaid is left to the site, as by `sbatch`."""
+    if _is_overridden("gres", given):
+        share = _Share(_gpu_count(machine), gpu_types.Choice())
+    else:
+        share = _share_of_job(job, nodes, machine, settings, given, kinds)
+    cpus = math.ceil(machine.cpus / directives.tasks_per_node(given.options, nodes)) if machine.cpus else None
+    unsaid = ("ntasks-per-node", "requeue", *(["nodes"] if nodes == 1 and given.set_any(["ntasks"]) else []))
+    return share._replace(cpus=cpus, unsaid=unsaid)
+
+
+def _gpu_count(machine: Machine) -> int:
+    return (machine.gpus.count or 1) if machine.gpus else 0
+
+
+def _with_directives(options: dict[str, object], given: directives.Directives) -> list[str]:
+    """The header's lines. A directive replaces Farcast's option for the same thing, or is joined with it in a list."""
+    kept = {name: value for name, value in options.items() if not _is_overridden(name, given)}
+    # Of several lists, Slurm takes only the last.
+    joined = [f"--{name}={kept.pop(name)},{given.options[name]}" for name in [*kept] if name in given.options]
+    own = [f"--{name}" if value is True else f"--{name}={value}" for name, value in kept.items()]
+    return [*own, *given.lines, *joined]
+
+
 def _is_overridden(name: str, given: directives.Directives) -> bool:
+    """A `--gres` directive counts only for the GPUs in it, since it may list other resources."""
     if name in ("gres", "gpus-per-node") and directives.gpus_in(given.options.get("gres", "")) is not None:
         return True
-    return given.set_any(_RIVALS.get(name, ())) or (name != "gres" and name in given.options)
+    return name in given.options.keys() - {"gres"} or given.set_any(_RIVALS.get(name, ()))
 
 
 def _nodes(given: directives.Directives, otherwise: int) -> int:
