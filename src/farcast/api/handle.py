@@ -3,7 +3,7 @@
 import codecs
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from farcast.controller import commands
@@ -176,10 +176,34 @@ class JobHandle:
         return Attendant(self._context, self.id).leave
 
     def rerun(
-        self, *, on: str | None = None, cluster: str | None = None, setup: bool = False, yes: "Consent" = False
+        self,
+        overrides: Sequence[str] = (),
+        *,
+        command: Sequence[str] | None = None,
+        continuing: bool = False,
+        on: str | None = None,
+        cluster: str | None = None,
+        setup: bool = False,
+        yes: "Consent" = False,
     ) -> "JobHandle":
-        """A new job with this one's settings and files, whatever has been edited since."""
-        from farcast.lifecycle.actions.submit import rerun
+        """A new job with this one's settings and files, whatever has been edited since.
 
-        again = rerun(self._context, self.id, on=on, cluster=cluster, force_setup=setup, yes=yes)
+        `overrides` are `key=value` in the keys of a native file, and `command` replaces `run`. With `continuing`, the
+        new job finds this one's outputs where this one wrote them.
+        """
+        from farcast.api.sources import changed
+        from farcast.lifecycle import reruns
+
+        job, secrets = changed(reruns.earlier_job(self._context, self.id), overrides, command, self._context)
+        again = reruns.rerun(
+            self._context,
+            self.id,
+            job,
+            secrets,
+            continuing=continuing,
+            on=on,
+            cluster=cluster,
+            force_setup=setup,
+            yes=yes,
+        )
         return JobHandle(self._context, commands.submitted(self._context, again), owner=self._owner)

@@ -10,6 +10,7 @@ from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.job import Job, long_form
 from farcast.model.reading import ArrayError, FileError
+from farcast.model.submission import Submission
 
 
 def read(
@@ -28,9 +29,7 @@ def read(
     With `bare_without_file`, a folder that has no job file is not taken for the workdir.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
-    if command is not None and not command:
-        raise InputError("the command is empty. Put one after `--`, or leave that out.")
-    script = None if command is None else command if isinstance(command, str) else shlex.join(command)
+    script = _script(command)
     if isinstance(source, Job | Mapping):
         data = long_form(source) if isinstance(source, Job) else dict(source)
         origin = os.getcwd()
@@ -54,3 +53,26 @@ def read(
         (warn or context.warn)(warning.describe(reading.file))
     context.places[os.path.realpath(origin)] = reading.places
     return reading.jobs[0], origin, reading.secret_values
+
+
+def changed(
+    earlier: Submission, overrides: Sequence[str], command: Sequence[str] | None, context: Context
+) -> tuple[Job | None, dict[str, str]]:
+    """Returns a submitted job with other settings, or None if none is given, and the secrets that those spell out."""
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    if (script := _script(command)) is None and not overrides:
+        return None, {}
+    data: dict[str, Any] = long_form(earlier.job) | ({"run": script} if script else {})
+    for path, template in earlier.templates.items():
+        data["outputs"][path]["to"] = template
+    reading = read_job_data(data, earlier.origin, overrides)
+    if reading.errors:
+        raise FileError("the new settings", reading.errors)
+    context.places.pop(earlier.origin, None)
+    return reading.jobs[0], reading.secret_values
+
+
+def _script(command: Sequence[str] | None) -> str | None:
+    if command is not None and not command:
+        raise InputError("the command is empty. Put one after `--`, or leave that out.")
+    return None if command is None else command if isinstance(command, str) else shlex.join(command)

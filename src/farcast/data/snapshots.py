@@ -10,7 +10,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -24,6 +24,9 @@ from farcast.runner.shared.files import Lock, list_folder, private_folder, read_
 from farcast.runner.shared.objects import LARGE, Objects, PackWriter
 
 Manifest = dict[bytes, bytes]
+
+Offer = Callable[[Sequence[tuple[str, bytes, int]]], contextlib.AbstractContextManager[dict[str, str]]]
+"""Given digests with their paths and sizes, it provides a file on this machine for each digest."""
 
 VERY_LARGE = 2**28
 """An upload of this many bytes names its biggest files first. Also the most that one snapshot copies."""
@@ -44,6 +47,7 @@ class Snapshots:
         self._manifests: dict[str, Manifest] = {}
         self._announced: set[str] = set()
         self._differences: dict[tuple[str, str], Manifest] = {}
+        self._offers: dict[str, Offer] = {}
         self._computing = threading.RLock()  # A thread for each node asks for the same thing at the same moment.
 
     def lock(self, *, shared: bool) -> Lock:
@@ -97,6 +101,25 @@ class Snapshots:
             replace_file(self._cache_path(source) + ".history", " ".join(history).encode())
         size = sum([found.st_size for found in listing.files.values()])
         return Snapshot(id=snapshot, source=source, files=len(manifest), bytes=size)
+
+    def add(self, source: str, manifest: Manifest, contents: dict[str, bytes]) -> Snapshot:
+        """Stores a snapshot of files that are not on this machine. Those that `contents` lacks need an `offer`."""
+        objects, encoded = Objects(self._folder), manifests.encode(manifest)
+        objects.add_contents(contents)
+        objects.add_manifest(snapshot := manifests.digest_of(encoded), encoded)
+        size = sum(int(entry.split()[2]) for entry in manifest.values())
+        return Snapshot(id=snapshot, source=source, files=len(manifest), bytes=size)
+
+    def offer(self, snapshot: Snapshot, offer: Offer) -> None:
+        self._offers[snapshot.id] = offer
+
+    @contextlib.contextmanager
+    def offered(self, snapshot: Snapshot, contents: Sequence[tuple[str, bytes, int]]) -> Iterator[dict[str, str]]:
+        """Provides files for those of these contents that are neither stored nor the user's own."""
+        objects, offer = self.objects(), self._offers.get(snapshot.id)
+        lacking = [content for content in contents if objects.find(content[0]) is None] if offer else []
+        with offer(lacking) if offer and lacking else contextlib.nullcontext({}) as paths:
+            yield paths
 
     def announce(self, source: str, sizes: Iterable[tuple[int, bytes]]) -> None:
         """Names the biggest files of a very large upload, once, while there is time to press Ctrl-C."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from farcast.data.meter import Meter
 from farcast.data.snapshots import Manifest, Snapshots
 from farcast.model.errors import InputError
+from farcast.model.job import job_part
 from farcast.model.launch import Snapshot
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import CHUNK
@@ -33,8 +34,9 @@ def upload(
     agent = AgentSession(session)
     base, changes = _changes(snapshots, snapshot, held)
     contents = [(digest, path, size) for digest, (path, size) in manifests.contents(changes).items()]
-    if not empty and sum(size for _, _, size in contents) > _WORTH_ASKING:
-        missing = set(agent.missing(digests=[digest for digest, _, _ in contents]))
+    part = job_part(snapshot.source)
+    if part or (not empty and sum(size for _, _, size in contents) > _WORTH_ASKING):
+        missing = set(agent.missing(digests=[digest for digest, _, _ in contents], job=part[0] if part else None))
         contents = [content for content in contents if content[0] in missing]
     total = sum(size for _, _, size in contents)
     snapshots.announce(snapshot.source, ((size, path) for _, path, size in contents))
@@ -88,7 +90,8 @@ def _metered(chunks: Iterator[bytes | bytearray], meter: Meter) -> Iterator[byte
 
 def _chunks(snapshots: Snapshots, snapshot: Snapshot, pack: list[Content]) -> Iterator[bytes | bytearray]:
     objects, batch = snapshots.objects(), bytearray()
-    with snapshots.originals(snapshot) as originals:
+    with snapshots.originals(snapshot) as originals, snapshots.offered(snapshot, pack) as paths:
+        objects.borrow(snapshot.id, {}, paths)
         for digest, path, size in pack:
             descriptor, offset = objects.open(digest) or (originals.open(path, digest, size), 0)
             for start in range(0, size, CHUNK):

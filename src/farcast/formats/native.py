@@ -11,7 +11,7 @@ from farcast.formats.decode import INVALID, Decoder
 from farcast.formats.environments import without_index_logins
 from farcast.formats.paths import check_exists, client_path
 from farcast.formats.tree import Node, Report
-from farcast.model.job import Input, Job, Output, Volume, Workdir, is_url
+from farcast.model.job import Input, Job, Output, Volume, Workdir, is_url, job_part
 from farcast.model.ray import RayWorkers
 from farcast.model.resources import Gpus, Machine, Resources, combined
 from farcast.model.transfers import is_web
@@ -153,7 +153,11 @@ class _NativeDecoder(Decoder):
         source = client_path(given.source, self._folder)
         place = node.get("from") or node
         check_exists(source, place, place.origin or key, self._report)
-        if given.mode == "stream" and not is_url(source):
+        if (part := job_part(source)) and (not part[0] or ".." in part[1].split("/")):
+            self._error(place, key, "names no part of a job's outputs. Write `job://ID` or `job://ID/PATH`.")
+        elif part and (given.mode == "stream" or given.writable):
+            self._error(node, key, "is another job's output, which can only be copied. Remove `mode` and `writable`.")
+        elif given.mode == "stream" and not is_url(source):
             self._error(place, key, "is on this machine, so it cannot be streamed. Copy it instead.")
         elif given.writable and given.mode != "stream":
             self._error(node, key, "is a copy, so writes cannot reach its source. Add `mode: stream`.")
@@ -168,7 +172,10 @@ class _NativeDecoder(Decoder):
 
     def _check_url(self, url: str, node: Node, key: str, *, written: bool) -> None:
         scheme, _, rest = url.partition("://")
-        if is_url(url) and not rest.partition("/")[0]:
+        if job_part(url):
+            if written:
+                self._error(node, key, "is another job's output, which never changes. Name a folder or a bucket.")
+        elif is_url(url) and not rest.partition("/")[0]:
             self._error(node, key, f"names no {'server' if is_web(url) else 'bucket'}. Write `{scheme}://NAME/PATH`.")
         elif is_url(url) and written and is_web(url):
             self._error(node, key, "is on a web server, which cannot be written to. Name a bucket.")

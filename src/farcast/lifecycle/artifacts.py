@@ -19,6 +19,7 @@ from farcast.model.history import Artifact
 from farcast.model.job import is_url
 from farcast.model.transfers import deliverables
 from farcast.runner.protocol.wire import CHUNK
+from farcast.runner.shared.parts import plain
 from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
@@ -122,7 +123,7 @@ def _read_there(context: Context, route: Route, folder: str, file: OutputFile) -
 
 
 def _joined(output: str, name: str) -> str:
-    inner = "/".join(part for part in output.split("/") if part not in ("", ".", "..", "~"))
+    inner = plain(output)
     return inner if os.path.basename(inner) == name else f"{inner}/{name}".lstrip("/")
 
 

@@ -27,6 +27,9 @@ def collect_garbage(
     old = [job for job in old if job.group not in at_work]
     needed = {job.id: job.cluster for c in context.clusters.statuses() for job in teardown_holders(context, c.name)}
     kept = {job.id: why for job in old if (why := _reason_to_keep(job, needed, force=force, replaced=replaced))}
+    for reader in (job.id for job in context.jobs.open() if job.active):
+        read = {source for source, _ in context.jobs.submission(reader).sources.values()}
+        kept |= {job.id: f"job {reader} has its outputs as an input" for job in old if job.id in read}
     folders: dict[Route, dict[str, str]] = {}
     for job in old:
         try:

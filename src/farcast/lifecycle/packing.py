@@ -50,17 +50,29 @@ def pack(
     *,
     force_setup: bool,
     given_secrets: Mapping[str, str] | None = None,
+    earlier: Submission | None = None,
 ) -> Submission:
+    """The files of `earlier` are used again where the job names the same ones."""
+    kept = {path for path, given in earlier.job.inputs.items() if job.inputs.get(path) == given} if earlier else set()
+    listing: Listing | Submission | None = None
     try:
-        code, listing = _code(context, job.workdir, origin) if job.workdir and job.workdir.path else (None, None)
-        if job.workdir and job.workdir.git:
+        if earlier and earlier.job.workdir == job.workdir:
+            code, listing = earlier.code, earlier
+        elif job.workdir and job.workdir.git:
             code, listing = _cloned(context, job.workdir, origin, given_secrets or {})
-        inputs = {path: _input(context, given) for path, given in job.inputs.items() if not is_url(given.source)}
+        else:
+            code, listing = _code(context, job.workdir, origin) if job.workdir and job.workdir.path else (None, None)
+        inputs = {
+            path: earlier.inputs[path] if earlier and path in kept else _input(context, given)
+            for path, given in job.inputs.items()
+            if not is_url(given.source)
+        }
         environment = _environment(context, job, code, origin) if job.has_environment else None
     except OSError as error:
         place = f" {os.fsdecode(error.filename)}" if error.filename else ""
         raise InputError(f"cannot take a snapshot:{place}: {error.strerror}. Fix that, and run it again.") from None
-    file_paths = _file_paths(job)
+    file_paths = {path: file for path, file in _file_paths(job).items() if path not in kept}
+    file_paths |= {path: file for path, file in earlier.file_paths.items() if path in kept} if earlier else {}
     placed = {file_paths.get(path, path): snapshot for path, snapshot in inputs.items()}
     return Submission(
         job=job,
@@ -69,6 +81,7 @@ def pack(
         code=code,
         inputs=inputs,
         file_paths=file_paths,
+        parts={path: snapshot for path, snapshot in earlier.parts.items() if path in kept} if earlier else {},
         environment=environment,
         templates=templates_of(job),
         setup_key=_setup_key(context, job, {"": code, **placed}) if job.setup or job.ray else None,

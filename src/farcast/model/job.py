@@ -30,6 +30,8 @@ from farcast.model.ray import Ray
 from farcast.model.resources import Resources
 from farcast.model.suite import SuiteEntry
 
+JOB_SCHEME = "job://"
+
 RetryReason = Literal["failure", "timeout", "out_of_memory", "node_failure", "preemption"]
 Filters = tuple[Annotated[str, matching(r"^[-+] .+$", "`+ PATTERN` or `- PATTERN`")], ...]
 
@@ -73,7 +75,7 @@ class Image(Struct, frozen=True, kw_only=True):
 
 
 class Input(Struct, frozen=True, kw_only=True):
-    source: Annotated[Text, doc("A file or folder on the client, or a URL.")] = field(name="from")
+    source: Annotated[Text, doc("A file or folder on the client, a URL, or `job://ID/PATH`.")] = field(name="from")
     mode: Annotated[Literal["copy", "stream"], doc("Copy before the job starts, or mount a bucket.")] = "copy"
     filters: Annotated[Filters, doc("rsync's rules, such as `+ *.csv` and `- *`. The first match decides.")] = ()
     writable: Annotated[bool, doc("With `stream`: what the job writes there goes to the bucket.")] = False
@@ -214,3 +216,9 @@ def names_folder(path: str) -> bool:
 def is_url(location: str) -> bool:
     scheme, separator, _ = location.partition("://")
     return bool(separator) and scheme.replace("+", "").isalnum()
+
+
+def job_part(location: str) -> tuple[str, str] | None:
+    """Returns the job and the path of `job://ID/PATH`, and None for any other location."""
+    job, _, path = location.removeprefix(JOB_SCHEME).partition("/")
+    return (job, path.strip("/")) if location.startswith(JOB_SCHEME) else None

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from farcast.model.clouds import Offer
 from farcast.model.environments import Environment
-from farcast.model.job import Job
+from farcast.model.job import Job, job_part
 from farcast.model.launch import Snapshot
 from farcast.model.notify import NotifyEvent
 from farcast.model.ray import Joining
@@ -34,6 +34,14 @@ Lane = TrialWorker
 """The released name."""
 
 
+class Continuation(Struct, frozen=True):
+    """The job whose outputs this one starts with."""
+
+    job: str
+    paths: tuple[str, ...]
+    """That job's `outputs`. One that comes from its bucket instead is empty."""
+
+
 class Submission(Struct, frozen=True, kw_only=True):
     job: Job
     project: str
@@ -44,6 +52,11 @@ class Submission(Struct, frozen=True, kw_only=True):
     """The local inputs, by their path on the node."""
     file_paths: dict[str, str] = {}
     """For each local input that is one file and whose path names a folder: the file's path in that folder."""
+    continues: Continuation | None = None
+    parts: dict[str, Snapshot] = {}
+    """Those of `sources` whose jobs have ended."""
+    near: tuple[str, ...] = ()
+    """Those of `parts` that the nodes copy by themselves. It is set for a hand-over, and not stored."""
     environment: Environment | None = None
     templates: dict[str, str] = {}
     """By output path, each destination that had `{job_id}` or `{job_name}` in it, as the job file gave it."""
@@ -66,4 +79,11 @@ class Submission(Struct, frozen=True, kw_only=True):
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return [*([self.code] if self.code else []), *self.inputs.values()]
+        parts = (snapshot for key, snapshot in self.parts.items() if key not in self.near)
+        return [*([self.code] if self.code else []), *self.inputs.values(), *parts]
+
+    @property
+    def sources(self) -> dict[str, tuple[str, str | None]]:
+        """The job and the path of each input from another job. The one that it continues has the empty key."""
+        found: dict[str, tuple[str, str | None]] = {"": (self.continues.job, None)} if self.continues else {}
+        return found | {path: part for path, given in self.job.inputs.items() if (part := job_part(given.source))}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from farcast.model.errors import InputError
-from farcast.model.job import Input, Job, is_url, names_folder
+from farcast.model.job import Input, Job, is_url, job_part, names_folder
 from farcast.model.launch import Launch, RankPlacement
 from farcast.model.submission import Submission
 from farcast.model.transfers import deliverables, is_web, shown, store_key
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import (
         Demand,
         ImageSpec,
+        JobInput,
         Peers,
         RemoteInput,
         RemoteOutput,
@@ -84,11 +85,14 @@ def spec_of(
             {"path": local.get(path, on_node[path]), "snapshot": snapshot.id, "existing": job.inputs[path].existing}
             for path, snapshot in submission.inputs.items()
         ],
+        "job_inputs": _job_inputs(submission, on_node),
         "outputs": [on_node[path] for path in job.outputs],
         "output_rules": [{"path": path, "filters": list(output.filters)} for path, output in job.outputs.items()],
         "image": image,
         "remote_inputs": [
-            _remote_input(job, path, on_node[path], given) for path, given in job.inputs.items() if is_url(given.source)
+            _remote_input(job, path, on_node[path], given)
+            for path, given in job.inputs.items()
+            if is_url(given.source) and not job_part(given.source)
         ],
         "remote_outputs": _remote_outputs(job, on_node),
         "offline": offline,
@@ -174,6 +178,28 @@ def _on_node(path: str, job: Job) -> str:
         if (posixpath.normpath(path) + "/").startswith(inside + "/"):
             return source.rstrip("/") + posixpath.normpath(path)[len(inside) :]
     return ".farcast-mounts/" + ("home" + path[1:] if path.startswith("~") else "root" + path)
+
+
+def _job_inputs(submission: Submission, on_node: dict[str, str]) -> "list[JobInput]":
+    own = {posixpath.normpath(path): number for number, path in enumerate(submission.job.outputs, 1)}
+    earlier = submission.continues.paths if submission.continues else ()
+    found: list[JobInput] = []
+    for key, (job, part) in submission.sources.items():
+        given, snapshot = submission.job.inputs.get(key, Input(source="")), submission.parts.get(key)
+        if key or not submission.joins:
+            found.append(
+                {
+                    "key": key,
+                    "path": posixpath.join(on_node[key], "") if key and names_folder(key) else on_node.get(key, ""),
+                    "existing": given.existing,
+                    "job": job,
+                    "part": part,
+                    "filters": list(given.filters),
+                    "numbers": [0, *(own.get(posixpath.normpath(path)) if path else None for path in earlier)],
+                    "snapshot": snapshot.id if snapshot else None,
+                }
+            )
+    return found
 
 
 def _remote_input(job: Job, path: str, on_node: str, given: Input) -> "RemoteInput":

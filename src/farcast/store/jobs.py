@@ -197,7 +197,8 @@ class Jobs:
 
         rows = self._database.query("SELECT job, body FROM submissions")
         bodies = (decoded(body) for job, body in rows if job not in without)
-        found = (snapshot for body in bodies for snapshot in (body["code"], *body["inputs"].values()) if snapshot)
+        each = ((body["code"], *body["inputs"].values(), *body.get("parts", {}).values()) for body in bodies)
+        found = (snapshot for own in each for snapshot in own if snapshot)
         return [msgspec.convert(snapshot, Snapshot) for snapshot in found]
 
     def launches(self, job: str) -> "list[Launch]":

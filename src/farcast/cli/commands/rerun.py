@@ -1,5 +1,7 @@
 """`farcast rerun`."""
 
+from typing import Any
+
 import click
 
 from farcast.api.handle import JobHandle
@@ -7,26 +9,40 @@ from farcast.cli import arguments, attached
 from farcast.cli.screen import connected
 
 
-@click.command("rerun")
+@click.command("rerun", cls=arguments.WithCommand)
 @click.argument("job", shell_complete=arguments.job_names)
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE...] [-- COMMAND...]")
+@click.option("--continue", "continuing", is_flag=True, help="Start with the job's outputs where it wrote them.")
 @arguments.on
 @arguments.cluster
 @arguments.detach
 @arguments.setup
 @arguments.yes
 @click.option("--failed", is_flag=True, help="Of a sweep, only the trials that did not succeed.")
-def command(job: str, on: str | None, cluster: str | None, detach: bool, setup: bool, yes: bool, failed: bool) -> int:
-    """Run a job or a sweep again, with the settings and files that it had, whatever has been edited since."""
+def command(
+    job: str,
+    overrides: tuple[str, ...],
+    words: list[str] | None,
+    continuing: bool,
+    on: str | None,
+    cluster: str | None,
+    detach: bool,
+    setup: bool,
+    yes: bool,
+    failed: bool,
+) -> int:
+    """Run a job or a sweep again, with the settings and files that it had, whatever has been edited since.
+
+    KEY=VALUE changes a setting of a job, as in `env.STEPS=2000`, and COMMAND replaces its `run`.
+    """
     with connected() as (client, screen):
-        handle, consent = client.find(job), arguments.consent(yes)
+        handle = client.find(job)
+        options: dict[str, Any] = {"on": on, "cluster": cluster, "setup": setup, "yes": arguments.consent(yes)}
         if not isinstance(handle, JobHandle):
-            return attached.launch_sweep(
-                screen,
-                lambda: handle.rerun(failed=failed, on=on, cluster=cluster, setup=setup, yes=consent),
-                detach=detach,
-            )
+            if overrides or words is not None or continuing:
+                raise click.UsageError(f"{handle.id} is a {handle.group.kind}, which runs again only as it was.")
+            return attached.launch_sweep(screen, lambda: handle.rerun(failed=failed, **options), detach=detach)
         if failed:
             raise click.UsageError(f"`--failed` is for a sweep, and {handle.id} is one job.")
-        return attached.launch(
-            screen, lambda: handle.rerun(on=on, cluster=cluster, setup=setup, yes=consent), detach=detach
-        )
+        options |= {"command": words, "continuing": continuing}
+        return attached.launch(screen, lambda: handle.rerun(overrides, **options), detach=detach)

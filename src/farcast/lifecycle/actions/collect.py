@@ -149,6 +149,11 @@ class _Collector:
         unsent = [f for f in held.gone if f.number in self._remote and f.number not in held.uploaded.get(f.source, ())]
         self.loss = self._loss(held, arrival.lost + unsent)
         self._had_files = any(not file.is_folder for file in (*held.files, *held.gone))
+        last = [file for file in (*held.files, *held.gone) if self._sources[file.source].rank is not None]
+        if last and not held.failures:
+            from farcast.lifecycle.sealed import keep_listing
+
+            keep_listing(self._context, self._record.id, last, held.single)
         holders = [source for source, count in held.counts.items() if count]
         do_each(lambda source: self._context.agent(source.route).delivered(folder=source.folder), holders)
         self._conclude(held.failures)

@@ -39,6 +39,8 @@ class Holdings(Struct):
     """For each source that has answered or is known to be gone, how many files it accounts for."""
     uploaded: dict[int, list[int]] = {}
     """By the source's index, the numbers of its outputs that are in their bucket."""
+    single: set[int] = set()
+    """The numbers of the outputs that are one file."""
     failures: dict[Source, FarcastError] = {}
     vanished: list[GoneError] = []
 
@@ -96,6 +98,7 @@ def sealed(context: Context, submission: Submission, sources: list[Source], *, i
             held.counts[source] = len(answer["unreadable"])
             held.unreadable += answer["unreadable"]
             held.uploaded[index] = answer["uploaded"]
+            held.single.update(answer["single"])
             for entries, kept in ((answer["files"] or (), held.files), (answer["gone"], held.gone)):
                 listed = checked(index, entries, len(filters), source.route.name)
                 held.counts[source] += sum(not file.is_folder for file in listed)

@@ -14,7 +14,6 @@ from farcast.model.events import Notice
 from farcast.model.launch import Launch
 from farcast.model.submission import Submission
 from farcast.runner.shared.files import Lock
-from farcast.schedulers.base import Scheduler
 from farcast.store.store import Store
 from farcast.transport.agent import AgentSession
 from farcast.transport.parallel import Task, do_each
@@ -36,7 +35,7 @@ def hand_over(context: Context, launch: Launch, submission: Submission, secrets:
     """
     scheduler = context.scheduler(launch.target)
     try:
-        started = scheduler.start(launch, _for_nodes(scheduler, submission), secrets)
+        started = scheduler.start(launch, _for_nodes(context, launch, submission), secrets)
     except (OSError, FarcastError) as error:
         _record_failure(context, [launch], error)
     else:
@@ -82,23 +81,32 @@ def withdraw(context: Context, launch: Launch, error: BaseException, *, is_at_fa
 
 
 def resend(context: Context, launch: Launch, ranks: Sequence[int]) -> None:
-    """Sends the job's files to the ranks that have lost them to a purge. The next look tries again if that fails."""
+    """Sends the job's files to the ranks that lack them, as after a purge. The next look tries again if that fails."""
     from farcast.data.meter import Meter
+    from farcast.lifecycle import job_inputs
     from farcast.schedulers.handover import send_snapshots
 
-    scheduler, snapshots = context.scheduler(launch.target), context.jobs.submission(launch.job).snapshots
+    scheduler, submission = context.scheduler(launch.target), context.jobs.submission(launch.job)
     if (lock := context.job_lock(launch.job, "resend")).acquire(wait=False):
         with lock, Meter("Uploading", context.listener) as meter:
             for route in {context.route(launch, rank) for rank in ranks}:
                 try:
-                    send_snapshots(scheduler.scheduler_context, route, snapshots, None, meter)
+                    if submission.sources:
+                        own = [rank for rank in ranks if context.route(launch, rank) == route]
+                        submission = job_inputs.for_resending(context, launch, own)
+                    send_snapshots(scheduler.scheduler_context, route, submission.snapshots, None, meter)
                     with context.sessions.borrow(route) as session:
                         AgentSession(session).flush()
                 except FarcastError as error:
                     context.warn_once(f"job {launch.job} waits for its files: {error}")
 
 
-def _for_nodes(scheduler: Scheduler, submission: Submission) -> Submission:
+def _for_nodes(context: Context, launch: Launch, submission: Submission) -> Submission:
+    scheduler = context.scheduler(launch.target)
+    if submission.sources:
+        from farcast.lifecycle import job_inputs
+
+        submission = job_inputs.for_nodes(context, launch, submission)
     return replace(submission, job=scheduler.fitted(submission.job), home=scheduler.scheduler_context.identity())
 
 
@@ -106,7 +114,7 @@ def _start_workers(context: Context, workers: list[_Worker], secrets: dict[str, 
     """Starts the workers of one trial queue, as one array if the scheduler has those."""
     launches = [launch for launch, _ in workers]
     scheduler = context.scheduler(launches[0].target)
-    submissions = [_for_nodes(scheduler, submission) for _, submission in workers]
+    submissions = [_for_nodes(context, launch, submission) for launch, submission in workers]
     try:
         started = scheduler.start_together(launches, submissions, secrets)
     except FarcastError as error:

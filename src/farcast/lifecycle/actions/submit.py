@@ -73,8 +73,12 @@ def submit_again(
     identifier: str | None = None,
     parent: str | None = None,
     given_secrets: Mapping[str, str] | None = None,
+    awaited: Collection[str] = (),
 ) -> str:
-    """Does `submit` for a new job whose files are frozen already."""
+    """Does `submit` for a new job whose files are frozen already.
+
+    Its `job://` inputs may name the `awaited` jobs before those have ended. The caller sees to it that it starts later.
+    """
     return _submit(
         context,
         submission.job,
@@ -86,25 +90,8 @@ def submit_again(
         yes,
         identifier,
         parent,
+        awaited=awaited,
     )
-
-
-def rerun(
-    context: Context, job: str, *, on: str | None, cluster: str | None, force_setup: bool, yes: "Consent" = False
-) -> str:
-    submission, launch = context.jobs.submission(job), context.jobs.launches(job)[-1]
-    if submission.trial_worker:
-        raise InputError(f"job {job} runs trials of a sweep. Use `farcast rerun {submission.group}`.")
-    if submission.joins:
-        raise InputError(f"job {job} is one Ray worker of another. Run `farcast rerun {submission.joins.job}`.")
-    if on is None and cluster is None:
-        earlier = context.clusters.get(launch.cluster)
-        on, cluster = launch.target.name, launch.cluster if earlier and not earlier.implicit else None
-    clusters = targets.destinations(context, submission.job, submission.project, on, cluster)
-    from farcast.lifecycle.environments import with_same_versions
-
-    submission = with_same_versions(context, job, submission)
-    return submit_again(context, replace(submission, force_setup=force_setup, group=None), clusters, yes)
 
 
 def known_snapshots(context: Context, submission: Submission) -> list[str]:
@@ -160,6 +147,7 @@ def _submit(
     identifier: str | None = None,
     parent: str | None = None,
     meanwhile: Callable[[], object] | None = None,
+    awaited: Collection[str] = (),
 ) -> str:
     job = with_destinations(job, templates, identifier := identifier or new_id())
     secrets = validation.secret_values(context, job, given_secrets)
@@ -173,7 +161,7 @@ def _submit(
     context.given_secrets[identifier] = given_secrets
     with contextlib.ExitStack() as held:
         held.enter_context(context.snapshots.lock(shared=True))
-        submission = freeze()
+        submission = with_parts(context, freeze(), awaited)
         submission = replace(submission, job=with_destinations(submission.job, templates, identifier))
         if meanwhile and not placement.done:
             meanwhile()
@@ -210,6 +198,15 @@ def _submit(
             start.withdraw(context, launch, interrupt)
             raise
     return identifier
+
+
+def with_parts(context: Context, submission: Submission, awaited: Collection[str] = ()) -> Submission:
+    """Freezes the job's inputs from other jobs, unless those are `awaited`."""
+    if not submission.sources:
+        return submission
+    from farcast.lifecycle import job_inputs
+
+    return job_inputs.bound(context, submission, awaited)
 
 
 def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:

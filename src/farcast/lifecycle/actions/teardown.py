@@ -59,7 +59,7 @@ def _submission(held: Submission, nodes: int) -> Submission:
         nodes=nodes,
         notify=(),
         dependencies=() if held.environment else None,
-        inputs={path: given for path, given in held.job.inputs.items() if path != TABLE},
+        inputs={path: given for path, given in held.job.inputs.items() if path not in (TABLE, *held.sources)},
         **{name: getattr(held.job, name) for name in _SETTINGS},
     )
     inputs = {path: snapshot for path, snapshot in held.inputs.items() if path != TABLE}

@@ -94,7 +94,13 @@ class Agent:
     def missing(self, request: requests.Missing) -> answers.Digests:
         self._hold_snapshots()
         self._root.objects.refresh()
-        return {"digests": [digest for digest in request["digests"] if self._root.objects.find(digest) is None]}
+        lacking = [digest for digest in request["digests"] if self._root.objects.find(digest) is None]
+        if job := request.get("job"):
+            from farcast.runner.job import job_inputs
+
+            job_inputs.take_sealed(self._root, job, lacking)
+            return self.missing({"digests": lacking})
+        return {"digests": lacking}
 
     def pack(self, request: requests.Pack) -> None:
         self._hold_snapshots()
@@ -230,6 +236,7 @@ class Agent:
             "gone": gone,
             "unreadable": sealed["unreadable"],
             "uploaded": list(map(int, read_json(job.file(outputs.UPLOADED)) or ())),
+            "single": outputs.single_files(job),
             "at_work": at_work,
         }
 

@@ -10,6 +10,7 @@ from farcast.runner.containers import stored
 from farcast.runner.environments.cache import Cache
 from farcast.runner.job.finalize import finalize
 from farcast.runner.job.workspace import SHARED, Workspace
+from farcast.runner.protocol import JOB_INPUTS
 from farcast.runner.shared.files import Lock, list_folder, remove_tree, tree_size
 from farcast.runner.storage.outputs import undelivered
 from farcast.runner.storage.root import ENVIRONMENTS, NodeError, read_json
@@ -104,6 +105,9 @@ def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:
     folders = [folder for folder in root.jobs() if folder.name not in gone]
     specs = [spec for folder in folders if (spec := folder.spec())]
     used = {spec["snapshot"] or "" for spec in specs} | {i["snapshot"] for spec in specs for i in spec["inputs"]}
+    words = (read_json(folder.file(JOB_INPUTS)) or {"inputs": {}} for folder in folders)
+    parts = [part for spec in specs for part in spec.get("job_inputs", ())]
+    used.update(part.get("snapshot") or "" for part in [*parts, *(one for w in words for one in w["inputs"].values())])
     freed = root.objects.keep_only(used, dry_run=dry_run)
     freed += stored.keep_only(root, [spec["image"]["name"] for spec in specs if spec["image"]], dry_run=dry_run)
     built = {one for folder in folders for one in (read_json(folder.file(ENVIRONMENTS)) or {}).get("folders", ())}

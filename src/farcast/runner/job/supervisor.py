@@ -19,6 +19,7 @@ from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
 from farcast.runner.storage import baseline, inputs, outputs, sealing
 from farcast.runner.storage.capture import Capture
+from farcast.runner.storage.disks import is_node_local
 from farcast.runner.storage.faults import describe
 from farcast.runner.storage.record import Record
 from farcast.runner.storage.root import NodeError, Purged
@@ -129,7 +130,7 @@ class Supervisor:
             try:
                 return place()
             except Purged as loss:
-                await_files(self._folder.root, self._spec, loss, self._watch, self._record)
+                await_files(self._folder, self._spec, loss, self._watch, self._record)
 
     def _notice_once(self, message: str) -> None:
         if message not in self._noticed:
@@ -326,6 +327,8 @@ class Supervisor:
 
         `is_back` says that an earlier runner of this launch has filled the workspace, and the job has worked in it.
         """
+        if self._spec.get("job_inputs"):
+            self._add_job_inputs()
         spec, check = self._spec, self._watch.check
         if self._can_use_sudo:
             from farcast.runner.job import privileges
@@ -349,11 +352,24 @@ class Supervisor:
             self._traffic.fetch_inputs(workspace.path, only_outside=is_back)
         inputs.share_outputs(self._folder, spec, self._record.notice)
         baseline.note(self._folder, "start", workspace.path, spec)
+        if spec.get("job_inputs") and not is_back:
+            from farcast.runner.job.job_inputs import carry_over
+
+            self._from_store(lambda: carry_over(self._folder, spec, check, self._record.notice))
         if spec["earlier"] and not is_back:
             sealing.bring_back(self._folder.root.job(spec["earlier"]), self._folder)
         if self._traffic:
             self._traffic.prepare(workspace.path, for_docker=bool(self._container and self._container.runs_as_daemon))
         self._staged_in = True
+
+    def _add_job_inputs(self) -> None:
+        from farcast.runner.job import job_inputs
+
+        found = self._from_store(lambda: job_inputs.as_inputs(self._folder, self._spec))
+        if self._spec["rank"] and self._system:  # The first node fills the folders that all share.
+            root = self._folder.root
+            found = [one for one in found if (path := inputs.outside_path(one["path"])) and is_node_local(root, path)]
+        self._spec["inputs"] += [one for one in found if one not in self._spec["inputs"]]
 
     def _place_code(self, workspace: Workspace) -> None:
         keeps_edits = not self._must_set_up

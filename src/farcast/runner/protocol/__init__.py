@@ -12,3 +12,6 @@ PRIVATE = "farcast.private"
 
 RENTED = "/var/opt/farcast/rented"
 """This file exists on a machine that Farcast has rented. Only there does a runner use `sudo`."""
+
+JOB_INPUTS = "job-inputs.json"
+"""In a job's folder: what a client has found out, since submitting it, about its parts of other jobs' outputs."""

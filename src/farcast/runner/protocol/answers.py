@@ -131,6 +131,8 @@ class Outputs(TypedDict):
     unreadable: list[str]
     uploaded: list[int]
     """The numbers of the outputs that are in their bucket."""
+    single: list[int]
+    """The numbers of the outputs that are one file."""
     at_work: bool
 
 

@@ -36,7 +36,12 @@ class Probe(TypedDict):
     snapshots: Sequence[str]
 
 
-class Missing(TypedDict):
+class _SealedBy(TypedDict, total=False):
+    job: str | None
+    """The job that has sealed them. The agent first takes what that job's folders on the node have."""
+
+
+class Missing(_SealedBy):
     digests: Sequence[str]
 
 

@@ -27,6 +27,24 @@ class InputSpec(TypedDict):
     existing: str
 
 
+class JobInput(TypedDict):
+    """A part of another job's sealed outputs."""
+
+    key: str
+    """Its path as the job file has it."""
+    path: str
+    """It ends with a slash if it can only be a folder."""
+    existing: str
+    job: str
+    part: str | None
+    """What follows the id in `job://ID/PATH`. None for the job that this one continues."""
+    filters: list[str]
+    numbers: list[int | None]
+    """Of a job that is continued: for each of its outputs, the number of this job's that has the same path."""
+    snapshot: str | None
+    """None if that job had not ended when this one was handed over."""
+
+
 class _Everywhere(TypedDict, total=False):
     everywhere: bool
     """The script runs on every node, whatever `run_on` says."""
@@ -238,6 +256,7 @@ class Spec(TypedDict):
     peers: Peers
     snapshot: str | None
     inputs: list[InputSpec]
+    job_inputs: list[JobInput]
     outputs: list[str]
     output_rules: list[OutputRule]
     image: ImageSpec | None

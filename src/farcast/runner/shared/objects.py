@@ -63,6 +63,8 @@ class Objects:
         self._indexed: set[str] = set()
         self._unread: list[str] = []
         self._open: tuple[str, int] | None = None
+        self._borrowed: dict[str, Manifest] = {}
+        self._elsewhere: dict[str, str] = {}
 
     def lock(self, *, shared: bool) -> Lock:
         """The lock is shared from storing a snapshot until a job refers to it. `keep_only` needs it exclusively."""
@@ -73,7 +75,21 @@ class Objects:
 
     def manifest(self, snapshot: str) -> Manifest | None:
         data = self.encoded_manifest(snapshot)
-        return None if data is None else manifests.decode(data)
+        return self._borrowed.get(snapshot) if data is None else manifests.decode(data)
+
+    def borrow(self, snapshot: str, manifest: Manifest, paths: dict[str, str]) -> None:
+        """Lets this reader open a snapshot that is not stored. `paths` has its contents' files by their digests."""
+        self._borrowed[snapshot] = manifest
+        self._elsewhere.update(paths)
+
+    def is_borrowed(self, snapshot: str) -> bool:
+        return snapshot in self._borrowed
+
+    def add_contents(self, contents: dict[str, bytes]) -> None:
+        with self.new_pack() as pack:
+            for digest, data in contents.items():
+                pack.expect(digest, len(data))
+                pack.write(data)
 
     def encoded_manifest(self, snapshot: str) -> bytes | None:
         path = os.path.join(self._manifests, snapshot)
@@ -85,6 +101,7 @@ class Objects:
 
     def notice_losses(self, *, is_known: bool = False) -> None:
         """Sets aside the manifests that have lost contents. They are read if a pack is gone, or with `is_known`."""
+        self._borrowed.clear()
         path = os.path.join(self._packs, _INVENTORY)
         noted = set((read_file(path) or b"").decode(errors="replace").split())
         present = {_INVENTORY_MARK, *(name for name in list_folder(self._packs) if name.endswith(".pack"))}
@@ -134,7 +151,7 @@ class Objects:
 
     def open(self, digest: str) -> tuple[int, int] | None:
         """A descriptor, valid until the next call, and the content's offset in it."""
-        found = self.find(digest)
+        found = self.find(digest) or ((self._elsewhere[digest], 0, 0) if digest in self._elsewhere else None)
         if found is None:
             return None
         if self._open is None or self._open[0] != found[0]:

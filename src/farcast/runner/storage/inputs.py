@@ -37,6 +37,8 @@ def outside_path(path: str) -> str | None:
 def claims(spec: Spec) -> dict[str, str]:
     """The places outside its workspace that the job fills, which other jobs must leave alone while it runs."""
     contents = {given["path"]: given["snapshot"] for given in spec["inputs"]}
+    for part in spec.get("job_inputs", ()):
+        contents[part["path"]] = part["snapshot"] or f"{part['job']}/{part['part']}"
     # A mount ends with its job, and a bucket may have changed since another job copied it.
     contents.update((given["path"], spec["job"]) for given in spec["remote_inputs"])
     # Two jobs that wrote to one folder at a time would get each other's files.

@@ -12,7 +12,7 @@ import stat
 
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
-from farcast.runner.shared.files import read_file
+from farcast.runner.shared.files import list_folder, read_file
 from farcast.runner.storage.root import BASELINE, IN_PLACE, MOUNTS, read_json, refuse_newer, whole_lines
 
 TYPE_CHECKING = False
@@ -97,6 +97,11 @@ def listing(folder: JobFolder) -> list[tuple[str, OutputEntry]]:
     """Returns the sealed files and links that are still there, each with its path."""
     found = locate(folder, sealed(folder)["files"])
     return [(path, entry) for path, entry in found if entry[6] != EMPTY_FOLDER and is_intact(path, entry)]
+
+
+def single_files(folder: JobFolder) -> list[int]:
+    """Returns the numbers of the outputs that were one file."""
+    return [int(name.rpartition("-")[2]) for name in list_folder(folder.path) if name.startswith("one-file-")]
 
 
 def undelivered(folder: JobFolder) -> bool:

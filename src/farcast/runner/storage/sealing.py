@@ -59,7 +59,7 @@ def bring_back(earlier: JobFolder, folder: JobFolder) -> None:
     if (noted := baseline.read(folder)) is None:
         return
     places = [outputs.output_dir(folder), *(output.path for output in noted.paths)]
-    single = {number for number in range(len(places)) if earlier.has(f"one-file-{number}")}
+    single = outputs.single_files(earlier)
     for path, (number, name, *_, link, _digest) in outputs.listing(earlier):
         if number < len(places):
             target = places[number] if number in single else os.path.join(places[number], name)

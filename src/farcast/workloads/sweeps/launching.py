@@ -59,7 +59,7 @@ def launch(
                 )
             numbers = tuple(trial[0] for trial in batch.trials) if batches[1:] else None
             worker = TrialWorker(numbers=numbers, resident=batch.resident, notify=job.notify)
-            works.append((replace(packed, lane=worker), len(batch.trials)))
+            works.append((replace(submit.with_parts(context, packed), lane=worker), len(batch.trials)))
         return works
 
     return _launch(context, group, freeze, on, cluster, given_secrets, yes)

@@ -1,0 +1,90 @@
+"""Picks a part of a job's sealed outputs, as `job://ID/PATH` names it. A client and a node get the same manifest."""
+
+from __future__ import annotations
+
+import os
+
+from farcast.runner.protocol import manifest as manifests
+from farcast.runner.protocol.manifest import EMPTY_FOLDER, FOLDER, ITSELF, LINK
+from farcast.runner.shared.filters import Filters
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterable, Sequence
+    from typing import Dict, Tuple
+
+    from farcast.runner.protocol.answers import OutputEntry
+    from farcast.runner.protocol.manifest import Manifest
+
+    Part = Dict[str, Tuple[int, OutputEntry]]
+    """By its name in the part, each file's rank and entry. A part that is one file has the name `.`."""
+
+
+def plain(path: str) -> str:
+    """Returns a path on a node as it is written after `job://ID/`."""
+    return "/".join(step for step in path.split("/") if step not in ("", ".", "..", "~"))
+
+
+class Sealed:
+    def __init__(
+        self, ranks: Sequence[Iterable[OutputEntry]], paths: Sequence[str], single: Collection[int], *, by_trial: bool
+    ) -> None:
+        """`paths` are the job's `outputs`, and `single` the numbers of those that were one file.
+
+        With `by_trial`, each name starts with the folder of a trial.
+        """
+        self.files = [(rank, entry) for rank, own in enumerate(ranks) for entry in own if entry[0] <= len(paths)]
+        self._paths = ["", *map(plain, paths)]
+        self._single = single
+        self._by_trial = by_trial
+
+    def names(self) -> list[str]:
+        return sorted({self._name(entry) for _, entry in self.files})
+
+    def part(self, path: str, filters: Sequence[str] = ()) -> Part:
+        """An empty path is `FARCAST_OUTPUT_DIR`. Of two nodes' different files, the later goes under `node-RANK`."""
+        path, keep = plain(path), Filters(filters).keep
+        is_top = path.count("/") < self._by_trial or not path
+        found: Part = {}
+        for rank, entry in sorted(self.files, key=lambda file: (file[0], -file[1][0])):
+            whole = self._name(entry)
+            if (is_top and entry[0]) or not f"{whole}/".startswith(f"{path}/" if path else ""):
+                continue
+            name = whole[len(path) :].lstrip("/") or "."
+            first = found.setdefault(name, (rank, entry)) if name == "." or keep(name) else None
+            if first and first[0] != rank and first[1][5:] != entry[5:] and name != ".":
+                found[f"node-{rank}/{name}"] = (rank, entry)
+        if "." in found and len(found) > 1:
+            del found["."]
+        return found
+
+    def everything(self, numbers: Collection[int]) -> Part:
+        """Names each file `RANK/NUMBER/NAME`, and an output that is one file `RANK/NUMBER`."""
+        return {
+            f"{rank}/{entry[0]}" + ("" if entry[0] in self._single else f"/{entry[1]}"): (rank, entry)
+            for rank, entry in self.files
+            if entry[0] in numbers
+        }
+
+    def _name(self, entry: OutputEntry) -> str:
+        trial, _, name = entry[1].partition("/") if self._by_trial else ("", "", entry[1])
+        return "/".join(filter(None, [trial, self._paths[entry[0]], "" if entry[0] in self._single else name]))
+
+
+def manifest_of(part: Part) -> Manifest:
+    return {ITSELF if name == "." else os.fsencode(name): _entry(entry) for name, (_, entry) in part.items()}
+
+
+def links_of(part: Part) -> dict[str, bytes]:
+    """Returns the targets of the part's links by their digests. A manifest treats them as contents."""
+    targets = (os.fsencode(entry[5]) for _, entry in part.values() if entry[5] is not None)
+    return {manifests.digest_of(target): target for target in targets}
+
+
+def _entry(entry: OutputEntry) -> bytes:
+    _, _, mode, size, _, link, digest = entry
+    if link is not None or digest in (None, EMPTY_FOLDER):
+        target = os.fsencode(link or "")
+        return b"%s %s %d" % (LINK if target else FOLDER, manifests.digest_of(target).encode(), len(target))
+    bits = (0o755 if mode & 0o100 else 0o644) & (0o777 if mode & 0o044 else 0o700)
+    return b"%o %s %d" % (bits, str(digest).encode(), size)
