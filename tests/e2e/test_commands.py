@@ -1,5 +1,6 @@
 """The command line's manners: help, errors, listings, completion."""
 
+import contextlib
 import json
 import os
 import sqlite3
@@ -165,3 +166,14 @@ def test_bash_completes_commands_jobs_and_targets(farcast):
 
 def test_a_retry_rule_without_attempts_is_warned_of(farcast):
     assert "Set `retry.attempts`" in farcast("run", "retry.when=[timeout]", "--", "true").stderr
+
+
+def test_wait_ends_with_an_error_if_the_store_refuses_every_write(farcast, signals):
+    job = farcast.submit("--", "sh", "-c", signals.wait())
+    farcast.await_state(job, "running")
+    with contextlib.closing(sqlite3.connect(farcast.home / "state.db", isolation_level=None)) as store:
+        store.execute("CREATE TRIGGER broken BEFORE UPDATE ON jobs BEGIN SELECT RAISE(FAIL, 'disk I/O error'); END")
+        signals.send()
+        assert "state.db: disk I/O error. Check its disk" in farcast("wait", job, status=125).stderr
+        store.execute("DROP TRIGGER broken")
+    farcast("wait", job)

@@ -196,7 +196,7 @@ def reported(farcast, suite):
 
 
 def test_wait_carries_a_killed_suite_on_with_its_frozen_files_which_gc_keeps(farcast, ssh_target, signals):
-    suite = killed_suite(farcast, signals, "--on", ssh_target)
+    suite = killed_suite(farcast, signals, "--on", ssh_target, "--junit", "ci/junit.xml")
     farcast.write("second/data", "edited")
     (farcast.project / "tests.yaml").unlink()
     farcast("gc", "--older-than", "0s", "-y")
@@ -208,6 +208,7 @@ def test_wait_carries_a_killed_suite_on_with_its_frozen_files_which_gc_keeps(far
         ("second", "succeeded"),
     ]
     assert reported(farcast, suite) == ["failed", "passed"]
+    assert 'name="second"' in (farcast.project / "ci/junit.xml").read_text()
 
 
 def test_listings_alone_carry_a_killed_suite_on_and_run_each_test_once(farcast, signals):

@@ -29,11 +29,12 @@ class Suites:
         yes: "Consent" = False,
         yes_later: bool = False,
         watcher: "Callable[[SuiteReport], None] | None" = None,
+        junit: str | os.PathLike[str] | None = None,
     ) -> "SuiteReport":
         """Runs a Ray release suite or a list of native jobs, and returns once every test has ended.
 
         `only` holds glob patterns for names or groups. `failed` keeps the tests that did not pass in the file's latest
-        run. `watcher` is given the report so far at each change.
+        run. `watcher` is given the report so far at each change. `junit` is a path for a copy of the JUnit report.
 
         If this process dies, later commands carry the suite on. They rent only at prices that `yes` has agreed to,
         unless `yes` or `yes_later` is True.
@@ -65,5 +66,6 @@ class Suites:
             secrets=reading.secret_values,
             yes=yes,
             rents_unasked=yes is True or yes_later,
+            junit=None if junit is None else os.path.abspath(junit),
         ) as suite:
             return complete(self._context, suite, watcher)

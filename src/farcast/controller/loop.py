@@ -25,7 +25,7 @@ from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.assess import assess
 from farcast.lifecycle.state.decide import WAIT_FOR_WORKERS
 from farcast.lifecycle.state.observations import Asked
-from farcast.model.errors import FarcastError, InputError, UnreachableError
+from farcast.model.errors import FarcastError, InputError, StoreError, UnreachableError
 from farcast.model.events import Delivery, Event
 from farcast.model.launch import NodeReport
 from farcast.model.record import JobRecord
@@ -102,7 +102,7 @@ class Controller:
 
         # 1. Take in the results of the work that has ended.
         for error in self._tasks.finish():
-            if not isinstance(error, FarcastError) or (scope.waits and isinstance(error, InputError)):
+            if not isinstance(error, FarcastError) or (scope.waits and isinstance(error, InputError | StoreError)):
                 raise error
             self._context.warn(str(error))
         news, self._news = self._news, []

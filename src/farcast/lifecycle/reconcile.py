@@ -14,7 +14,7 @@ from farcast.lifecycle.context import Context
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.decide import Cancel, CheckFetchers, Decision, Notify, Relaunch, Release, Resend, Submit
 from farcast.lifecycle.state.observations import HandedOver, Unreachable
-from farcast.model.errors import FarcastError
+from farcast.model.errors import FarcastError, StoreError
 from farcast.model.launch import Launch, NodeReport
 from farcast.model.record import JobRecord
 from farcast.schedulers.base import Scheduler
@@ -52,6 +52,8 @@ def reconcile(context: Context, jobs: Iterable[str], *, quick: bool = False) -> 
         looks.extend(advance(context, launch, reports) for launch, reports in zip(launches, observed, strict=True))
 
     for problem in filter(None, try_each(look, by_scheduler).values()):
+        if isinstance(problem, StoreError):
+            raise problem
         context.warn(str(problem))
     return looks
 

@@ -19,6 +19,10 @@ class InfrastructureError(FarcastError):
     """A machine, a link or a disk failed."""
 
 
+class StoreError(InfrastructureError):
+    """The client's own database cannot be used, so no waiting can bring a job further."""
+
+
 class UnreachableError(InfrastructureError):
     """A node did not answer. That says nothing about the jobs on it."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from farcast.model.errors import InfrastructureError, InputError
+from farcast.model.errors import InputError, StoreError
 from farcast.store.home import Home
 
 
@@ -125,7 +125,7 @@ class Database:
                 yield self._connection
             except sqlite3.Error as error:
                 path = os.path.join(self._home.path, "state.db")
-                raise InfrastructureError(f"cannot use {path}: {error}. Check its disk and permissions.") from error
+                raise StoreError(f"cannot use {path}: {error}. Check its disk and permissions.") from error
 
     def _open(self) -> sqlite3.Connection:
         path = self._home.file("state.db")

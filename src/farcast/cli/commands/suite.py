@@ -66,8 +66,9 @@ def command(
             yes=ask,
             yes_later=yes,
             watcher=shown.update,
+            junit=junit,
         )
-    if junit:
+    if junit and not report.tests:  # A suite that has run has written it.
         with open(junit, "w", encoding="utf-8") as written:
             written.write(report.junit())
     if as_json:

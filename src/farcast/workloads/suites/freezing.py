@@ -41,6 +41,7 @@ def begin(
     secrets: Mapping[str, str],
     yes: Consent,
     rents_unasked: bool,
+    junit: str | None,
 ) -> Iterator[Suite]:
     """Other commands leave the suite alone within this block. What is wrong with any test is raised before it."""
     (origin, name), identifier = os.path.split(os.path.realpath(file)), new_id()
@@ -63,7 +64,9 @@ def begin(
                 axes=(Axis(("test",), tuple((case.name,) for case in cases)),),
                 parallel=parallel,
             )
-            plan = SuitePlan(tests=tests, snapshots=snapshots, on=on, parallel=parallel, rents_unasked=rents_unasked)
+            plan = SuitePlan(
+                tests=tests, snapshots=snapshots, on=on, parallel=parallel, rents_unasked=rents_unasked, junit=junit
+            )
             owning.enter_context(context.job_lock(identifier, OWNER))
             context.groups.add(group, plan, Progress(report=report))
         yield Suite(context, identifier, Owner(secrets, yes))

@@ -38,6 +38,8 @@ class SuitePlan(Struct, frozen=True, kw_only=True):
     parallel: int = 1
     rents_unasked: bool = False
     """The user has agreed to whatever its tests need to rent."""
+    junit: str | None = None
+    """The absolute path of one more copy of the JUnit report."""
 
 
 class Slot(Struct, frozen=True, kw_only=True):

@@ -171,15 +171,17 @@ class Suite:
     def _finish(self) -> None:
         """The verdicts are in the store, so the suite ends even if its reports cannot be written."""
         report = self.report()
-        texts = {"report.json": msgspec.json.format(msgspec.json.encode(report)), "junit.xml": report.junit().encode()}
+        texts = {os.path.join(report.folder, "report.json"): msgspec.json.format(msgspec.json.encode(report))}
+        for path in filter(None, (os.path.join(report.folder, "junit.xml"), self._plan.junit)):
+            texts[path] = report.junit().encode()
         try:
             ignored_folder(os.path.dirname(report.folder))
-            os.makedirs(report.folder, exist_ok=True)
-            for name, text in texts.items():
-                with open(os.path.join(report.folder, name), "wb") as file:
+            for path, text in texts.items():
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "wb") as file:
                     file.write(text)
         except OSError as error:
-            self._context.warn(f"cannot write the reports of suite {self.id} to {report.folder}: {error.strerror}")
+            self._context.warn(f"cannot write the reports of suite {self.id} to {error.filename}: {error.strerror}")
         self._context.groups.finish(self.id)
 
     def _progress(self) -> Progress:
