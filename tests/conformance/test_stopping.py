@@ -81,3 +81,19 @@ def test_sigterm_without_a_terminal_cancels(farcast, target):
     assert client.wait() == 130
     assert farcast.status()["state"] == "cancelled"
     assert farcast.outputs() == {"state": "saved\n"}
+
+
+def test_a_job_stalls_only_once_the_logs_and_outputs_of_all_nodes_are_silent(farcast, target):
+    script = """
+    [ $FARCAST_ATTEMPT = 1 ] || exit 0
+    if [ $FARCAST_NODE_RANK = 1 ]; then
+      for n in 1 2 3 4 5 6; do echo $n >> $FARCAST_OUTPUT_DIR/steps; sleep 0.5; done
+      echo still at work
+    fi
+    sleep 600
+    """
+    farcast.job_file(nodes=2, stall_timeout="2s", retry=2, run=script)
+    done = farcast("run", "--on", target)
+    assert "still at work" in done.stdout
+    assert "its log and outputs were silent for 2s, which is its `stall_timeout`" in done.stderr
+    assert farcast.status()["attempts"] == 2

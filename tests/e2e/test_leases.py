@@ -98,3 +98,14 @@ def test_multi_node_jobs_that_race_never_deadlock_or_share(farcast, own_pool, si
     eventually(lambda: len(signals.notes()) == 16)
     farcast("wait", *ids)
     assert signals.notes()[::2] == signals.notes()[1::2]
+
+
+def test_dstacks_utilization_policy_stops_a_job_with_one_idle_gpu_whatever_it_prints(farcast):
+    farcast.install("nvidia-smi", gpus.nvidia_smi(gpus.A100, gpus.A100))  # They are 90% and 89% busy.
+    policy = "utilization_policy: {min_gpu_utilization: 90, time_window: 1s}"
+    farcast.write("task.dstack.yml", f"type: task\nresources: {{gpu: 2}}\n{policy}\ncommands: [yes | head; sleep 600]")
+    farcast.write("farcast.yaml", farcast("convert", "task.dstack.yml").stdout)
+    words = ("run", "dependencies=null")
+    assert "it stalled: GPU 1 was less than 90% busy for 1s" in farcast(*words, status=125).stderr
+    farcast(*words, "min_gpu_utilization=89", "run=sleep 2")
+    assert "needs `stall_timeout`" in farcast(*words, "stall_timeout=null", status=2).stderr

@@ -110,6 +110,7 @@ TABLE = {
             "succeeded": "succeeded",
             "failure": "failed",
             "out_of_memory": "failed",
+            "stall": "failed",
             "node_failure": "failed",
             "preemption": "failed",
             "infrastructure": "failed",

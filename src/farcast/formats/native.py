@@ -189,6 +189,9 @@ class _NativeDecoder(Decoder):
                 message = f"`{name}` is in both `env` and `secrets`. Remove it from one of them."
                 place = (self._root.get("env") or self._root).get(name)
                 self._report.error(place, "secrets", message)
+        if values.get("min_gpu_utilization") is not None and not self._root.get("stall_timeout"):
+            message = "`min_gpu_utilization` needs `stall_timeout`, which says for how long. Add it."
+            self._report.error(self._root.get("min_gpu_utilization"), "min_gpu_utilization", message)
         if values.get("shell") == ():
             self._report.error(self._root.get("shell"), "shell", "`shell` is empty. Name a program, such as `bash`.")
         for section in ("inputs", "outputs"):

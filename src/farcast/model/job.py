@@ -6,7 +6,7 @@ A struct's `short_form` names the key that a lone value stands for. Paths on the
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from farcast.model.batch import Pbs, Slurm
 from farcast.model.fields import (
@@ -32,7 +32,7 @@ from farcast.model.suite import SuiteEntry
 
 JOB_SCHEME = "job://"
 
-RetryReason = Literal["failure", "timeout", "out_of_memory", "node_failure", "preemption"]
+RetryReason = Literal["failure", "timeout", "out_of_memory", "node_failure", "preemption", "stall"]
 Filters = tuple[Annotated[str, matching(r"^[-+] .+$", "`+ PATTERN` or `- PATTERN`")], ...]
 
 
@@ -123,6 +123,7 @@ class Retry(Struct, frozen=True, kw_only=True):
         "out_of_memory",
         "node_failure",
         "preemption",
+        "stall",
     )
     delay: Annotated[Pause, doc("Wait between attempts.")] = 0
     exit_codes: Annotated[tuple[int, ...], doc("Exit codes that are tried again, whatever `when` says.")] = ()
@@ -180,6 +181,13 @@ class Job(Struct, frozen=True, kw_only=True):
         "pipefail",
     )
     timeout: Annotated[Duration | None, doc("Limit for one attempt, from when it leaves the queue.")] = None
+    stall_timeout: Annotated[
+        Duration | None, doc("Fail an attempt whose log and outputs have been silent this long on every node.")
+    ] = None
+    min_gpu_utilization: Annotated[
+        Annotated[int, Meta(ge=0, le=100)] | None,
+        doc("A percentage. With it, an attempt stalls only when one of its GPUs stays below that for `stall_timeout`."),
+    ] = None
     grace: Annotated[Pause, doc("Time between SIGTERM and SIGKILL when the job is stopped.")] = 10
     retry: Annotated[Retry, doc("A number of attempts, or the long form.")] = Retry()
     notify: Annotated[

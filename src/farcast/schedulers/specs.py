@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         RetrySpec,
         Script,
         Spec,
+        Stall,
         TrialWorkerSpec,
     )
 
@@ -111,6 +112,7 @@ def spec_of(
         "node_env": job.node_env,
         "timeout": job.timeout,
         "furnishing_timeout": max(job.setup_timeout or 0, job.timeout) if is_test and job.timeout else None,
+        "stall": _stall(submission),
         "grace": job.grace,
         "results_dir": job.results_dir,
         "ray": None,
@@ -252,6 +254,14 @@ def _scripts(job: Job) -> "tuple[Script | None, list[Script]]":
         )
     run = f"{job.setup}\n{job.run}" if inline and job.setup else job.run
     return setup, [*scripts, {"phase": "run", "text": run, "timeout": None}]
+
+
+def _stall(submission: Submission) -> "Stall | None":
+    """A Ray worker that is a job of its own prints nothing, and ends with its head."""
+    job = submission.job
+    if job.stall_timeout is None or (submission.joins and job.min_gpu_utilization is None):
+        return None
+    return {"timeout": job.stall_timeout, "gpu_utilization": job.min_gpu_utilization}
 
 
 def _retry(job: Job) -> "RetrySpec":

@@ -33,7 +33,6 @@ _WITHOUT_EFFECT = {
     "docker": "Farcast starts no Docker daemon inside a container",
     "dstack": "there is no dstack server to reach",
     "instances": "Farcast picks the machines of a target itself",
-    "utilization_policy": "Farcast does not watch how busy the GPUs are",
     "schedule": "nothing runs between commands to start a job later. Use cron",
     "backend_options": "they are options of dstack's own backends",
 }
@@ -252,6 +251,9 @@ def _add_limits(job: Draft, task: Section) -> None:
                 job["on_idle"] = "keep"
         elif node and str(node.value).lower() != "true":
             job[key] = node
+    if (policy := task.section("utilization_policy")).place:
+        job["stall_timeout"] = policy.required("time_window")
+        job["min_gpu_utilization"] = job["stall_timeout"] and policy.required("min_gpu_utilization")
 
 
 def _add_retry(job: Draft, task: Section) -> None:

@@ -261,7 +261,7 @@ def _is_retried(ended: Assessment, rules: seen.Rules, *, nodes: int) -> bool:
     retry = rules.retry
     if ended.attempt >= retry.attempts:
         return False
-    if ended.cause in ("failure", "timeout"):
+    if ended.cause in ("failure", "timeout", "stall"):
         # Runners retry a script's own failure, so this one reached the client because they lost a node meanwhile.
         is_wanted = ended.cause in retry.when or ended.exit_code in retry.exit_codes
         return is_wanted and nodes > 1 and not rules.is_trial_worker

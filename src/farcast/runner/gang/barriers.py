@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 
 from farcast.runner.protocol.outcomes import outcome
 
@@ -26,6 +27,8 @@ class Gang:
         """On rank 0, this lets the attempt go on when another node is lost."""
         self.on_task: Callable[[dict[str, Any]], None] | None = None
         """Takes the messages about the tasks that the first node's script starts. It must not block."""
+        self.stirred = time.monotonic()
+        """On rank 0: when any node last called `stir`."""
         self._attempt = attempt
         self._wake = wake
         self._lock = threading.RLock()
@@ -52,6 +55,13 @@ class Gang:
     def fail(self, failure: Outcome) -> None:
         with self._lock:
             self._failed(self._attempt, failure)
+
+    def stir(self) -> None:
+        """Tells rank 0 that the job is at work on this node."""
+        with self._lock:
+            self.stirred = time.monotonic()
+            if self.rank:
+                self._send({"stirred": True})
 
     def arrive(self, barrier: str, value: object) -> None:
         with self._lock:
@@ -104,6 +114,8 @@ class Gang:
                 self._verdicts[message["attempt"]] = message["failed"]
             elif "failed" in message:
                 self._failed(message["attempt"], message["failed"])
+            elif "stirred" in message:
+                self.stirred = time.monotonic()
             elif "arrived" in message:
                 self._arrivals.setdefault(f"{message['attempt']} {message['arrived']}", {})[rank] = message["value"]
                 self._release()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _STATES = {"succeeded": "succeeded", "failure": "failed", "timeout": "timed_out"}
-_STATES.update(out_of_memory="failed", infrastructure="failed")
+_STATES.update(out_of_memory="failed", infrastructure="failed", stall="failed")
 """The state to report for each cause. After any other, the client may yet retry elsewhere, or the user knows."""
 
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from farcast.runner.buckets.traffic import Traffic
     from farcast.runner.containers.base import Container
     from farcast.runner.environments.job import JobEnvironment
+    from farcast.runner.job.stalling import StallWatch
     from farcast.runner.launchers.job import Launchers
     from farcast.runner.protocol.answers import OutputEntry
     from farcast.runner.protocol.spec import Outcome, Private, Script, Spec
@@ -71,6 +72,7 @@ class Supervisor:
         self._staged_in = False
         self._noticed: set[str] = set()
         self._sampler: Sampler | None = None
+        self._stall_watch: StallWatch | None = None
         self._container: Container | None = None
         self._environment: JobEnvironment | None = None
         self._has_layer: bool | None = None
@@ -185,6 +187,9 @@ class Supervisor:
         grace = 0 if self._folder.is_gone() else self._spec["grace"]
         if self._sampler:
             self._sampler.stop()
+        if self._stall_watch:
+            self._stall_watch.stop()
+            self._stall_watch = None
         if self._traffic:
             self._traffic.stop_uploading()
         if self._container:
@@ -234,13 +239,21 @@ class Supervisor:
             with watch.own_limit("the wait for Ray's nodes", timeout):
                 watch.exchange("before ray")
             self._after_setup(env)
+            self._watch_for_stalls(placement)
             self._ray.work(env)
             return
         env = self._with_launchers(env)
         for script in spec["scripts"]:
             watch.exchange(f"before {script['phase']}")
             self._after_setup(env)
+            self._watch_for_stalls(placement)
             self._step(script, env)
+
+    def _watch_for_stalls(self, placement: RankPlacement) -> None:
+        if (stall := self._spec.get("stall")) and self._stall_watch is None:
+            from farcast.runner.job.stalling import StallWatch
+
+            self._stall_watch = StallWatch(self._folder, stall, self._watch, placement.gpus, self._notice_once)
 
     def _with_launchers(self, env: dict[str, str]) -> dict[str, str]:
         spec = self._spec

@@ -11,7 +11,7 @@ class Outcome(TypedDict):
     """How an attempt ended."""
 
     cause: str
-    """succeeded, failure, out_of_memory, timeout, cancelled, node_failure, preemption, lost or infrastructure."""
+    """One of the runner's causes in `model.record.EndCode`, such as `succeeded`, `failure` or `preemption`."""
     exit_code: int | None
     message: str
     node: int | None

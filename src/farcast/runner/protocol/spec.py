@@ -73,6 +73,12 @@ class RetrySpec(TypedDict):
     exit_codes: list[int]
 
 
+class Stall(TypedDict):
+    timeout: float
+    gpu_utilization: float | None
+    """With this, each GPU is watched in place of the log and the outputs, and has to reach so many percent."""
+
+
 class ImageSpec(TypedDict):
     engine: str
     """An engine's name, or `auto`, `slurm` or `pbs` for the first that works, in that place's order."""
@@ -283,6 +289,7 @@ class Spec(TypedDict):
     timeout: float | None
     furnishing_timeout: float | None
     """The limit for staging in the files, the image and the inputs. If it is set, that time is no part of `timeout`."""
+    stall: Stall | None
     grace: float
     retry: RetrySpec
     results_dir: str | None

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.record import Record
     from farcast.runner.storage.root import JobFolder
 
-_ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout")
+_ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout", "stall")
 """After a trial ends with one of these causes, the worker goes on to the next."""
 
 
