@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 MOST = 3 * 2**20
 """The largest bundle, in compressed bytes. The API server keeps every Secret in etcd and in memory."""
-_PART = 750_000
-"""A Secret holds 1 MiB, and the first has the runner too."""
+_SECRET = 2**20
+"""The bytes that a Secret holds. The first has the runner too."""
+_BESIDE_RUNNER = 2**17
+"""Room for the loader and for the pod's request, which names a folder for each node."""
 _WORTH_COMPRESSING = 20 * MOST
 
 
@@ -41,7 +43,8 @@ def pack(store: Snapshots, snapshots: Sequence[Snapshot], specs: "list[Spec]") -
             if len(packed) > MOST:
                 return None
     packed += compressor.flush()
-    return [bytes(packed[start : start + _PART]) for start in range(0, len(packed), _PART)]
+    size = _SECRET - len(bootstrap.bundle()) - _BESIDE_RUNNER
+    return [bytes(packed[start : start + size]) for start in range(0, len(packed), size)]
 
 
 def boot(root: str, request: "PodRequest") -> bytes:
