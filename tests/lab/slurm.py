@@ -64,7 +64,7 @@ class Slurm(Site):
         before_boot(self)
         self._start_controller()
         for node in self.nodes:
-            node.boot().run("slurmd", user="root")
+            self._start_node(node.boot())
         deadline = time.monotonic() + 60
         while self.run("sinfo -h -p main -o '%T %D'", check=False).split() != ["idle", str(nodes)]:
             assert time.monotonic() < deadline, (self.login.folder / "tmp/slurmctld.log").read_text()
@@ -72,6 +72,9 @@ class Slurm(Site):
 
     def _start_controller(self):
         self.login.boot().run("mkdir /tmp/state; slurmctld -c", user="root")
+
+    def _start_node(self, node):
+        node.run("slurmd", user="root")
 
     def admin(self, script):
         return self.run(script, user="root")

@@ -1,5 +1,9 @@
 """A real Slurm that is run as a site runs it: accounting, limits, a submit filter, Lmod, and no way out."""
 
+import os
+import random
+from pathlib import Path
+
 from lab import TOOLS, hosts
 from lab.slurm import Slurm
 
@@ -70,3 +74,61 @@ class StrictSlurm(Slurm):
 
     def _start_controller(self):
         self.login.boot().run(_START, user="root")
+
+
+def guard_login(site, processes):
+    """Makes the login node ask for a password, allow one session on a connection, and limit a user's processes.
+
+    Returns a new user. The kernel counts the processes of a user id on the whole machine, so it has an id of its own.
+    """
+    number = random.randrange(20000, 60000)
+    user, home = f"guarded{number}", site.home / "guarded"
+    hashed = next(line for line in Path("/etc/passwd").read_text().splitlines() if line.startswith("otp:")).split(":")[
+        1
+    ]
+    with open("/etc/passwd", "a") as users:
+        users.write(f"{user}:{hashed}:{number}:{hosts.UID}::{hosts.HOME}/guarded:/bin/bash\n")
+    home.mkdir()
+    os.chown(home, number, hosts.UID)
+    with open(site.login.folder / "sshd_config", "a") as config:
+        config.write(f"Match User {user}\n  AuthenticationMethods password\n  MaxSessions 1\n")
+    site.login.stop_sshd()
+    site.login.start_sshd()
+    site.admin(f"prlimit --nproc={processes} --pid $(pgrep -o sshd)")
+    return user
+
+
+class ConfinedSlurm(Slurm):
+    """It tracks processes and hands out devices by control groups of version 1. Its GPUs' files have no driver.
+
+    The nodes share a kernel, so each has a group of its own as the root of all that it sees.
+    """
+
+    CONTROLLERS = ("freezer", "devices")
+
+    @classmethod
+    def is_possible(cls):
+        return all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in cls.CONTROLLERS)
+
+    def __init__(self):
+        prepare = "for n in 0 1; do rm /run/munge/gpu$n; mknod -m 666 /run/munge/gpu$n c 240 $n; done"
+        settings = {"ProctrackType": "proctrack/cgroup", "TaskPlugin": "task/cgroup"}
+        super().__init__(prepare=prepare, before_boot=ConfinedSlurm._configure, **settings)
+
+    def stop(self):
+        super().stop()
+        for name in self.CONTROLLERS:
+            for top in Path("/sys/fs/cgroup", name).glob(f"farcast-lab-{self.folder.name}-*"):
+                for group, _, _ in os.walk(top, topdown=False):
+                    os.rmdir(group)
+
+    def _configure(self):
+        (self.folder / "etc/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n")
+
+    def _start_node(self, node):
+        each = f"for name in {' '.join(self.CONTROLLERS)}; do"
+        own = f"/sys/fs/cgroup/$name/farcast-lab-{self.folder.name}-{node.name}"
+        mounts = f"{each} mkdir /sys/fs/cgroup/$name; mount -t cgroup -o $name $name /sys/fs/cgroup/$name; done"
+        inside = f"mount -t tmpfs groups /sys/fs/cgroup; {mounts}; slurmd"
+        join = f"{each} mkdir {own}; echo $$ > {own}/cgroup.procs; done"
+        node.run(f"set -e; {join}; unshare --cgroup --mount sh -ec '{inside}'", user="root")

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 
+from farcast.model.errors import InputError
 from farcast.runner import protocol
 from farcast.runner.protocol.manifest import digest_of
 
@@ -43,7 +44,11 @@ def _loader() -> bytes:
 
 def program() -> str:
     """Python text short enough for a command line. It runs the loader, which it reads from standard input."""
-    size = len(_loader())
+    return reading_program(len(_loader()))
+
+
+def reading_program(size: int) -> str:
+    """Python text that runs the next `size` bytes of standard input."""
     return (
         f"import sys\nif sys.version_info<(3,8):sys.exit({_TOO_OLD})\nimport os\nb=bytes()\n"
         f"while len(b)<{size}:b+=os.read(0,{size}-len(b)) or sys.exit(1)\nexec(b)"
@@ -74,6 +79,12 @@ def find_python(text: str, python: str | None, *, first: str = "") -> str:
     return (
         f'for p in {candidates}; do "$p" {PYTHON_FLAGS} -c {shlex.quote(text)} farcast-runner; '
         f"case $? in 2|{_TOO_OLD}|126|127) ;; *) exit; esac; done; echo; echo {MARK.decode()}no-python"
+    )
+
+
+def no_python(host: str) -> InputError:
+    return InputError(
+        f"{host} has no Python 3.8 or newer. Install `python3` there, or give its path as the target's `python`."
     )
 
 

@@ -80,10 +80,7 @@ class Session:
             if word == "install":
                 self._wire.write(bootstrap.bundle())
             elif word == "no-python":
-                raise InputError(
-                    f"{self.route.name} has no Python 3.8 or newer. Install `python3` there, "
-                    "or give its path as the target's `python`."
-                )
+                raise bootstrap.no_python(self.route.name)
             elif word.startswith("no-module "):
                 raise InputError(
                     f"{self.route.name}: its Python lacks the standard module `{word.partition(' ')[2]}`. Install the "

@@ -17,7 +17,7 @@ from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.transport import parallel
 from farcast.transport.bootstrap import find_python, for_any_shell
-from farcast.transport.channel import SSH_ADDRESS, Channel, last_line, read_scratch, runtime_folder, scratch_file
+from farcast.transport.channel import SSH_ADDRESS, Channel, Link, last_line, read_scratch, runtime_folder, scratch_file
 
 _PLAIN = ("-x", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no")
 """Settings meant for interactive logins, which would break or pollute a data channel."""
@@ -26,6 +26,8 @@ _KEEP_CONNECTION = "30m"
 _FAST_CIPHER = "aes256-gcm@openssh.com"
 """CPUs have instructions for this cipher. With OpenSSH's first choice, encrypting is most of a large transfer."""
 _NEEDS_A_PERSON = ("Permission denied", "Host key verification failed", "Too many authentication failures")
+KEEPING_TERMINAL = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
+"""To prompt, ssh must share our terminal, and it or a jump host's ssh stays there: a later Ctrl-C must not end it."""
 
 _CHANNELS = 8
 """By default sshd allows ten on a connection. The rest are for shells, and for channels that it has yet to see end."""
@@ -45,7 +47,7 @@ class SshRoute(Struct, frozen=True):
     alone: bool = True
     """No other host is being connected to at the same time, so a prompt needs no lock."""
 
-    def open(self, program: str, *, may_prompt: bool) -> Channel:
+    def open(self, program: str, *, may_prompt: bool) -> Link:
         command = for_any_shell(find_python(program, self.python))
         # If the shared connection has just died, ssh makes its own, which must neither prompt nor hang.
         path, slot = self._take_slot()
@@ -110,7 +112,7 @@ class SshRoute(Struct, frozen=True):
             with Lock(self._socket() + ".lock"):
                 if not _listens(path):
                     remove_file(path)
-                    self._connect(path, settings, may_prompt=may_prompt and _can_prompt())
+                    self._connect(path, settings, may_prompt=may_prompt and can_prompt())
         return ["-oControlMaster=no", f"-oControlPath={path}"]
 
     def _settings(self) -> dict[str, str]:
@@ -127,11 +129,16 @@ class SshRoute(Struct, frozen=True):
         done = subprocess.run(self._ssh("-Ocheck"), stdin=subprocess.DEVNULL, capture_output=True, check=False)
         return done.returncode == 0
 
-    def _connect(self, path: str, settings: dict[str, str], *, may_prompt: bool) -> None:
+    def _defaults(self, settings: dict[str, str]) -> list[str]:
+        """The options of a new connection, where the user's `settings` leave them open."""
         options = [f"-o{option}" for name, option in _DEFAULTS.items() if name not in settings]
         ciphers = settings.get("ciphers", "").split(",")
         if ciphers[0].startswith("chacha20") and _FAST_CIPHER in ciphers:
             options.append(f"-oCiphers={','.join(dict.fromkeys([_FAST_CIPHER, *ciphers]))}")
+        return options
+
+    def _connect(self, path: str, settings: dict[str, str], *, may_prompt: bool) -> None:
+        options = self._defaults(settings)
         persist = settings.get("controlpersist", "no")
         persist = _KEEP_CONNECTION if persist in ("no", "false") else persist
         options += ["-N", "-oControlMaster=yes", f"-oControlPath={path}", f"-oControlPersist={persist}"]
@@ -148,8 +155,7 @@ class SshRoute(Struct, frozen=True):
     def _attempt(self, path: str, options: list[str], *, prompting: bool) -> str:
         """What ssh complained of, or nothing once it has logged in and moved to the background."""
         errors = scratch_file()
-        # To prompt, ssh must share our terminal, and a jump host's ssh stays there: a later Ctrl-C must not end it.
-        command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"] if prompting else []
+        command = KEEPING_TERMINAL if prompting else ()
         try:
             process = subprocess.Popen(
                 [*command, *self._ssh(*options)],
@@ -161,7 +167,7 @@ class SshRoute(Struct, frozen=True):
             over = threading.Event()
             threading.Thread(target=_end_if_overtaken, args=(process, path, over), daemon=True).start()
             try:
-                return _complaint(errors) if process.wait() and not _listens(path) else ""
+                return complaint(errors) if process.wait() and not _listens(path) else ""
             finally:
                 over.set()
                 process.terminate()
@@ -191,7 +197,7 @@ def _end_if_overtaken(process: "subprocess.Popen[bytes]", path: str, over: threa
             process.terminate()
 
 
-def _complaint(errors: int) -> str:
+def complaint(errors: int) -> str:
     text = read_scratch(errors)
     if "REMOTE HOST IDENTIFICATION HAS CHANGED" in text:
         return "ssh: its host key has changed. If you expect that, remove the old one with `ssh-keygen -R`"
@@ -206,7 +212,7 @@ def _listens(path: str) -> bool:
         return probe.connect_ex(path) == 0
 
 
-def _can_prompt() -> bool:
+def can_prompt() -> bool:
     if os.environ.get("SSH_ASKPASS"):
         return True
     try:

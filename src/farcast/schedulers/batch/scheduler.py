@@ -95,10 +95,12 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         settings, home = self.settings, self.scheduler_context.home
         if settings.host in (None, "localhost"):
             return LocalRoute(settings.root or os.path.join(home, "node"), self.target.name)
+        from farcast.transport.single_session import SingleSessionRoute
         from farcast.transport.ssh import SshRoute
 
         config = settings.ssh_config and self.scheduler_context.configured_path(settings.ssh_config)
-        return SshRoute(str(settings.host), settings.root or "~/.farcast/node", config, settings.python)
+        kind = SshRoute if settings.multiplexing else SingleSessionRoute
+        return kind(str(settings.host), settings.root or "~/.farcast/node", config, settings.python)
 
     def render(self, job: Job, cluster: Cluster) -> str:
         batch_request = self._choose(job, None if cluster.implicit else cluster.name, connected=False)

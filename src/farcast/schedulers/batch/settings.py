@@ -12,6 +12,8 @@ from farcast.schedulers.settings import NodeSettings, SshAddress
 class BatchSettings(NodeSettings, frozen=True, kw_only=True):
     host: SshAddress | None = None
     ssh_config: Line | None = None
+    multiplexing: bool = True
+    """Whether the login node allows OpenSSH's shared connections."""
     python: Line | None = None
     peer_timeout: Duration = 30
     time: Duration | None = None

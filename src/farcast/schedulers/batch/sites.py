@@ -60,6 +60,7 @@ SITES = {
         settings={
             "host": "frontier.olcf.ornl.gov",
             "root": "/lustre/orion/{account}/scratch/$USER/farcast",
+            "multiplexing": False,
             "partition": "batch",
             "gpu_option": "none",
             "time": _HOUR,
