@@ -104,6 +104,27 @@ def test_a_job_that_pbs_reruns_goes_on(farcast, pbs):
     assert farcast("logs", "last").stdout == "ready\nresumed as 2\n"
 
 
+@pytest.mark.parametrize("obstacle", ["node", "prologue"])
+def test_a_requeued_job_that_cannot_start_has_failed(farcast, pbs, word, obstacle):
+    prologue = f"[ ! -e ~/{word} ] || {{ echo no such module; exit 1; }}"
+    farcast.job_file(retry=2, pbs={"prologue": prologue}, run=GOES_ON)
+    farcast.await_log(farcast.submit("--on", "hpc"), "ready")
+    (pbs.home / word).touch()
+    pbs.jobs[-1].fails_to_start = obstacle == "node"
+    pbs.end(pbs.jobs[-1], rerun=True)
+    farcast("wait", "last", status=125)
+    status, sign = farcast.status(), "Exit_status -1" if obstacle == "node" else "no such module"
+    assert (status["state"], sign in status["reason"]) == ("failed", True)
+    assert farcast.outputs() == {"state": "saved\n"}
+
+
+def test_each_node_keeps_its_own_variables_and_gets_the_scripts(farcast, pbs):
+    run = 'touch "$TMPDIR/mine"; echo $PBS_NODENUM $USER $OMP_NUM_THREADS $PBS_QUEUE'
+    farcast.job_file(nodes=2, resources={"cpus": 3}, run=run)
+    lines = sorted(farcast("run", "--on", "hpc").stdout.splitlines())
+    assert lines == [f"[{rank}] {rank} researcher 3 workq" for rank in (0, 1)]
+
+
 @pytest.mark.parametrize(
     ("override", "words", "setting"),
     [("pbs.queue=nowhere", "qsub: Unknown queue", "`pbs.queue`"), ("pbs.select=colour=red", "colour", "`pbs.select`")],

@@ -1,7 +1,8 @@
 """A stand-in for OpenPBS, for which no server can be installed. Its jobs really run, on the lab's hosts.
 
 Options, output and errors follow OpenPBS's manual pages for qsub, qstat, qselect, qdel and pbsdsh, the folding of long
-values follows qstat.c, and the exit statuses job.h. It has `-F json` only to fail a client that uses it.
+values follows qstat.c, and the exit statuses job.h. The variables, TMPDIR and umask of a script and of a task follow
+qsub.c and start_exec.c. It has `-F json` only to fail a client that uses it.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import socketserver
@@ -34,7 +36,7 @@ sys.stderr.write(errors)
 sys.exit(status)
 """
 _RESOURCES = {"select", "place", "walltime", "filesystems"}
-_IN_CHUNKS = {"ncpus", "mem", "ngpus", "mpiprocs", "system"}
+_IN_CHUNKS = {"ncpus", "mem", "ngpus", "mpiprocs", "ompthreads", "system"}
 _QUEUES = {"workq": 86400, "debug": 3600}
 _KILL_DELAY = 10
 
@@ -49,6 +51,8 @@ class Job:
         self.id = f"{number}{'' if index is None else [index]}.pbs.lab.example.org"
         self.variables = {} if index is None else {"PBS_ARRAY_INDEX": str(index)}
         self.log = options.get("-o", "STDIN.o").replace("^array_index^", str(index))
+        self.variables |= {} if index is None else {"PBS_ARRAY_ID": f"{number}[].pbs.lab.example.org"}
+        self.runs, self.fails_to_start = 0, False
         self.options, self.resources, self.folder, self.script = options, resources, folder, script
         self.state, self.comment, self.exit_status = "H" if "-h" in options else "Q", "", None
         self.hosts, self.tasks, self.started, self.verdict = [], [], None, None
@@ -165,6 +169,7 @@ class Pbs(Site):
                 job = Job(number, options, resources, folder, script, index)
                 if "walltime" in resources and job.seconds > _QUEUES[options["-q"]]:
                     raise Refusal(188, "Job violates queue and/or server resource limits")
+                job.variables |= _from_qsub(options, folder, env, self.login.name)
                 job.comment = "Not Running: Insufficient amount of resource: ncpus (R: 2 A: 0 T: 16)"
                 self.jobs.append(job)
             if self.scheduling:
@@ -213,7 +218,7 @@ class Pbs(Site):
         options, command = getopt.getopt(arguments, "n:")
         job = self._find(env["PBS_JOBID"])
         status = self._spawn(job, self._node_lines(job)[int(dict(options)["-n"])], command).wait()
-        return 0, "", f"pbsdsh: task 0x00000002 exit status {status}\n" if status else ""
+        return 0, f"pbsdsh: task 0x00000002 exit status {status}\n" if status else "", ""
 
     def _check_history(self, options):
         if "-x" in options and not self.history:
@@ -227,12 +232,29 @@ class Pbs(Site):
         return [host for host in job.hosts for _ in range(int(job.chunk.get("mpiprocs", 1)))]
 
     def _spawn(self, job, host, command, **variables):
-        env = {"HOME": HOME, "USER": USER, "PATH": "/usr/bin:/bin", "PBS_JOBID": job.id, "PBS_O_WORKDIR": job.folder}
+        cpus, scratch = job.chunk.get("ncpus", "1"), f"/tmp/pbs.{job.id}"
+        own = {
+            "HOME": HOME,
+            "PBS_JOBNAME": job.options["-N"],
+            "PBS_JOBID": job.id,
+            "PBS_QUEUE": job.options["-q"],
+            "PBS_JOBCOOKIE": f"{id(job):032X}",
+            "PBS_NODENUM": str(job.hosts.index(host)),
+            "PBS_TASKNUM": f"{len(job.tasks) + 1:08X}",
+            "PBS_MOMPORT": "15003",
+            "OMP_NUM_THREADS": job.chunk.get("ompthreads", cpus),
+            "NCPUS": job.chunk.get("ompthreads", cpus),
+            "PBS_ENVIRONMENT": "PBS_BATCH",
+            "ENVIRONMENT": "BATCH",
+            "TMPDIR": scratch,
+            "PBS_JOBDIR": HOME,
+        }
+        own |= {"PBS_ACCOUNT": job.options["-A"]} if "-A" in job.options else {}
         enter = ["nsenter", "--target", str(host.pid), "--all", "--setuid", str(UID), "--setgid", str(UID)]
         with open(self.folder / f"{job.id}.OU", "a") as spool:
             task = subprocess.Popen(
-                [*enter, "setsid", "sh", "-c", 'cd; exec "$@"', "sh", *command],
-                env=env | {"PBS_ENVIRONMENT": "PBS_BATCH"} | job.variables | variables,
+                [*enter, "setsid", "sh", "-c", 'cd; umask 077; mkdir -p "$TMPDIR"; exec "$@"', "sh", *command],
+                env={"PATH": "/usr/bin:/bin"} | job.variables | own | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=spool,
                 stderr=spool,
@@ -246,7 +268,12 @@ class Pbs(Site):
         script.chmod(0o755)
         nodes.write_text("".join(f"{host.name}\n" for host in self._node_lines(job)))
         job.comment = f"Job run at {time.strftime('%a %b %d at %H:%M')} on ({job.hosts[0].name}:ncpus=1)"
-        top = self._spawn(job, job.hosts[0], [f"/tmp/{script.name}"], PBS_NODEFILE=f"/tmp/{nodes.name}")
+        job.runs += 1
+        if job.fails_to_start:  # JOB_EXEC_FAIL1
+            job.exit_status, job.comment, job.state = -1, f"{job.comment} and failed", "F"
+            return
+        only_for_script = {"USER": USER, "LOGNAME": USER, "SHELL": "/bin/bash", "PBS_NODEFILE": f"/tmp/{nodes.name}"}
+        top = self._spawn(job, job.hosts[0], [f"/tmp/{script.name}"], **only_for_script)
         spool = self.folder / f"{job.id}.OU"
         while top.poll() is None:
             if time.time() - job.started > job.seconds:
@@ -254,6 +281,8 @@ class Pbs(Site):
             time.sleep(0.02)
         job.state = "E"
         self._signal(job, signal.SIGKILL)
+        for host in job.hosts:
+            shutil.rmtree(host.folder / "tmp" / f"pbs.{job.id}", ignore_errors=True)
         if job.verdict == -29:
             with open(spool, "a") as log:
                 log.write(f"=>> PBS: job killed: walltime {job.seconds + 1} exceeded limit {job.seconds}\n")
@@ -284,6 +313,17 @@ class Pbs(Site):
                     subprocess.run(["pkill", f"-{number}", "--session", leader.strip()], check=False)
 
 
+def _from_qsub(options, folder, env, login):
+    """The job's `Variable_List`, which its tasks get too."""
+    found = dict(env) if "-V" in options else {}
+    for item in filter(None, options.get("-v", "").split(",")):
+        name, equals, value = item.partition("=")
+        found[name] = value if equals else env.get(name, "")
+    copied = ("HOME", "LANG", "LOGNAME", "PATH", "MAIL", "SHELL", "TZ")
+    found |= {f"PBS_O_{name}": env[name] for name in copied if name in env}
+    return found | {"PBS_O_WORKDIR": folder, "PBS_O_SYSTEM": "Linux", "PBS_O_QUEUE": options["-q"], "PBS_O_HOST": login}
+
+
 def _attributes(job, login):
     found = {
         "Job_Name": job.options["-N"],
@@ -297,6 +337,7 @@ def _attributes(job, login):
         "Output_Path": f"{login}:{os.path.join(job.folder, job.options.get('-o', 'STDIN.o'))}",
         **{f"Resource_List.{name}": value for name, value in job.resources.items()},
         "Variable_List": f"PBS_O_HOME={HOME},CODE=005,PBS_O_WORKDIR={job.folder},PBS_O_HOST={socket.gethostname()}",
+        "run_count": job.runs,
         "comment": job.comment,
         "estimated.start_time": job.state == "Q" and "Fri Jan  1 10:00:00 2100",
         "Exit_status": None if job.exit_status is None else str(job.exit_status),

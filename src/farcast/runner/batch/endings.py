@@ -42,6 +42,8 @@ def attempts_made(events: list[Event]) -> int:
 def explain(system: System, handle: str, job_status: JobStatus | None, log: str, events: list[list[Event]]) -> Outcome:
     """`job_status` is None if the scheduler has forgotten the job. `events` are each rank's."""
     job, log = f"{system.title} job {handle}", log.rpartition(BEGINNING)[2]
+    if job_status and job_status.runs > max(sum(event["event"] == "arrived" for event in one) for one in events):
+        events = []  # Its last run did not get as far as the runners, so what they said is about an earlier one.
     logged = _logged_cause(system, log)
     own = next((said for said in map(interruption, events) if said and said["cause"] != SIGNALLED), None)
     detail = f" ({job_status.detail})" if job_status and job_status.detail and job_status.phase == "over" else ""

@@ -157,4 +157,5 @@ def _job_status(job: dict[str, str]) -> JobStatus:
         cause = "preemption"
     elif cause is None and (code is None or "terminated" in comment or job.get("substate") == "91"):
         cause = "cancelled"
-    return JobStatus("over", "; ".join(filter(None, [code and f"Exit_status {code}", comment])), cause)
+    detail, runs = "; ".join(filter(None, [code and f"Exit_status {code}", comment])), job.get("run_count", "")
+    return JobStatus("over", detail, cause, int(runs) if runs.isdigit() else 0)

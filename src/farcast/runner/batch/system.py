@@ -28,11 +28,15 @@ class Rejected(Exception):
 class JobStatus:
     """How a scheduler sees one of its jobs."""
 
-    def __init__(self, phase: str, detail: str = "", cause: str | None = None) -> None:
-        """`phase` is waiting, running or over. `cause` is set if the scheduler itself has ended the job."""
+    def __init__(self, phase: str, detail: str = "", cause: str | None = None, runs: int = 0) -> None:
+        """`phase` is waiting, running or over. `cause` is set if the scheduler itself has ended the job.
+
+        `runs` is how often it has tried to start the job, if it says.
+        """
         self.phase = phase
         self.detail = detail
         self.cause = cause
+        self.runs = runs
 
 
 class System:
