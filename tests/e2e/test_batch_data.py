@@ -34,6 +34,20 @@ def test_apptainer_pulls_on_the_login_node_and_sets_up_once_for_all_nodes(farcas
     assert len(farcast.outputs()) == 2
 
 
+def test_apptainer_sets_up_in_a_file_where_an_overlay_folder_cannot_be_written(farcast, new_slurm):
+    require(containers.APPTAINER.exists() and shutil.which("fuse2fs"), "needs apptainer and fuse2fs")
+    slurm = new_slurm(prepare=containers.prepare("apptainer"))
+    containers.equip(slurm, "apptainer")
+    # The lab has no NFS. By Apptainer's admin guide, an overlay folder there works only for reading.
+    as_on_nfs = 'for word; do shift; case $word in --overlay=*/overlay) word=$word:ro; esac; set -- "$@" "$word"; done'
+    slurm.install("apptainer", (slurm.bin / "apptainer").read_text().replace("\n", f"\n{as_on_nfs}\n", 1))
+    farcast.job_file(nodes=2, image=containers.IMAGE, setup=SETUP, run=f"{RUN}\ntouch ~/cache")
+    assert lines_of(farcast("run", "--on", "hpc")) == sorted([*LINES, "[0] setting up"])
+    assert lines_of(farcast("run", "--on", "hpc")) == LINES
+    (overlay,) = slurm.home.glob("farcast-*/workspaces/*/*/*/layer/overlay.img")
+    assert overlay.stat().st_blocks * 512 < overlay.stat().st_size / 20
+
+
 @pytest.mark.thorough
 def test_docker_sets_up_each_node_and_takes_hyperpods_options(farcast, new_slurm):
     require(shutil.which("docker"), "needs docker")

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 _AS_ROOT = ["--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command"]
 """Maps only the user, to root: every file stays theirs, and the image need not match the node's C library."""
+_OVERLAY_MEGABYTES = 32768
+"""The size of an overlay that is a file. It is sparse."""
+_INSTALLING = ("post_launch", "environment", "setup")
 
 
 def is_file_image(name: str) -> bool:
@@ -70,6 +73,10 @@ def _fingerprint(path: str) -> str:
         return digest_of(file.read(4096))
 
 
+def _overlay(path: str, *, is_writer: bool) -> list[str]:
+    return [f"--overlay={path}"] if is_writer else [f"--overlay={path}:ro", "--writable-tmpfs"]
+
+
 class Apptainer(Container):
     shares_setup = True
     _path = ""
@@ -85,33 +92,56 @@ class Apptainer(Container):
         self._warn_of_rights("Apptainer")
 
     def start(self, gpus: Gpus | None, *, afresh: bool) -> None:
-        layer = os.path.join(os.path.dirname(self._workspace.path), "layer")
         if afresh or not self.has_setup():
             self._forget_setup()
-            remove_tree(layer)
+            remove_tree(self._layer())
         for name in ("overlay", "home"):
-            os.makedirs(os.path.join(layer, name), exist_ok=True)
-        self._start_with(gpus, "")
+            os.makedirs(self._layer(name), exist_ok=True)
+        self._start_with(gpus, is_writer=True, will_install=afresh)
 
     def join(self, gpus: Gpus | None) -> None:
-        self._start_with(gpus, ":ro")  # An overlay can have only one writer.
+        self._start_with(gpus, is_writer=False, will_install=False)  # An overlay can have only one writer.
 
-    def _start_with(self, gpus: Gpus | None, access: str) -> None:
-        layer = os.path.join(os.path.dirname(self._workspace.path), "layer")
-        writable = ["--no-home", "--overlay", f"{layer}/overlay{access}", *["--writable-tmpfs"] * bool(access)]
-        ways = [(writable + _AS_ROOT, "/root"), ([*writable, "--fakeroot"], "/root")] if os.getuid() else []
-        ways += [(writable, "/root")] * (not os.getuid()) + [(["--home", f"{layer}/home"], f"{layer}/home")]
-        for options, home in ways:
-            binds = [f"--bind={':'.join(filter(None, bind))}" for bind in self._binds(home)]
-            devices = ["--nv" if gpus.uuids else "--rocm"] if gpus else []
-            self._options = ["--cleanenv", "--pwd=/", *options, *binds, *devices, *self._image["options"]]
-            tried = programs.run(self._enter(["sh", "-c", ":"]), self._check)
-            if tried.ok:
-                break
-        else:
+    def command(self, phase: str, text: str, shell: list[str], env: dict[str, str]) -> tuple[list[str], int]:
+        """The writer of an overlay file locks everyone else out, so only the phases that install write to it."""
+        command, stdin = super().command(phase, text, shell, env)
+        if phase not in _INSTALLING and (writing := f"--overlay={self._layer('overlay.img')}") in command:
+            place = command.index(writing)
+            command[place : place + 1] = _overlay(self._layer("overlay.img"), is_writer=False)
+        return command, stdin
+
+    def _layer(self, *name: str) -> str:
+        return os.path.join(os.path.dirname(self._workspace.path), "layer", *name)
+
+    def _start_with(self, gpus: Gpus | None, *, is_writer: bool, will_install: bool) -> None:
+        """Apptainer cannot write to an overlay folder on NFS, but to a file system in a file there."""
+        file, home = self._layer("overlay.img"), self._layer("home")
+        in_folder = ["--no-home", *_overlay(self._layer("overlay"), is_writer=is_writer)]
+        if not os.path.exists(file) and self._try_overlay(gpus, in_folder, "/root"):
+            return
+        if will_install and not os.path.exists(file):
+            owner = ["--fakeroot"] if os.getuid() else []
+            create = ["overlay", "create", "--sparse", f"--size={_OVERLAY_MEGABYTES}", *owner, file]
+            programs.run([self._program, "--silent", *create], self._check)
+        in_file = [f"--home={home}", *_overlay(file, is_writer=is_writer)]
+        if os.path.exists(file) and self._try_overlay(gpus, in_file, home):
+            return
+        if will_install:
+            remove_file(file)
+        if not (tried := self._try(gpus, [f"--home={home}"], home, ":")).ok:
             raise NodeError(f"{os.path.basename(self._program)} could not start the container: {tried.complaint}")
-        if "--overlay" not in options:
-            self.warnings.append("overlays do not work here, so scripts can write only to the workspace and to `~`")
+        self.warnings.append("overlays do not work here, so scripts can write only to the workspace and to `~`")
+
+    def _try_overlay(self, gpus: Gpus | None, options: list[str], home: str) -> bool:
+        """It writes a file, since an overlay may be mounted and yet refuse that."""
+        users = [_AS_ROOT, ["--fakeroot"]] if os.getuid() else [[]]
+        return any(self._try(gpus, [*options, *user], home, ": > /.farcast-writable").ok for user in users)
+
+    def _try(self, gpus: Gpus | None, options: list[str], home: str, script: str) -> programs.Result:
+        binds = [f"--bind={':'.join(filter(None, bind))}" for bind in self._binds(home)]
+        devices = ["--nv" if gpus.uuids else "--rocm"] if gpus else []
+        self._options = ["--cleanenv", "--pwd=/", *options, *binds, *devices, *self._image["options"]]
+        return programs.run(self._enter(["sh", "-c", script]), self._check)
 
     def _enter(self, command: list[str], user: str | None = None) -> list[str]:
         return [self._program, "--silent", "exec", *self._options, self._path, *command]
