@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -126,7 +127,8 @@ class Farcast:
         )
         done.stderr = done.stderr.decode(errors="replace")
         done.stdout = done.stdout.decode(errors="replace") if text else done.stdout
-        assert "Traceback" not in done.stderr, done.stderr
+        # The torchrun that has the store may exit while another is in their last barrier, which logs that and goes on.
+        assert not re.search(r"(?m)^(?!.*elastic/agent/server/api\.py:\d+\]).*Traceback", done.stderr), done.stderr
         assert status in (None, done.returncode), f"status {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr}"
         return done
 

@@ -2,11 +2,13 @@
 
 import importlib.util
 import re
+import shutil
 
 import pytest
 
 from driver import require
-from lab import LAB
+from farcast.runner.launchers.trainers import started_alone
+from lab import LAB, containers
 
 REDUCE = """
 def report():
@@ -55,6 +57,7 @@ CASES = {
     "srun-torchrun": ("srun torchrun fit.py", PLAIN),
     "accelerate": ("accelerate launch fit.py", ACCELERATE),
     "trainer": ("accelerate launch fit.py", TRAINER),
+    "plain-trainer": ("python3 -u fit.py", TRAINER),
     "deepspeed": ("deepspeed fit.py", PLAIN),
     "lightning": ("python3 fit.py", LIGHTNING),
     "mpirun": ("mpirun python3 fit.py", MPI),
@@ -64,7 +67,12 @@ PROGRAMS = {
     "accelerate": "accelerate.commands.accelerate_cli",
     "deepspeed": "deepspeed.launcher.runner",
 }
-ALWAYS = {("ssh", "accelerate"), ("ssh", "deepspeed"), ("ssh", "lightning"), ("slurm", "srun-torchrun")}
+ALWAYS = {
+    *(("ssh", name) for name in ("accelerate", "deepspeed", "lightning", "mpirun", "plain-trainer")),
+    ("slurm", "srun-torchrun"),
+    ("podman", "srun-torchrun"),
+}
+BOTH = ["rank 0 of 2 sums 3", "rank 1 of 2 sums 3"]
 
 
 @pytest.fixture
@@ -78,32 +86,64 @@ def train(farcast):
             f"bin/{name}", f"#!/bin/sh\n'''exec' python3 \"$0\" \"$@\"\n' '''\nfrom {module} import main\nmain()\n"
         ).chmod(0o755)
 
-    def train(target, name, nodes=2, **env):
+    def train(target, name, nodes=2, image=None, **env):
         command, program = CASES[name]
         farcast.write("fit.py", REDUCE + program)
         env |= {"PYTHONPATH": f"{LAB}/packages", "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
         memory = {"memory": "4GB"} if target == "hpc" else {}
-        farcast.job_file(nodes=nodes, env=env, resources=memory, run=f"PATH=$PWD/bin:$PATH\n{command}")
+        farcast.job_file(nodes=nodes, image=image, env=env, resources=memory, run=f"PATH=$PWD/bin:$PATH\n{command}")
         return sorted(re.findall(r"rank \d.*", farcast("run", "--on", target).stdout))
 
     return train
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"),
-    [
-        pytest.param(kind, name, marks=() if (kind, name) in ALWAYS else pytest.mark.thorough)
-        for kind in ("ssh", "slurm", "kubernetes")
+def matrix(*places):
+    """Images have no MPI."""
+    return [
+        pytest.param(place, name, marks=() if (place, name) in ALWAYS else pytest.mark.thorough)
+        for place in places
         for name in CASES
-        if (kind, name) != ("kubernetes", "mpirun")  # The pods' image has no MPI.
+        if name != "mpirun" or place in ("ssh", "slurm")
+    ]
+
+
+@pytest.mark.parametrize(("kind", "name"), matrix("ssh", "slurm", "kubernetes"))
+def test_two_nodes_form_one_group(request, train, kind, name):
+    assert train(request.getfixturevalue(f"{kind}_target"), name) == BOTH
+
+
+@pytest.mark.parametrize(("engine", "name"), matrix("podman", "apptainer"))
+def test_two_containers_form_one_group(farcast, train, new_host, new_slurm, engine, name):
+    """Podman runs on SSH hosts, and Apptainer on Slurm. Both have Farcast's own `srun`."""
+    require(shutil.which("podman") and containers.APPTAINER.exists(), "needs podman and apptainer")
+    if engine == "podman":
+        pair = [containers.equip(new_host(prepare=containers.prepare(engine)), engine).name for _ in range(2)]
+        target = farcast.add_target("pair", type="ssh", hosts=pair)
+    else:
+        containers.equip(new_slurm(prepare=containers.prepare(engine)), engine)
+        target = "hpc"
+    image = {"name": containers.python_image(), "mounts": [f"{LAB}/packages:{LAB}/packages:ro"]}
+    assert train(target, name, image=image) == BOTH
+
+
+@pytest.mark.parametrize(
+    ("script", "program", "expected"),
+    [
+        ("cd . && A=1 python -u fit.py --x", "from trl import SFTTrainer\nSFTTrainer()", {"fit.py": "python"}),
+        ("exec python3 ./fit.py", "import accelerate\naccelerate.Accelerator()", {"./fit.py": "python3"}),
+        ("python fit.py $NODE_RANK", TRAINER, {}),
+        ("python fit.py", "import transformers\n" + LIGHTNING, {}),
+        ("python fit.py", "import transformers\ntransformers.pipeline()", {}),
+        ("torchrun --no_python python fit.py; python absent.py", TRAINER, {}),
     ],
 )
-def test_two_nodes_form_one_group(request, train, kind, name):
-    assert train(request.getfixturevalue(f"{kind}_target"), name) == ["rank 0 of 2 sums 3", "rank 1 of 2 sums 3"]
+def test_only_a_trainer_that_nothing_gives_a_rank_is_started_through_torchrun(tmp_path, script, program, expected):
+    (tmp_path / "fit.py").write_text(program)
+    assert started_alone(script, {"FARCAST_WORKSPACE": str(tmp_path)}) == expected
 
 
 def test_lightning_starts_a_process_for_each_device_on_slurm(train, slurm_target):
-    assert train(slurm_target, "lightning", nodes=1, DEVICES="2") == ["rank 0 of 2 sums 3", "rank 1 of 2 sums 3"]
+    assert train(slurm_target, "lightning", nodes=1, DEVICES="2") == BOTH
 
 
 def test_a_launcher_that_cannot_be_told_of_the_other_nodes_gets_a_warning(farcast):

@@ -126,7 +126,7 @@ class Container:
         lines = [f"unset {name}" for name in self.made_up]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in own.items() if name not in ("PATH", "PWD")]
         # A PATH that ends with the default one stands for the image's own, after those folders.
-        before, is_default = env["PATH"][: -len(os.defpath)], env["PATH"].endswith(os.defpath)
+        before, is_default = env["PATH"][: -len(os.defpath)], f":{env['PATH']}".endswith(f":{os.defpath}")
         is_own = all(one.startswith(self._folder.root.path) for one in before.split(os.pathsep)[:-1])
         lines += [
             f"cd {shlex.quote(self._start_folder())} || exit",

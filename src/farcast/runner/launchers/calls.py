@@ -84,7 +84,7 @@ class Calls:
             os.write(streams[1], os.fsencode("".join(f"{name}\n" for name in names)))
             return "0"
         if call["name"] == "ssh":
-            plan = planning.of_ssh(words, self._names)
+            plan = planning.of_ssh(words, self._names, call["env"].get("FARCAST_SSH_FOLDER"))
         else:
             plan = planning.of_srun(words, call["env"], self._env, call["folder"], self._names, next(self._steps))
         return "real" if plan is None else str(self._run(plan, call, streams, reader))

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 
-from farcast.runner.launchers import batch_script, wrappers
+from farcast.runner.launchers import batch_script, trainers, wrappers
 from farcast.runner.launchers.tasks import Tasks
 from farcast.runner.resources.processes import which
 from farcast.runner.shared.files import replace_file
@@ -128,6 +128,10 @@ class Launchers:
         functions = ["accelerate", "deepspeed"] if hosts[1:] and is_everywhere else []
         if functions:
             self._write("deepspeed-hosts", wrappers.deepspeed_hosts(len(hosts)))
+        lone = trainers.started_alone(self._text, env) if functions else {}
+        functions += sorted(set(lone.values()))
+        if hosts[1:] and not self._system:  # Only a batch system's nodes have one workspace.
+            functions += [name for name in ("mpirun", "mpiexec") if calls(self._text, name)]
         # Open MPI's daemons insist on finding its `ssh` on every node, although only the first node's is answered.
         callers = ["ssh"] * bool(hosts[1:]) + ["srun", "scontrol"] * (self._has_own_srun and not self._spec["rank"])
         if callers:
@@ -137,7 +141,7 @@ class Launchers:
         modules = ["module", "ml"] if self._script and self._script["system"] != self._system else []
         python, gpus = "" if self._spec["image"] else sys.executable, int(env["FARCAST_GPUS_PER_NODE"])
         for name in (names := [*functions, *callers, *modules]):
-            self._write(name, wrappers.program(name, self._bin, python, len(hosts), gpus))
+            self._write(name, wrappers.program(name, self._bin, python, len(hosts), gpus, list(lone)))
         found = {"PATH": f"{self._bin}:{env['PATH']}"} if names else {}
         if functions or (self._system and is_everywhere):
             text = wrappers.bash_start(self._bin, functions, env.get("BASH_ENV"), survives_warnings=bool(self._system))

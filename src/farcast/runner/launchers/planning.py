@@ -40,8 +40,11 @@ class Plan:
         """The patterns of the files that take the place of standard output and standard error."""
 
 
-def of_ssh(words: list[str], names: list[list[str]]) -> Plan | None:
-    """Returns None for a call that is not for one of the job's nodes. `names` are those of each node."""
+def of_ssh(words: list[str], names: list[list[str]], folder: str | None = None) -> Plan | None:
+    """Returns None for a call that is not for one of the job's nodes. `names` are those of each node.
+
+    The command starts in `folder` if that node has it, and otherwise at home.
+    """
     try:
         before, rest = getopt.getopt(words, _SSH_OPTIONS)
         after, command = getopt.getopt(rest[1:], _SSH_OPTIONS)
@@ -51,7 +54,8 @@ def of_ssh(words: list[str], names: list[list[str]]) -> Plan | None:
     node = _node_named(rest[0].rpartition("@")[2], names) if rest else None
     if node is None or not command or letters & set(_NOT_A_COMMAND):
         return None
-    return Plan([Task(node, f"cd 2>/dev/null; {' '.join(command)}", {})], reads_input="n" not in letters)
+    start = f"cd {shlex.quote(folder)} 2>/dev/null || " if folder else ""
+    return Plan([Task(node, f"{start}cd 2>/dev/null; {' '.join(command)}", {})], reads_input="n" not in letters)
 
 
 def of_srun(

@@ -41,24 +41,41 @@ esac
 exec "$real" --hostfile {folder}/deepspeed-hosts --no_ssh --node_rank "$FARCAST_NODE_RANK" \\
   --master_addr "$MASTER_ADDR" --master_port "$MASTER_PORT" "$@"
 """
+_MPIRUN = """case " $* " in *\\ -wd*|*\\ --wd*) exec "$real" "$@" ;; esac
+[ -d /proc/self/cwd ] || exec "$real" "$@"
+# It would send this folder's path to nodes that have their own. So their daemons start there, and their ranks stay.
+export FARCAST_SSH_FOLDER="$PWD"
+exec "$real" -wdir /proc/self/cwd "$@"
+"""
+_PYTHON = """for word; do case $word in -[uOsSBE]) ;; *) break ;; esac; done
+case ${{RANK+taken}}:${{word-}} in {scripts}) ;; *) exec "$real" "$@" ;; esac
+echo "farcast: $word runs under torchrun, because it would otherwise train alone on each node." >&2
+exec "$real" -m torch.distributed.run --no_python "$real" "$@"
+"""
 _MODULE = """[ -z "$real" ] || exec "$real" "$@"
 echo "farcast: \\`{name} $*\\` is skipped, because this machine has no environment modules." >&2
 """
 _BODIES = {
     "accelerate": _NEEDS_REAL + _ACCELERATE,
     "deepspeed": _NEEDS_REAL + _DEEPSPEED,
+    "mpirun": _NEEDS_REAL + _MPIRUN,
+    "mpiexec": _NEEDS_REAL + _MPIRUN,
+    "python": _NEEDS_REAL + _PYTHON,
+    "python3": _NEEDS_REAL + _PYTHON,
     "module": _MODULE,
     "ml": _MODULE,
 }
 _MOST_GPUS = 64
 
 
-def program(name: str, folder: str, python: str, nodes: int, gpus: int) -> str:
+def program(name: str, folder: str, python: str, nodes: int, gpus: int, scripts: list[str]) -> str:
+    """`scripts` are the files that `python` has to start through torchrun."""
     return (_FIND_REAL + _BODIES.get(name, _CALLER)).format(
         name=name,
         folder=shlex.quote(folder),
         python=python and shlex.quote(python),
         nodes=" ".join(f"node{rank}" for rank in range(nodes)),
+        scripts="|".join(shlex.quote(f":{script}") for script in scripts),
         slots=",".join(map(str, range(gpus or 1))),
     )
 
