@@ -20,6 +20,7 @@ from farcast.schedulers.kubernetes import manifests
 from farcast.schedulers.kubernetes.namespace import Namespace
 from lab import kubeflow, kubernetes
 from lab.disks import Disk
+from lab.kueue import Kueue
 
 RESULT = "echo result > $FARCAST_OUTPUT_DIR/r"
 TORCH = f"PATH={lab.LAB}/bin:$PATH"
@@ -80,8 +81,8 @@ def test_with_a_volume_pods_end_by_themselves_and_large_code_is_staged(farcast, 
     kube.target(volume="shared", queue="team")
     farcast.write("data", os.urandom(5 * 2**20))
     job = farcast.submit("--on", "kube", "--", "bash", "-c", f"wc -c < data; {RESULT}; exit 3")
-    (queued,) = [one["metadata"]["name"] for one in kube.get("jobs") if one["spec"]["suspend"]]
-    kube("patch", "job", queued, "-p", '{"spec": {"suspend": false}}')
+    (kueue := Kueue(kube)).admit()
+    queued = kueue.job["metadata"]["name"]
     kube("wait", "--for", "condition=failed", "--timeout", "90s", f"job/{queued}")
     kube("delete", "jobs", "--all", "--cascade=foreground")
     assert farcast("logs", job).stdout == f"{5 * 2**20}\n"
@@ -151,34 +152,13 @@ def test_gc_gives_back_the_pods_of_a_job_that_it_is_forced_to_forget(farcast, ku
 
 
 def test_kueue_gives_its_reason_and_the_job_starts_with_no_client(farcast, kube, signals):
-    # Kueue cannot be installed here, so the test plays its part: a Workload labelled with the Job's uid, then a resume.
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    versions = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
-    spec = {
-        "group": "kueue.x-k8s.io",
-        "scope": "Namespaced",
-        "names": {"kind": "Workload", "plural": "workloads"},
-        "versions": versions,
-    }
-    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
-    kubernetes.create(definition | {"metadata": {"name": "workloads.kueue.x-k8s.io"}})
-    kubernetes.await_definition("workloads.kueue.x-k8s.io")
     farcast.write("data", os.urandom(2 * 2**20))
     job = farcast.submit("--on", "kube", "kubernetes.queue=team", "--", "bash", "-c", signals.note("$(wc -c < data)"))
     (made,) = kube.get("jobs")
     assert (made["spec"]["suspend"], made["metadata"]["labels"]["kueue.x-k8s.io/queue-name"]) == (True, "team")
-    pending = {"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": "insufficient unused quota"}
-    metadata = {"name": "job", "namespace": kube.name, "labels": {"kueue.x-k8s.io/job-uid": made["metadata"]["uid"]}}
-    kubernetes.create(
-        {
-            "apiVersion": "kueue.x-k8s.io/v1beta1",
-            "kind": "Workload",
-            "metadata": metadata,
-            "status": {"conditions": [pending]},
-        }
-    )
+    (kueue := Kueue(kube)).keep_waiting("insufficient unused quota")
     assert farcast.await_reason(job, "queue team: insufficient unused quota")["state"] == "queued"
-    kube("patch", "job", made["metadata"]["name"], "-p", '{"spec": {"suspend": false}}')
+    kueue.admit()
     eventually(lambda: signals.notes() == [str(2 * 2**20)])
     farcast("wait", job)
 
@@ -373,7 +353,7 @@ def test_a_hyperpod_file_runs_as_a_pytorchjob(farcast, kube, pytorchjobs):
         "import torch.distributed as d\nd.init_process_group('gloo')\nprint(d.get_rank(), d.get_world_size())",
     )
     farcast.write("config.yaml", HYPERPOD)
-    operator = kubeflow.Operator(kube.name)
+    operator = kubeflow.Operator(kube)
     try:
         assert sorted(farcast("run", "config.yaml").stdout.splitlines()) == ["[0] 0 2", "[1] 1 2"]
     finally:

@@ -59,6 +59,7 @@ start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {a
   --tls-private-key-file server.key --service-account-key-file server.key \\
   --service-account-signing-key-file server.key --service-account-issuer lab \\
   --token-auth-file tokens.csv --authorization-mode RBAC \\
+  --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \\
   --service-cluster-ip-range 10.96.0.0/16 --kubelet-preferred-address-types InternalIP
 for image in *.tar; do ctr -n k8s.io images import $image; done
 until kubectl --kubeconfig admin get --raw /readyz; do sleep 0.3; done
@@ -141,6 +142,28 @@ def make_claim(namespace, name, folder=None):
         },
     )
     return folder
+
+
+def inject_sidecar(namespace):
+    """From now on the server puts a container that never exits first in each pod, whatever the pod's labels say."""
+    script = "trap exit TERM; sleep infinity & wait"
+    fields = f'name: "sidecar", image: "{BARE_IMAGE}", command: ["sh", "-c", "{script}"]'
+    patch = f'[JSONPatch{{op: "add", path: "/spec/containers/0", value: Object.spec.containers{{{fields}}}}}]'
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+    policy = {
+        "matchConstraints": {"resourceRules": [pods], "namespaceSelector": selector},
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+    }
+    common = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": namespace}}
+    create(
+        common | {"kind": "MutatingAdmissionPolicy", "spec": policy},
+        common | {"kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": namespace}},
+    )
+    trial = ["-n", namespace, "run", "trial", f"--image={IMAGE}", "--dry-run=server", "-o", "json"]
+    while "sidecar" not in kubectl(*trial, check=False):  # The server takes a moment to load a policy.
+        time.sleep(0.2)
 
 
 def _boot(folder):

@@ -120,7 +120,7 @@ class Stream:
         """Returns when to ask the scheduler, if it may know something that the runners cannot."""
         if isinstance(self._scheduler, WithQueue):
             return self._asked + _QUEUE.pause(self._questions)
-        return self._asked + _QUEUE.first if self._may_be_abandoned() else None
+        return self._asked + _QUEUE.first if self._may_be_abandoned() or self._is_between_pods() else None
 
     def ask_scheduler(self) -> list[NodeReport]:
         """Asking also closes the folders of a job that the scheduler has ended, which the feeds then see."""
@@ -151,6 +151,17 @@ class Stream:
             return False
         waiting = [report for report in self.reports if not report.ending]
         return 0 < len(waiting) < len(self._reports) and not any(report.has_started for report in waiting)
+
+    def _is_between_pods(self) -> bool:
+        """Returns whether transient nodes all wait for each other, or one has left its folder open.
+
+        Neither changes until their scheduler is asked.
+        """
+        if not isinstance(self._scheduler, WithTransientNodes):
+            return False
+        events = [report.events for report in self.reports]
+        is_meeting = len(events) > 1 and all(report.events == [] and not report.waiting for report in self.reports)
+        return is_meeting or any(own and own[-1]["event"] == "interrupted" for own in events)
 
     def _give_up_on_blamed_nodes(self) -> None:
         for report in self.reports:

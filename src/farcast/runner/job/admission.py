@@ -7,6 +7,7 @@ late they all give theirs back. With the queues' common order, that rules out de
 from __future__ import annotations
 
 import itertools
+import math
 import time
 
 from farcast.runner.job.finalize import finalize_dead
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 _WAIT_FOR_CLIENT = 3600
 _WAIT_FOR_LINKS = 3
 """How long to wait for the other nodes, as a multiple of the peers' timeout."""
+_WAIT_FOR_PODS = 9
+"""The same for pods, whose DNS may go on denying the first one's name for half a minute."""
+_SET_PORTS = "set the target's `ports` or the host's `address`"
 
 
 class Admission:
@@ -43,13 +47,17 @@ class Admission:
 
         links.connect(gang, peers)
         # Until the job is known to have reached every node, a missing one says nothing about the network.
-        watch.until(lambda: not gang.absent() or self._folder.has("confirmed"), _WAIT_FOR_CLIENT)
-        watch.until(lambda: not gang.absent(), _WAIT_FOR_LINKS * peers["timeout"])
+        to_arrive, to_link = (
+            (math.inf, _WAIT_FOR_PODS) if peers.get("are_queued") else (_WAIT_FOR_CLIENT, _WAIT_FOR_LINKS)
+        )
+        watch.until(lambda: not gang.absent() or self._folder.has("confirmed"), to_arrive)
+        watch.until(lambda: not gang.absent(), to_link * peers["timeout"])
         if absent := gang.absent():
             lowest, highest = peers["ports"]
+            advice = "check the namespace's network policies" if peers.get("are_queued") else _SET_PORTS
             message = (
                 f"it could not connect to node 0 at {' or '.join(peers['leader'])}. Let the nodes reach each other on "
-                f"TCP ports {lowest}-{highest}, or set the target's `ports` or the host's `address`"
+                f"TCP ports {lowest}-{highest}, or {advice}"
                 if self._folder.has("confirmed")
                 else "the job had not started on every node after an hour"
             )

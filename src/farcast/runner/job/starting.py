@@ -37,8 +37,13 @@ def stage(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
             _accept(folder, spec)
 
 
-def start(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
-    """Starts the job in the background. The secrets stay in the runner's memory."""
+def start(
+    folder: JobFolder,
+    spec: Spec,
+    secrets: dict[str, str],
+    run: Callable[[JobFolder, Spec, dict[str, str]], None] | None = None,
+) -> None:
+    """Starts the job in the background, with `run` in place of the usual monitor. The secrets stay in its memory."""
     with folder.guard():
         if not folder.is_new():
             return
@@ -48,7 +53,7 @@ def start(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
         if os.fork() == 0:
             try:
                 _detach(folder, alive.descriptor)
-                _monitor(folder, spec, secrets)
+                (run or _monitor)(folder, spec, secrets)
             finally:
                 os._exit(0)
         alive.leave_to_child()

@@ -18,6 +18,7 @@ import zlib
 
 from farcast.runner.job import cleaning, starting
 from farcast.runner.job.finalize import finalize, finalize_dead
+from farcast.runner.pods import resuming
 from farcast.runner.protocol import journal
 from farcast.runner.protocol.outcomes import exit_status
 from farcast.runner.protocol.wire import write_all
@@ -39,7 +40,8 @@ class PodInit:
         self._root = root
         self._request = request
         self._rank = int(os.environ.pop("FARCAST_POD_RANK") or 0)
-        self._first = root.job(request["folders"][self._rank]) if request["folders"] else None
+        self._ranks = [root.job(name) for name in request["folders"]]
+        self._first = self._ranks[self._rank] if self._ranks else None
         self._leaving = False
         self._warned = False
         self._shown = 0
@@ -48,13 +50,14 @@ class PodInit:
     def run(self) -> int:
         """Returns the pod's exit status."""
         signal.signal(signal.SIGTERM, self._terminated)
-        if self._first and not self._first.has("spec.json"):
+        if self._first and (not self._first.has("spec.json") or resuming.is_interrupted(self._first)):
             self._start(self._first)
         _touch(self._request["used"])
         if self._request["leader"]:
             threading.Thread(target=self._follow if self._rank else self._lead, daemon=True).start()
         while True:
             _reap()
+            self._confirm()
             needed = self._is_needed()
             self._show_log()
             if not needed:
@@ -64,6 +67,8 @@ class PodInit:
             with contextlib.suppress(NodeError, OSError):
                 cleaning.remove_workspaces(self._root, self._request["cluster"])
         _touch(self._request["done"])
+        if self._first and resuming.is_interrupted(self._first):
+            return 128 + signal.SIGTERM
         ending = self._first.ending() if self._first and self._request["report_failure"] else None
         return exit_status(ending) if ending else 0
 
@@ -86,7 +91,20 @@ class PodInit:
                 if self._leaving:
                     return
                 time.sleep(_LOOK_EVERY)
-            starting.start(folder, contents["specs"][self._rank], secrets)
+            spec = contents["specs"][self._rank]
+            if self._request["durable"] and not (spec["lane"] or spec["ray"]):
+                resuming.start(self._ranks, spec, secrets)
+            else:
+                starting.start(folder, spec, secrets)
+
+    def _confirm(self) -> None:
+        """On a volume, the pods see when all have the job. Without one, a client tells them."""
+        first = self._first
+        if first and self._request["durable"] and first.has("owner.json") and not first.has("confirmed"):
+            others = [folder for folder in self._ranks if folder is not first]
+            if all(folder.has("owner.json") and not resuming.is_interrupted(folder) for folder in others):
+                with contextlib.suppress(OSError):  # The volume may be full.
+                    first.mark("confirmed")
 
     def _is_needed(self) -> bool:
         finalize_dead(self._root)
@@ -94,6 +112,8 @@ class PodInit:
             if self._leaving and not self._warned:
                 self._warned = all(map(_terminate, active))
             return True
+        if self._first and resuming.is_interrupted(self._first):
+            return False
         durable = self._request["durable"]
         for folder in ([self._first] if self._first else []) if durable else self._root.jobs():
             finalize(folder)

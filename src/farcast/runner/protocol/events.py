@@ -113,8 +113,8 @@ class Stopping(_Timed):
 class AttemptOver(_Timed, Outcome):
     """An attempt has ended.
 
-    After `retrying` another attempt follows. `interrupted` leaves the folder open for a requeued batch job. `decided`
-    is the final outcome, written before the outputs are set aside.
+    After `retrying` another attempt follows. `interrupted` leaves the folder open for a requeued batch job or a
+    later pod. `decided` is the final outcome, written before the outputs are set aside.
     """
 
     event: Literal["retrying", "interrupted", "decided"]

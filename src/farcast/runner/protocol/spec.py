@@ -9,7 +9,12 @@ from farcast.runner.protocol.events import Outcome as Outcome
 from farcast.runner.protocol.machine import Demand as Demand
 
 
-class Peers(TypedDict):
+class _Queued(TypedDict, total=False):
+    are_queued: bool
+    """Each node waits for its own place in a queue, so the others may come after any length of time."""
+
+
+class Peers(_Queued):
     """How the runners of one job find each other."""
 
     leader: list[str]

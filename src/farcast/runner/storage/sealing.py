@@ -54,10 +54,14 @@ def seal_last(folder: JobFolder, check: Callable[[], None]) -> None:
         remove_file(folder.file(BASELINE))
 
 
-def bring_back(earlier: JobFolder, folder: JobFolder) -> None:
-    """Copies what an earlier launch of the job sealed to where it was, so that a retry finds its checkpoint."""
+def bring_back(earlier: JobFolder, folder: JobFolder) -> bool:
+    """Copies what an earlier launch of the job sealed to where it was, so that a retry finds its checkpoint.
+
+    Returns False if a file could not be copied.
+    """
     if (noted := baseline.read(folder)) is None:
-        return
+        return False
+    is_whole = True
     places = [outputs.output_dir(folder), *(output.path for output in noted.paths)]
     single = outputs.single_files(earlier)
     for path, (number, name, *_, link, _digest) in outputs.listing(earlier):
@@ -66,8 +70,11 @@ def bring_back(earlier: JobFolder, folder: JobFolder) -> None:
             # A file in the workspace can only be the older checkpoint that the job was submitted with.
             is_older = number and within(os.path.realpath(target), noted.workspace)
             if not os.path.lexists(target) or (is_older and os.path.isfile(target) and path != target):
-                with contextlib.suppress(OSError):
+                try:
                     trees.copy_file(path, target) if link is None else trees.make_link(link, target)
+                except OSError:
+                    is_whole = False
+    return is_whole
 
 
 class _Found:

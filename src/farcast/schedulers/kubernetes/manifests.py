@@ -107,6 +107,8 @@ def workload_object(workload: Workload, *, suspended: bool) -> Object:
     spec = {"suspend": suspended, "completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
     # A limit for the whole Job would take the other pods away, and their outputs with them, when one fails.
     spec |= {"backoffLimitPerIndex": 0} if restart == "Never" else {}
+    # A pod that resumes a job goes on in the folder of the one before it, which must have ended by then.
+    spec |= {"podReplacementPolicy": "Failed"} if workload.settings.volume else {}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec | {"template": template}}
 
 

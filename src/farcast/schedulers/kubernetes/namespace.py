@@ -43,7 +43,9 @@ class PodStatus(Struct, frozen=True, kw_only=True):
 
 
 class Namespace:
-    def __init__(self, api: Api, name: str, owner: str, kind: str) -> None:
+    def __init__(self, api: Api, name: str, owner: str, kind: str, *, durable: bool = False) -> None:
+        """`durable` says that the pods keep their files on a volume."""
+        self._durable = durable
         self.api = api
         self.name = name
         self.kind = kind
@@ -60,6 +62,8 @@ class Namespace:
         names = {name for name, _ in places}
         pods, version = self.api.items(self.path("Pod"), labelSelector=self._selector(names))
         self._versions |= dict.fromkeys(names, version)
+        if self._durable:  # Only its workload says whether a pod that was deleted has failed, or was suspended.
+            pods = [pod for pod in pods if states.open_container(pod) or states.termination_of(pod) != states.DELETED]
         # Of a pod and its replacement, the first has the job's files.
         pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
         by_place = {(pod["metadata"]["labels"].get(manifests.WORKLOAD), states.rank_of(pod)): pod for pod in pods}
@@ -160,7 +164,8 @@ class Namespace:
 
     def _without_pod(self, place: tuple[str, int], workload: Object | None) -> PodStatus:
         if workload is None or workload["metadata"].get("deletionTimestamp"):
-            return PodStatus(termination=Termination("lost", f"its {self.kind} is gone from the namespace {self.name}"))
+            gone = f"its {self.kind} is gone from the namespace {self.name}"
+            return PodStatus(termination=Termination("lost", gone, is_deletion=True))
         if not states.has_had_pods(workload):
             return PodStatus(workload=workload, termination=self._refusal(workload))
         pod = f"{place[0]}-{place[1]}-" if self.kind == "Job" else f"{place[0]}-worker-{place[1]}"

@@ -12,7 +12,7 @@ from farcast.schedulers.base import ANSWER_TIMEOUT
 from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.schedulers.kubernetes.routes import PodRoute
 from farcast.schedulers.kubernetes.states import Termination
-from farcast.transport.agent import AgentClient
+from farcast.transport.agent import AgentClient, AgentSession
 from farcast.transport.parallel import try_each
 from farcast.transport.session import Sessions
 
@@ -52,7 +52,25 @@ def reports_of(
     found = {
         key: NodeReport(unreachable=str(one)) if isinstance(one, FarcastError) else one for key, one in answers.items()
     }
-    return [_together([found[number, rank] for rank in range(len(some))]) for number, some in enumerate(routes)]
+    reports = [[found[number, rank] for rank in range(len(some))] for number, some in enumerate(routes)]
+    meeting = [
+        (number, rank)
+        for number, some in enumerate(routes)
+        if some[1:] and all(statuses[route].container for route in some) and all(map(_awaits_others, reports[number]))
+        for rank in range(len(some))
+    ]
+
+    def confirm(key: tuple[int, int]) -> None:
+        with sessions.borrow(routes[key[0]][key[1]]) as session:
+            AgentSession(session).confirm(folder=launches[key[0]].folder(key[1]))
+
+    try_each(confirm, [] if durable else meeting, seconds, name=lambda key: routes[key[0]][key[1]].name)
+    return list(map(_together, reports))
+
+
+def _awaits_others(report: NodeReport) -> bool:
+    """Returns whether a pod has its job and has not begun. If all do, only the network can keep them apart."""
+    return report.events is not None and not (report.has_started or report.ending)
 
 
 def _outcome(termination: Termination, rank: int) -> Outcome:
@@ -62,6 +80,8 @@ def _outcome(termination: Termination, rank: int) -> Outcome:
 def _explained(events: list[Event] | None, termination: Termination, rank: int) -> list[Event]:
     if not events:
         return [reported_ending(_outcome(termination, rank))]
+    if termination.is_deletion and "interrupted" in (event["event"] for event in events[-3:]):
+        termination = Termination("cancelled", termination.message)  # It was deleted while it could have gone on.
     return [
         {**event, **_outcome(termination, rank)}
         if event["event"] == "ended" and event["cause"] in _UNEXPLAINED and event["node"] == rank

@@ -117,6 +117,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
             "token": launch.token,
             "ports": list(_PORTS),
             "timeout": self.settings.peer_timeout,
+            "are_queued": True,
         }
         specs = [spec_of(launch, submission, rank, peers, leasing=True, engine="none") for rank in range(len(routes))]
         probes = {route.name: self._probes.pop(route.name) for route in routes if route.name in self._probes}
@@ -205,7 +206,8 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
     @functools.cached_property
     def _namespace(self) -> Namespace:
         api = Api(self._kubeconfig, self.settings.context)
-        return Namespace(api, self.settings.namespace or api.access.namespace, self._owner, self.settings.kind or "Job")
+        name, kind = self.settings.namespace or api.access.namespace, self.settings.kind or "Job"
+        return Namespace(api, name, self._owner, kind, durable=self.keeps_files)
 
     @functools.cached_property
     def _owner(self) -> str:

@@ -18,6 +18,8 @@ class Termination(NamedTuple):
     cause: str
     message: str
     exit_code: int | None = None
+    is_deletion: bool = False
+    """The whole workload has been deleted."""
 
 
 def rank_of(pod: Object) -> int:
