@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+import time
 from pathlib import Path
 
 from harness import FARCAST, Report, command, in_turns, main, scratch
@@ -69,6 +70,35 @@ def many_jobs(report: Report) -> None:
     slurm.stop()
 
 
+def following(report: Report) -> None:
+    """`wait` follows jobs that stay queued, for half a minute from its first question."""
+    import farcast
+
+    slurm = Slurm()
+
+    def calls_for(count: int) -> int:
+        with scratch() as top:
+            _configure(top, slurm)
+            with farcast.Client(listener=lambda _: None) as client:
+                held = {"run": "true", "slurm": {"directives": ["--hold"]}}
+                jobs = [client.run(held, on="hpc").id for _ in range(count)]
+            calls = slurm.count_calls()
+            with subprocess.Popen([FARCAST, "wait", *jobs], stderr=subprocess.DEVNULL) as waiting:
+                while not calls():
+                    assert waiting.poll() is None
+                    time.sleep(0.05)
+                time.sleep(30)
+                assert waiting.poll() is None
+                waiting.kill()
+            made = len(calls())
+        slurm.empty()
+        return made
+
+    one, many = calls_for(1), calls_for(200)
+    report.row("Scheduler calls in 30 s of following 200 jobs", str(many), f"{one}, for one job", many / one, 1, "x")
+    slurm.stop()
+
+
 def batch_script(report: Report) -> None:
     slurm = Slurm()
     with scratch() as top:
@@ -118,4 +148,4 @@ def _configure(top: Path, slurm: Slurm) -> None:
 
 
 if __name__ == "__main__":
-    main({each.__name__: each for each in (no_op, held, many_jobs, batch_script, step)})
+    main({each.__name__: each for each in (no_op, held, many_jobs, following, batch_script, step)})
