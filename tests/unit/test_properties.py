@@ -10,7 +10,7 @@ from farcast.data.merging import OutputFile, merge
 from farcast.runner.protocol import journal
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.resources.leases import plan
-from farcast.runner.storage.masking import Masker
+from farcast.runner.shared.masking import Masker
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from farcast.api.handle import JobHandle
+from farcast.api.nodes import Nodes
 from farcast.api.records import Records
 from farcast.api.suites import Suites
 from farcast.controller import commands
@@ -39,7 +40,7 @@ def run(
     return Client().run(job, overrides, on=on, cluster=cluster, command=command, setup=setup, format=format, yes=yes)
 
 
-class Client(Records, Suites):
+class Client(Records, Suites, Nodes):
     """Keeps its connections until it is closed or dropped. Closing it stops no job."""
 
     def __init__(self, home: str | os.PathLike[str] | None = None, *, listener: Listener | None = None) -> None:
@@ -188,6 +189,19 @@ class Client(Records, Suites):
     def groups(self, limit: int | None = None) -> "list[GroupHandle]":
         """Sweeps and suites, newest first."""
         return list(map(self._group_handle, self._context.groups.newest(limit)))
+
+    def adopt(
+        self, jobs: Sequence[str], *, on: str, folder: str | os.PathLike[str] = "."
+    ) -> "list[JobHandle | GroupHandle]":
+        """Takes over jobs or sweeps that `jobs_on` lists. Their outputs will go to `farcast-outputs` in `folder`."""
+        return list(map(self.find, self._adopt(jobs, on, folder)))
+
+    def trials_csv(self, groups: Sequence[str], metric: str | None = None, *, maximize: bool = False) -> str:
+        """One table of these sweeps' trials, as comma-separated values. With `metric`, each one's best come first."""
+        from farcast.model.groups import ranked
+        from farcast.model.tables import as_csv
+
+        return as_csv({one.id: ranked(one.trials(), metric, maximize=maximize) for one in map(self.group, groups)})
 
     def undelivered(self) -> list[JobStatus]:
         """The ended jobs whose outputs are only on their nodes, as far as is known without asking."""

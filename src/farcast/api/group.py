@@ -1,5 +1,6 @@
 """A submitted sweep or suite."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator
@@ -79,6 +80,17 @@ class GroupHandle:
             Suite(self._context, self.id).cancel()
         cancel_all(self._context, [job.id for job in self._context.jobs.of_group(self.id)], force=force)
         return self.wait() if wait else self.status(refresh=False)
+
+    def cancel_trial(self, number: int, *, wait: bool = True) -> Trial:
+        """Stops one trial, or keeps it from starting. The others go on. With `wait`, until it has ended."""
+        from farcast.workloads.sweeps import steering
+
+        self.status()
+        steering.cancel_trial(self._context, self.group, number)
+        if wait and steering.find(self._context, self.group, number).active:
+            with contextlib.closing(self.watch(pull=False)) as ended:  # type: ignore[type-var]
+                next((trial for trial in ended if trial.number == number), None)
+        return steering.find(self._context, self.group, number)
 
     def pull(self, directory: str | os.PathLike[str] | None = None) -> list[Delivery]:
         """Fetches the outputs of the trials that have ended, also while others run."""

@@ -17,8 +17,11 @@ from farcast.model.status import JobStatus
 if TYPE_CHECKING:
     from farcast.lifecycle.journals.excerpts import Log
     from farcast.model.clouds import Consent, Spend
+    from farcast.model.differences import Difference
     from farcast.model.environments import Versions
+    from farcast.model.failures import Failure
     from farcast.model.history import Artifact, History
+    from farcast.model.usage import NodeUsage
 
 
 class JobHandle:
@@ -137,6 +140,32 @@ class JobHandle:
         from farcast.lifecycle.artifacts import open_artifact
 
         return open_artifact(self._context, self.id, key)
+
+    def copy(self, path: str, destination: str | os.PathLike[str], *, node: int = 0) -> Delivery:
+        """Copies any file or folder of the job. A relative `path` is in its workspace or its FARCAST_OUTPUT_DIR."""
+        from farcast.lifecycle.copies import copy
+
+        if path.startswith("/"):
+            self.status()
+        return copy(self._context, self.id, path, os.path.expanduser(destination), node)
+
+    def diff(self, other: "JobHandle") -> "Difference":
+        """The settings, package versions and submitted files in which the `other` job differs from this one."""
+        from farcast.lifecycle.differences import compare
+
+        return compare(self._context, self.id, other.id)
+
+    def usage(self) -> "list[NodeUsage]":
+        """The latest sample of each node's CPUs, memory and GPUs."""
+        from farcast.lifecycle.usage import of_jobs
+
+        return of_jobs(self._context, [self.id])
+
+    def failure(self) -> "Failure | None":
+        """Of a job that is known to have failed: the node that failed first, its error, and the likely remedy."""
+        from farcast.lifecycle.failures import failure
+
+        return failure(self._context, self.id)
 
     def cancel(self, *, wait: bool = True, force: bool = False) -> JobStatus:
         """Stops the job; with `wait`, until its processes are gone and its outputs are fetched.

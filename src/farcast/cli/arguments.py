@@ -51,6 +51,7 @@ format = click.option("--format", metavar="NAME", help="Read the file as this fo
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 least = click.option("--min", "least", metavar="METRIC", help="The best trial has the least of this.")
 most = click.option("--max", "most", metavar="METRIC", help="The best trial has the most of this.")
+node = click.option("--node", type=click.IntRange(0), default=0, metavar="RANK", help="Default: the first.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

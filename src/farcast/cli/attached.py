@@ -90,11 +90,23 @@ def finish(screen: Screen, job: JobHandle, on_success: str = _LOGS) -> int:
     was_paused, status = status.state == "paused", job.wait()
     if was_paused:
         sum_up(screen, status)
+    explain(screen, job, was_shown=True)
     advice = {"succeeded": on_success, "failed": "farcast ssh {id} to look around, or farcast rerun {id}"}
     screen.say(
         "Next: " + advice.get(status.state, "farcast rerun {id}").format(id=job.id, cluster=status.cluster), "note"
     )
     return status.exit_status
+
+
+def explain(screen: Screen, job: JobHandle, *, was_shown: bool) -> None:
+    """Shows a failed job's error, unless it is the end of the log that `was_shown`, and the likely remedy."""
+    if job.status(refresh=False).state != "failed" or (failure := job.failure()) is None:
+        return
+    if failure.lines and (failure.is_buried or not was_shown):
+        title = f"Node {failure.node} failed first:" if job.status(refresh=False).nodes > 1 else "Its error:"
+        screen.say("\n".join([title, *(f"  {line.expandtabs()}" for line in failure.lines)]))
+    if failure.remedy:
+        screen.say(failure.remedy, "warning")
 
 
 def sum_up(screen: Screen, status: JobStatus) -> None:

@@ -24,10 +24,16 @@ COMMANDS = {
         "cancel": "Stop jobs.",
         "pull": "Fetch a job's outputs.",
         "resume": "Deliver the outputs of a paused job.",
-        "rerun": "Run a job again, with the files that it had.",
+        "rerun": "Run a job again, as it was or with changes.",
+        "adopt": "Take over jobs that another client has sent.",
         "sweep": "Run a job once for each combination of values.",
         "suite": "Run a suite of tests, and report on them.",
         "trials": "List the trials of a sweep or suite, with their metrics.",
+    },
+    "Inside a job": {
+        "top": "Show the CPUs, memory and GPUs that jobs use, or that are free.",
+        "cp": "Copy a file or folder from a job.",
+        "diff": "Show what differs between two jobs.",
     },
     "Machines": {
         "clusters": "List clusters.",

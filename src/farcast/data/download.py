@@ -35,7 +35,7 @@ def download(session: Session, folder: str, staged: dict[OutputFile, str], meter
     starts = {file: _resume_at(path, file.size) if resuming else 0 for file, path in staged.items()}
     meter.expect(sum(file.size - start for file, start in starts.items()))
     wanted = [file.wanted(start) for file, start in starts.items()]
-    incoming = _Incoming(AgentSession(session).fetch(folder=folder, wanted=wanted), session.route.name, meter)
+    incoming = Incoming(AgentSession(session).fetch(folder=folder, wanted=wanted), session.route.name, meter)
     digests = [_receive(incoming, file, path, starts[file]) for file, path in staged.items()]
     fetched = Fetched()
     for file, ours, theirs in zip(staged, digests, incoming.finish(), strict=True):
@@ -60,7 +60,7 @@ def verified(stream: Download, file: OutputFile) -> Iterator[bytes]:
     yield held
 
 
-class _Incoming:
+class Incoming:
     """Cuts the stream into files."""
 
     def __init__(self, stream: Download, node: str, meter: Meter) -> None:
@@ -98,7 +98,7 @@ def _resume_at(path: str, size: int) -> int:
     return 0
 
 
-def _receive(incoming: _Incoming, file: OutputFile, path: str, start: int) -> str | None:
+def _receive(incoming: Incoming, file: OutputFile, path: str, start: int) -> str | None:
     """Returns the digest of what has been written, or None if the file is too large for its file system."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, file.mode & 0o777 | 0o600)
     digest, parts = Digest(), incoming.take(file.size - start)

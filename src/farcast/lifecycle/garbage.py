@@ -9,6 +9,7 @@ from farcast.lifecycle.clusters import teardown_holders
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InfrastructureError
 from farcast.model.status import Cleanup, JobStatus
+from farcast.runner.protocol.answers import Garbage
 from farcast.runner.shared.files import remove_tree, tree_size
 from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.channel import Route
@@ -40,10 +41,13 @@ def collect_garbage(
                 context.warn(f"what {job.id} has on {job.target} stays there, for you to delete: {error}")
             else:
                 kept[job.id] = str(error).rstrip(".")
-    answers = try_each(
-        lambda route: context.agent(route).collect_garbage(folders=list(folders[route]), force=force, dry_run=dry_run),
-        folders,
-    )
+
+    def ask(route: Route) -> Garbage:
+        adopted = [name for name, job in folders[route].items() if context.jobs.submission(job).adopted]
+        agent = context.agent(route)
+        return agent.collect_garbage(folders=list(folders[route]), adopted=adopted, force=force, dry_run=dry_run)
+
+    answers = try_each(ask, folders)
     freed = 0
     for route, answer in answers.items():
         if isinstance(answer, FarcastError):

@@ -22,6 +22,8 @@ def earlier_job(context: Context, job: str) -> Submission:
     submission = context.jobs.submission(job)
     if submission.trial_worker:
         raise InputError(f"job {job} runs trials of a sweep. Use `farcast rerun {submission.group}`.")
+    if submission.adopted:
+        raise InputError(f"job {job} was sent by another client, which has its files. Use `farcast run` on yours.")
     if submission.joins:
         raise InputError(f"job {job} is one Ray worker of another. Run `farcast rerun {submission.joins.job}`.")
     return submission

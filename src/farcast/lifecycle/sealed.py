@@ -20,7 +20,7 @@ from farcast.model.transfers import deliverables
 from farcast.runner.protocol.answers import OutputEntry
 from farcast.runner.protocol.manifest import digest_of_file
 from farcast.runner.shared import parts
-from farcast.runner.shared.files import read_file, replace_file
+from farcast.runner.shared.files import read_file, remove_file, replace_file
 from farcast.store.database import decoded, encoded
 from farcast.transport.parallel import do_each
 
@@ -42,6 +42,10 @@ def keep_listing(context: Context, job: str, files: Iterable[OutputFile], single
     for file in files:
         ranks[file.source].append(msgspec.structs.astuple(file)[1:])
     replace_file(context.job_file(job, _FILE), encoded(_Listing(_FORMAT, ranks, sorted(single))))
+
+
+def forget_listing(context: Context, job: str) -> None:
+    remove_file(context.job_file(job, _FILE))
 
 
 def read(context: Context, job: str) -> parts.Sealed:

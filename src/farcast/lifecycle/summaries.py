@@ -50,7 +50,7 @@ def status_of(store: Store, group: Group) -> JobStatus:
     """Returns the group as one row among the jobs."""
     is_planned, jobs = group.id in store.groups.unfinished(), store.jobs.of_group(group.id)
     counts = _counts(store, group, jobs, is_planned=is_planned)
-    state = _state(counts, jobs)
+    state = _state(counts - _dropped(store, group, jobs) or counts, jobs)
     if is_planned and state not in ACTIVE:  # Its clusters have yet to be given back, or its reports to be written.
         state = "running"
     told = [f"{counts.pop('succeeded', 0)} of {group.size} succeeded"]
@@ -77,6 +77,13 @@ def status_of(store: Store, group: Group) -> JobStatus:
         dirty=jobs[-1].dirty if jobs else None,
         kind=group.kind,
     )
+
+
+def _dropped(store: Store, group: Group, jobs: Sequence[JobStatus]) -> Counter[State]:
+    """Counts the trials that were cancelled one by one, which says nothing about how their sweep has ended."""
+    stopped = {job.id for job in jobs if job.state == "cancelled"}
+    rows = store.groups.tally(group.id) if group.kind == "sweep" else []
+    return Counter({"cancelled": sum(n for state, job, _, n in rows if state == "cancelled" and job not in stopped)})
 
 
 def _state(counts: Counter[State], jobs: Sequence[JobStatus]) -> State:

@@ -68,6 +68,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     """For each group of Ray's workers, what the user has agreed to rent one more of."""
     joins: Joining | None = None
     group: str | None = None
+    adopted: bool = False
+    """Another client has sent it. This one knows only what it takes to follow, cancel and fetch it."""
     home: str | None = None
     """The id of the client that hands the job over. It is set for that moment, and not stored."""
     lane: TrialWorker | None = None

@@ -8,7 +8,7 @@ import abc
 import functools
 import os
 from collections.abc import Collection, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
@@ -26,6 +26,9 @@ from farcast.transport.agent import AgentClient
 from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each, try_each
 from farcast.transport.session import Sessions
+
+if TYPE_CHECKING:
+    from farcast.model.usage import TargetUsage
 
 ANSWER_TIMEOUT = 30
 """Seconds within which a node that is there answers a small request."""
@@ -254,6 +257,18 @@ class Scheduler(abc.ABC):
     def shell(self, launch: Launch, rank: int, script: str, *, terminal: bool) -> list[str]:
         """The command that runs a POSIX script where this rank runs or ran."""
         return self.route(launch.placements[rank].host).shell(script, terminal=terminal)
+
+    def node_route(self, launch: Launch, rank: int) -> Route:
+        """The route to an agent on the very machine of a running rank. Raises NotYetError if it has none."""
+        return self.route(launch.placements[rank].host)
+
+    def places_of_jobs(self) -> list[tuple[Target, str]]:
+        """Each host that may have jobs of this login, from any client, with the target that reaches it."""
+        raise InputError(f"a target of type {self.target.type} cannot list the jobs on its nodes.")
+
+    def usage(self) -> "TargetUsage":
+        """What each host has free, and which jobs hold or wait for the rest. A job of Farcast's is named by its id."""
+        raise InputError(f"a target of type {self.target.type} cannot say what it has free.")
 
     def ranks_by_route(self, launch: Launch) -> dict[Route, list[int]]:
         routes: dict[Route, list[int]] = {}

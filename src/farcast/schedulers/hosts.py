@@ -5,7 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Collection, Sequence
-from typing import Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -30,6 +30,9 @@ from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route, allow_channels
 from farcast.transport.local import LocalRoute
 from farcast.transport.parallel import Task, try_each
+
+if TYPE_CHECKING:
+    from farcast.model.usage import TargetUsage
 
 _STRAGGLERS = 1.0
 """Seconds to wait for the rest of a pool once enough idle hosts have answered."""
@@ -121,6 +124,15 @@ class HostsScheduler(WithMixedMachines, Scheduler):
             for host, answer in answers.items()
             for finding in findings(subject.format(target=self.target.name, host=host), answer)
         ]
+
+    def places_of_jobs(self) -> list[tuple[Target, str]]:
+        return [(self.target, host) for host in self.hosts]
+
+    def usage(self) -> "TargetUsage":
+        from farcast.schedulers import occupancy
+
+        loads = try_each(lambda host: self.scheduler_context.agent(self.route(host)).load(), self.hosts)
+        return occupancy.of_queues(self.target.name, loads)
 
     def _addressed(self, placements: tuple[RankPlacement, ...]) -> tuple[RankPlacement, ...]:
         return placements

@@ -76,6 +76,10 @@ class Groups:
         rows = self._database.query('SELECT body FROM trials WHERE "group" = ? ORDER BY number', (group,))
         return [msgspec.convert(decoded(body), Trial) for (body,) in rows]
 
+    def trial(self, group: str, number: int) -> Trial | None:
+        rows = self._database.query('SELECT body FROM trials WHERE "group" = ? AND number = ?', (group, number))
+        return msgspec.convert(decoded(rows[0][0]), Trial) if rows else None
+
     def changes(self, group: str, cursor: int) -> tuple[int, list[Trial]]:
         """Returns the next cursor, and the trials saved since an earlier call gave `cursor`, which is 0 at first."""
         sql = 'SELECT rowid, body FROM trials WHERE rowid > ? AND +"group" = ? ORDER BY rowid'

@@ -102,6 +102,21 @@ class AgentClient:
     def upload_outputs(self, **request: Unpack[requests.UploadOutputs]) -> answers.Uploads:
         return self._ask("upload_outputs", request, answers.Uploads)
 
+    def inventory(self, **request: Unpack[requests.Inventory]) -> list[answers.FolderSummary]:
+        folders = self._ask("inventory", request, answers.Inventory)["folders"]
+        for folder in folders:
+            folder["events"] = decode_events(folder["events"])
+        return folders
+
+    def describe(self, **request: Unpack[requests.Folder]) -> answers.Adopted:
+        return self._ask("describe", request, answers.Adopted)
+
+    def load(self) -> answers.Load:
+        return self._ask("load", {}, answers.Load)
+
+    def usage(self, **request: Unpack[requests.Folders]) -> dict[str, answers.Latest]:
+        return self._ask("usage", request, answers.Usages)["folders"]
+
     def delivered(self, **request: Unpack[requests.Folder]) -> None:
         self._ask("delivered", request, answers.Empty)
 
@@ -204,6 +219,10 @@ class AgentSession:
     def fetch(self, **request: Unpack[requests.OutputFiles]) -> Download:
         self._send("fetch", request)
         return Download(self._session, self._timeout)
+
+    def copy(self, **request: Unpack[requests.Copy]) -> tuple[answers.CopyListing, Download]:
+        """In place of a digest, a file that has stayed as it was listed has an empty text."""
+        return self._ask("copy", request, answers.CopyListing), Download(self._session, self._timeout)
 
     def relay(self, **request: Unpack[requests.Relay]) -> None:
         """Waits until the agent has connected. From then on the session's payloads are the connection's bytes."""

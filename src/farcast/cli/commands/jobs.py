@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from farcast.api.group import GroupHandle
 
 _LATEST = 20
+_NO_JOBS = "No jobs yet. Start one with `farcast run`. `farcast jobs --on TARGET` lists those sent from elsewhere."
 
 
 @click.command("jobs")
@@ -24,25 +25,36 @@ _LATEST = 20
 @click.option(
     "-a", "--all", "everything", is_flag=True, help=f"List all, not the active ones and the latest {_LATEST}."
 )
+@click.option(
+    "--on",
+    metavar="TARGET",
+    shell_complete=arguments.target_names,
+    help="Ask this target's nodes, which also have other clients' jobs.",
+)
 @arguments.as_json
-def command(job: str | None, everything: bool, as_json: bool) -> None:
+def command(job: str | None, everything: bool, on: str | None, as_json: bool) -> None:
     """List jobs, newest first, or show one. JOB is an id, the start of one, a name, or `last`.
 
     With --json, every job is listed.
     """
+    if job is not None and on is not None:
+        raise click.UsageError("give JOB or `--on`, not both.")
     with connected(remind=not as_json) as (client, screen):
         limit = None if everything or as_json else _LATEST
         if job is not None:
             _show(client.find(job), as_json=as_json)
             return
-        found = client.jobs(limit)
+        found = client.jobs_on(on) if on else client.jobs(limit)
+        found = [row for position, row in enumerate(found) if limit is None or position < limit or row.active]
         if as_json:
             print_json(found)
             return
         if found:
             print_table(("ID", "NAME", "STATE", "TARGET", "NODES", "SUBMITTED", "TOOK", "NOTE"), list(map(_row, found)))
         else:
-            screen.say("No jobs yet. Start one with `farcast run`.")
+            screen.say(f"{on} has no jobs." if on else _NO_JOBS)
+        if on and found:
+            screen.say(f"To follow, cancel or fetch another client's job: farcast adopt JOB --on {on}", "note")
         if limit and len(found) >= limit:
             screen.say("`--all` lists older jobs too.", "note")
 

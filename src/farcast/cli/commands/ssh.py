@@ -11,7 +11,7 @@ from farcast.cli.screen import connected
 
 @click.command("ssh", cls=arguments.WithCommand)
 @click.argument("place", metavar="CLUSTER|JOB [-- COMMAND...]", shell_complete=arguments.cluster_names)
-@click.option("--node", type=click.IntRange(0), default=0, metavar="RANK", help="Default: the first.")
+@arguments.node
 @click.option("--host", is_flag=True, help="On the node itself, though the job is running in a container.")
 def command(place: str, node: int, host: bool, words: list[str] | None) -> None:
     """Open a shell, or run COMMAND, in the workspace of a job or of a cluster's latest job."""

@@ -6,7 +6,7 @@ import click
 
 from farcast.api.handle import JobHandle
 from farcast.cli import arguments
-from farcast.cli.attached import sum_up
+from farcast.cli.attached import explain, sum_up
 from farcast.cli.screen import connected
 from farcast.model.errors import FarcastError
 
@@ -28,6 +28,8 @@ def command(jobs: tuple[str, ...], timeout: float | None) -> int:
                 status = handle.wait(left, pull=not isinstance(handle, JobHandle))
                 sum_up(screen, handle.wait() if status.state == "paused" else status)  # Fetching ends a pause.
                 statuses.append(handle.wait().exit_status)
+                if isinstance(handle, JobHandle):
+                    explain(screen, handle, was_shown=False)
             except TimeoutError as error:
                 screen.say(f"Gave up waiting: {error}")
                 statuses.append(_TIMED_OUT)

@@ -25,6 +25,7 @@ from farcast.model.transfers import deliverables
 from farcast.model.units import counted
 from farcast.runner.protocol.manifest import digest_of, is_log
 from farcast.runner.shared.files import Lock
+from farcast.runner.shared.parts import plain
 from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.transport.parallel import do_each
 
@@ -99,7 +100,9 @@ class Deliverer:
         top = self._directory or self._own_folder
         paths = [top, *(_under(top, path, names[number]) for number, (path, _) in enumerate(outputs, 1))]
         named = {
-            n: os.path.realpath(os.path.expanduser(output.to)) for n, (_, output) in enumerate(outputs, 1) if names[n]
+            number: os.path.realpath(os.path.expanduser(output.to))
+            for number, (_, output) in enumerate(outputs, 1)
+            if names[number] and not self._submission.adopted
         }
         for path in [self._directory] if self._directory else sorted({*named.values()}):
             held.enter_context(Lock(os.path.join(self._context.home.folder("locks"), digest_of(os.fsencode(path)))))
@@ -279,5 +282,5 @@ def _some(names: list[str]) -> str:
 
 def _under(top: str, path: str, names: set[str]) -> str:
     """Returns the folder for an output under one that takes all of a job's."""
-    inner = os.path.normpath(path).removeprefix("~").lstrip("/")
+    inner = plain(path)
     return os.path.normpath(os.path.join(top, os.path.dirname(inner) if names == {os.path.basename(inner)} else inner))

@@ -10,7 +10,7 @@ from farcast.model.groups import Trial
 from farcast.model.launch import Launch
 from farcast.model.record import END_STATES, end_code
 from farcast.model.submission import Submission
-from farcast.runner.protocol.trial_records import TrialPage, TrialRecord
+from farcast.runner.protocol.trial_records import LatestMetrics, TrialPage, TrialRecord
 from farcast.schedulers.base import ANSWER_TIMEOUT
 from farcast.store.store import Store
 from farcast.transport.channel import Route
@@ -30,6 +30,8 @@ def fetch(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
             for folder, page in pages.items():
                 if page["offset"] != offsets[folder]:
                     _keep(context, by_route[route][folder], offsets[folder], page)
+                if latest := page["latest"]:
+                    _keep_latest(context, by_route[route][folder].job, latest)
             offsets = {folder: page["offset"] for folder, page in pages.items() if page["full"]}
 
     problems = try_each(ask, by_route).values()
@@ -53,6 +55,19 @@ def _keep(store: Store, launch: Launch, offset: int, page: TrialPage) -> None:
         if is_next and (group := store.jobs.get(launch.job).group):
             store.groups.save_trials(group, [_trial(launch.job, record) for record in latest.values()])
             store.groups.set_offset(launch.job, launch.attempt, page["offset"])
+
+
+def _keep_latest(store: Store, job: str, latest: LatestMetrics) -> None:
+    group = store.jobs.get(job).group or ""
+    with store.database.transaction():
+        trial = store.groups.trial(group, latest["number"])
+        if (
+            trial
+            and trial.active
+            and (trial.job, trial.attempts) == (job, latest["attempt"])
+            and trial.metrics != latest["metrics"]
+        ):
+            store.groups.save_trials(group, [replace(trial, metrics=latest["metrics"])])
 
 
 def _trial(job: str, record: TrialRecord) -> Trial:

@@ -17,8 +17,10 @@ def now() -> Now:
     return Now(time.time(), time.monotonic())
 
 
-def create(jobs: Jobs, launch: Launch, submission: Submission, parent: str | None = None) -> JobStatus:
-    """Records a new job, before any node hears of it."""
+def create(
+    jobs: Jobs, launch: Launch, submission: Submission, parent: str | None = None, *, created: float | None = None
+) -> JobStatus:
+    """Records a new job, before any node hears of it. Only an adopted one has been `created` earlier."""
     status = JobStatus(
         id=launch.job,
         name=submission.job.name or launch.job,
@@ -30,7 +32,7 @@ def create(jobs: Jobs, launch: Launch, submission: Submission, parent: str | Non
         attempts=1,
         project=submission.project,
         nodes=len(launch.placements),
-        created=time.time(),
+        created=created or time.time(),
         last_contact=time.time(),
         commit=submission.commit,
         dirty=submission.dirty,

@@ -61,7 +61,7 @@ class _Request:
             self._wire.send(message, payload)
 
     def _masked(self, text: str) -> str:
-        from farcast.runner.storage.masking import Masker
+        from farcast.runner.shared.masking import Masker
 
         masker = Masker(self._hidden)
         return os.fsdecode(masker.feed(os.fsencode(text)) + masker.finish())

@@ -250,6 +250,32 @@ class Agent:
         job = self._job(request)
         return {"digests": transfers.send_outputs(self._wire, job, request["wanted"], _presence(job))}
 
+    def copy(self, request: requests.Copy) -> answers.Sent:
+        from farcast.runner.agent import copies
+
+        return {"digests": copies.send(self._wire, self._job(request), request["path"])}
+
+    def inventory(self, request: requests.Inventory) -> answers.Inventory:
+        from farcast.runner.agent import inventory
+
+        return {"folders": inventory.folders(self._root, active=request["active"])}
+
+    def describe(self, request: requests.Folder) -> answers.Adopted:
+        from farcast.runner.agent import inventory
+
+        return inventory.describe(self._job(request))
+
+    def load(self, request: requests.Empty) -> answers.Load:
+        from farcast.runner.agent import inventory
+
+        finalize_dead(self._root)
+        return inventory.load(self._root)
+
+    def usage(self, request: requests.Folders) -> answers.Usages:
+        from farcast.runner.agent import inventory
+
+        return {"folders": {name: inventory.latest(self._root.job(name)) for name in request["folders"]}}
+
     def delivered(self, request: requests.Folder) -> answers.Empty:
         if (job := self._job(request)).exists():
             with faults.UnlessReadOnly():
@@ -317,6 +343,7 @@ class Agent:
         if (job := self._job(request)).exists():
             with faults.UnlessReadOnly():
                 replace_file(job.file(request["name"]), request["text"].encode(errors="replace"))
+            job.nudge()
         return {}
 
     def relay(self, request: requests.Relay) -> None:
@@ -347,8 +374,10 @@ class Agent:
         from farcast.runner.job import cleaning
 
         self._uploading.release()
-        folders = list(request["folders"])
-        return cleaning.collect_garbage(self._root, folders, force=request["force"], dry_run=request["dry_run"])
+        folders, adopted = list(request["folders"]), request.get("adopted", ())
+        return cleaning.collect_garbage(
+            self._root, folders, adopted, force=request["force"], dry_run=request["dry_run"]
+        )
 
     def _job(self, request: requests.Folder) -> JobFolder:
         return self._root.job(request["folder"])

@@ -41,7 +41,7 @@ def send_outputs(
         from farcast.runner.storage import live
 
         listed.update(((*entry[:2], False), (path, None)) for path, entry in live.listing(folder, numbers).files)
-    stream, digests = _Stream(wire, beat), []
+    stream, digests = Stream(wire, beat), []
     for number, name, size, mtime, start, is_sealed in wanted:
         path, digest = listed.get((number, name, is_sealed), ("", None))
         end = stream.sent + size - start
@@ -54,13 +54,12 @@ def send_outputs(
         except OSError:
             digest = None
         digests.append(digest if stream.sent == end else None)
-        while stream.sent < end:
-            stream.write(bytes(min(CHUNK, end - stream.sent)))
+        stream.pad(end)
     stream.flush()
     return digests
 
 
-def _send_live(stream: _Stream, descriptor: int, start: int, size: int, mtime: int | None) -> str | None:
+def _send_live(stream: Stream, descriptor: int, start: int, size: int, mtime: int | None) -> str | None:
     """Returns the digest, unless the file has changed since it was listed. Without `mtime`, it may have grown."""
     before = os.fstat(descriptor)
     stream.send(descriptor, start, size)
@@ -69,7 +68,7 @@ def _send_live(stream: _Stream, descriptor: int, start: int, size: int, mtime: i
     return digest if is_same or mtime is None else None
 
 
-class _Stream:
+class Stream:
     """Puts small files together in one message."""
 
     def __init__(self, wire: Wire, beat: Callable[[], None]) -> None:
@@ -83,6 +82,11 @@ class _Stream:
         while start < end and (data := os.pread(descriptor, min(CHUNK, end - start), start)):
             self.write(data)
             start += len(data)
+
+    def pad(self, end: int) -> None:
+        """Sends zeros in place of what a file turned out to lack."""
+        while self.sent < end:
+            self.write(bytes(min(CHUNK, end - self.sent)))
 
     def write(self, data: bytes) -> None:
         self.sent += len(data)

@@ -34,6 +34,8 @@ class Watch:
         """When the attempt times out, by the monotonic clock, and what to say then."""
         self.errand: Callable[[], None] | None = None
         """Work that the supervisor's thread does whenever it is woken."""
+        self.rounds: list[Callable[[], None]] = []
+        """Looks that the supervisor's thread takes while it waits: when it is woken, and else once a second."""
         self._folder = folder
         self._signal: str | None = None
         self._heartbeat = time.monotonic()
@@ -104,6 +106,8 @@ class Watch:
         """Waits for `condition`, at most `seconds`. Raises Stopped if the attempt has to end first."""
         end = time.monotonic() + seconds
         while not condition():
+            for look in self.rounds:
+                look()
             self.check()
             now = time.monotonic()
             if now >= end:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
     from farcast.runner.protocol.answers import Garbage
-    from farcast.runner.storage.root import Root
+    from farcast.runner.storage.root import JobFolder, Root
 
 _OLD_RUNNER = 30 * 86400
 _TIMEOUT = 5
@@ -82,7 +82,9 @@ def _has_open_job(root: Root, cluster: str, home: str | None) -> bool:
     return any(spec and spec["cluster"] == cluster and spec.get("home") != home for spec in specs)
 
 
-def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool) -> Garbage:
+def collect_garbage(
+    root: Root, names: list[str], adopted: Collection[str] = (), *, force: bool, dry_run: bool
+) -> Garbage:
     """Removes these job folders where that is safe, then every snapshot and stored image that no remaining job uses."""
     removed, freed = [], 0
     for folder in map(root.job, names):
@@ -91,7 +93,7 @@ def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool)
             removed.append(folder.name)
             freed += tree_size(folder.path)
             if not dry_run:
-                remove_tree(folder.path)
+                _remove(folder, keeps_events=folder.name in adopted)
     lock = root.objects.lock(shared=False)
     if lock.acquire_within(_TIMEOUT):
         with lock:
@@ -99,6 +101,12 @@ def collect_garbage(root: Root, names: list[str], *, force: bool, dry_run: bool)
     if not dry_run and all(folder.ending() for folder in root.jobs()):
         _remove_old_runners(root)
     return {"removed": removed, "freed": freed}
+
+
+def _remove(folder: JobFolder, *, keeps_events: bool) -> None:
+    others = [folder.file(name) for name in list_folder(folder.path) if name != "events.jsonl"]
+    for path in others if keeps_events else [folder.path]:
+        remove_tree(path)
 
 
 def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:

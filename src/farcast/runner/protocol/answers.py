@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Optional, Tuple, TypedDict
 
 from farcast.runner.protocol.environments import Usage, Versions
 from farcast.runner.protocol.events import Upload
-from farcast.runner.protocol.machine import Facts
+from farcast.runner.protocol.machine import Facts, Ticket
 
 if TYPE_CHECKING:
     from farcast.runner.protocol.events import Event
@@ -145,6 +145,63 @@ class LiveOutputs(TypedDict):
 class Sent(TypedDict):
     digests: list[str | None]
     """What each file's digest should be. None for one that has vanished or changed, and was sent as zeros."""
+
+
+class CopyListing(TypedDict):
+    files: list[OutputEntry]
+    """Folders are among them. The name of what was asked for is empty."""
+    started: bool
+    warnings: list[str]
+
+
+class FolderSummary(TypedDict):
+    """One rank of a launch, for a client that may know nothing of it."""
+
+    job: str
+    attempt: int
+    rank: int
+    name: str
+    hosts: list[str]
+    cluster: str
+    named: bool
+    project: str
+    sweep: str | None
+    arrived: float
+    here: bool
+    """It is no job of another host that shares the folder."""
+    delivered: bool
+    events: list[Event]
+    """Of a job that has ended, only its start and its end."""
+
+
+class Inventory(TypedDict):
+    folders: list[FolderSummary]
+
+
+class Adopted(TypedDict):
+    run: str
+    env: dict[str, str]
+    attempts: int
+    outputs: list[tuple[str, list[str]]]
+    """Each one's path and filters, and then the writable mounts."""
+    trials: list[tuple[int, dict[str, str]]]
+
+
+class Load(TypedDict):
+    facts: Facts
+    tickets: list[Ticket]
+    gpus: dict[str, list[float]]
+    """Percent busy and bytes in use, by the GPU's index."""
+
+
+class Latest(TypedDict):
+    sample: Sample | None
+    host: str | None
+    """Where a batch system has put the rank."""
+
+
+class Usages(TypedDict):
+    folders: dict[str, Latest]
 
 
 class Jobs(TypedDict):

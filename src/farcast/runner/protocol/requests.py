@@ -85,6 +85,19 @@ class Status(_Gone):
     folders: Sequence[str]
 
 
+class Folders(TypedDict):
+    folders: Sequence[str]
+
+
+class Inventory(TypedDict):
+    active: bool
+    """Leave out the jobs that have ended."""
+
+
+class Copy(Folder):
+    path: str
+
+
 class Trials(TypedDict):
     offsets: dict[str, int]
     """By the folder of a trial worker, where to go on reading its records."""
@@ -162,7 +175,12 @@ class Relay(TypedDict):
     port: int
 
 
-class CollectGarbage(TypedDict):
+class _Shared(TypedDict, total=False):
+    adopted: Sequence[str]
+    """The folders of jobs that another client has sent. They keep how it ended, or it would count as lost there."""
+
+
+class CollectGarbage(_Shared):
     folders: Sequence[str]
     force: bool
     dry_run: bool

@@ -30,10 +30,17 @@ class TrialRecord(TrialProgress):
     """None until the trial has ended."""
 
 
+class LatestMetrics(TypedDict):
+    number: int
+    attempt: int
+    metrics: dict[str, Any]
+
+
 class TrialPage(TypedDict):
     records: list[TrialRecord]
     offset: int
     """Where the next page begins."""
+    latest: LatestMetrics | None
     full: bool
     """There may be more records already."""
 

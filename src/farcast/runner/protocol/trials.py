@@ -8,3 +8,9 @@ RECORDS = "trials.jsonl"
 
 UNFINISHED = "unfinished"
 """The cause with which a trial worker gives its allocation back, to go on in another."""
+
+CANCEL = "cancel-trial-"
+"""With a trial's number, a file in the first node's job folder: that trial is to stop, or not to start."""
+
+LATEST = "latest.json"
+"""In the first node's job folder: `{format, number, attempt, metrics}`, the metrics of the running trial so far."""

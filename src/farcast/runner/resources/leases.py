@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 _ROUNDING = 1e-6
+_MOST_NAMED = 4
 
 
 def plan(tickets: list[Ticket], room: dict[str, float]) -> dict[str, list[int] | str]:
@@ -33,7 +34,7 @@ def plan(tickets: list[Ticket], room: dict[str, float]) -> dict[str, list[int] |
     taken: set[int] = set()
     claims: dict[str, set[str]] = {}
     answers: dict[str, list[int] | str] = {}
-    for ticket in sorted(tickets, key=lambda ticket: (ticket["held"] is None, ticket["priority"], ticket["folder"])):
+    for ticket in sorted(tickets, key=_order):
         share = ticket["held"]
         if share is None:
             share = [index for index in ticket["eligible"] if index not in taken][: ticket["gpus"]]
@@ -59,6 +60,28 @@ def _obstacle(ticket: Ticket, share: list[int], room: dict[str, float], claims: 
     return None
 
 
+def _behind(tickets: list[Ticket], folder: str, obstacle: str) -> str:
+    """Names the jobs that hold what this one lacks, and then those that get it first."""
+    own = next(ticket for ticket in tickets if ticket["folder"] == folder)
+
+    def is_rival(other: Ticket) -> bool:
+        if "another job" in obstacle:
+            return any(other["claims"].get(path, content) != content for path, content in own["claims"].items())
+        if "GPU" in obstacle:
+            return bool(other["gpus"]) and not set(other["held"] or other["eligible"]).isdisjoint(own["eligible"])
+        return bool(other["cpus" if "CPU" in obstacle else "memory"])
+
+    ordered = sorted(tickets, key=_order)
+    rivals = [other["folder"].partition("-")[0] for other in ordered[: ordered.index(own)] if is_rival(other)]
+    jobs = [job for job in dict.fromkeys(rivals) if job != folder.partition("-")[0]]
+    more = " and others" if len(jobs) > _MOST_NAMED else ""
+    return f"behind job{'s' * (len(jobs) > 1)} {', '.join(jobs[:_MOST_NAMED])}{more}, " if jobs else ""
+
+
+def _order(ticket: Ticket) -> tuple[bool, int, str]:
+    return ticket["held"] is None, ticket["priority"], ticket["folder"]
+
+
 class Queue:
     def __init__(self, root: Root) -> None:
         self._root = root
@@ -80,9 +103,9 @@ class Queue:
             self._save([*(other for other in self.tickets() if other["folder"] != folder), ticket])
 
     def obstacle(self, folder: str) -> str | None:
-        """What the job waits for, or None if it could go now."""
-        answer = plan(self.tickets(), capacity()).get(folder)
-        return answer if isinstance(answer, str) else None
+        """What the job waits for and who has that, or None if it could go now."""
+        answer = plan(tickets := self.tickets(), capacity()).get(folder)
+        return _behind(tickets, folder, answer) + answer if isinstance(answer, str) else None
 
     def take(self, folder: str) -> list[int] | None:
         """Leases the job's share if nothing ahead of it in the queue needs that, and returns its GPUs."""

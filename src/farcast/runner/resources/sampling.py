@@ -22,12 +22,24 @@ if TYPE_CHECKING:
 FILE = "usage.jsonl"
 """In a job's folder: one `Sample` on each line."""
 
+_WATCHED, _WATCHED_FOR = "watched", 15
+"""For so many seconds after this file in a job's folder was touched, samples are taken as often as at the start."""
 _SOONEST, _LATEST = 1.0, 10.0
 _MOST = 600
 
 
 def read(folder: JobFolder) -> list[Sample]:
     return list(whole_lines((read_file(folder.file(FILE)) or b"").splitlines()))
+
+
+def watch(folder: JobFolder) -> Sample | None:
+    """Returns the latest sample of a job that is at work, and has the next ones taken sooner."""
+    if not folder.is_at_work():
+        return None
+    with contextlib.suppress(OSError):
+        folder.mark(_WATCHED)
+        os.utime(folder.file(_WATCHED))
+    return next(whole_lines(reversed((read_file(folder.file(FILE)) or b"").splitlines())), None)
 
 
 def thinned(samples: list[Sample], most: int) -> list[Sample]:
@@ -74,7 +86,9 @@ class Sampler:
 
     def _run(self, spent: float) -> None:
         began = last = time.monotonic()
-        while not self._stopped.wait(min(_LATEST, max(_SOONEST, (last - began) / 20))):
+        while not self._stopped.wait(
+            _SOONEST if self._is_watched() else min(_LATEST, max(_SOONEST, (last - began) / 20))
+        ):
             with contextlib.suppress(OSError, ValueError):
                 now, (total, memory) = time.monotonic(), self._processes()
                 sample: Sample = {
@@ -86,6 +100,12 @@ class Sampler:
                 }
                 last, spent = now, total
                 self._append(sample)
+
+    def _is_watched(self) -> bool:
+        try:
+            return abs(time.time() - os.stat(self._folder.file(_WATCHED)).st_mtime) < _WATCHED_FOR
+        except OSError:
+            return False
 
     def _append(self, sample: Sample) -> None:
         if self._stopped.is_set():

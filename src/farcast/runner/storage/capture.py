@@ -9,7 +9,7 @@ import threading
 
 from farcast.runner.protocol.journal import LARGEST_FRAME, STDERR, STDOUT
 from farcast.runner.protocol.wire import CHUNK, widen_pipe, write_all
-from farcast.runner.storage.masking import Masker
+from farcast.runner.shared.masking import Masker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import json
 import math
 import os
 
-from farcast.runner.protocol.trials import RECORDS
+from farcast.runner.protocol.trials import LATEST, RECORDS
 from farcast.runner.shared.files import read_file
-from farcast.runner.storage.masking import Masker
-from farcast.runner.storage.root import NodeError, whole_lines
+from farcast.runner.shared.masking import Masker
+from farcast.runner.storage.root import NodeError, read_json, whole_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ def page(folder: JobFolder, offset: int) -> TrialPage:
     except FileNotFoundError:
         data = b""
     whole = data[: data.rfind(b"\n") + 1]
-    return {"records": list(whole_lines(whole.splitlines())), "offset": offset + len(whole), "full": len(data) == _PAGE}
+    found, latest = list(whole_lines(whole.splitlines())), read_json(folder.file(LATEST))
+    return {"records": found, "offset": offset + len(whole), "latest": latest, "full": len(data) == _PAGE}
 
 
 def metrics(folders: Iterable[str], secrets: Iterable[str]) -> dict[str, Any]:

@@ -10,9 +10,9 @@ import time
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.protocol.outcomes import is_retried, outcome
-from farcast.runner.protocol.trials import TABLE, UNFINISHED
+from farcast.runner.protocol.trials import CANCEL, LATEST, TABLE, UNFINISHED
 from farcast.runner.storage import baseline, outputs, sealing
-from farcast.runner.storage.root import IN_PLACE, NodeError, read_json
+from farcast.runner.storage.root import IN_PLACE, NodeError, read_json, write_json
 from farcast.runner.trials import records
 from farcast.runner.trials.next_trial import NextTrialPipes
 from farcast.runner.trials.queue import TrialQueue
@@ -29,7 +29,10 @@ if TYPE_CHECKING:
     from farcast.runner.storage.record import Record
     from farcast.runner.storage.root import JobFolder
 
-_ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout", "stall")
+_DROPPED = "dropped"
+"""Among the nodes, the cause of a trial that the user has cancelled alone. Its record says `cancelled`."""
+_LATEST_EVERY = 0.9
+_ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout", "stall", _DROPPED)
 """After a trial ends with one of these causes, the worker goes on to the next."""
 
 
@@ -59,6 +62,8 @@ class TrialWorker:
         self._trial: TrialRecord | None = None
         """The record of the trial that has begun and not ended."""
         self._longest = 0.0
+        self._looked = time.monotonic()
+        self._latest: object = None
         self._has_run_one = bool(records.last(folder))
 
     def run(self) -> Outcome:
@@ -86,6 +91,7 @@ class TrialWorker:
         self._read_table()
         self._record.event("phase", phase="run")
         self._record.is_quiet = True
+        self._watch.rounds += [] if self._spec["rank"] else [self._look_at_trial]
         assignment = self._agreed(None if self._spec["rank"] else self._resumed() or self._next(first=True))
         while isinstance(assignment, list):
             self._begin(*assignment)
@@ -132,8 +138,9 @@ class TrialWorker:
         if first or self._watch.has_time_for(self._longest):
             if self._trial:
                 return [self._trial["number"], self._trial["attempts"] + 1]
-            if (number := self._queue.take()) is not None:
-                return [number, 1]
+            while (number := self._queue.take()) is not None:
+                if not self._folder.has(f"{CANCEL}{number}"):
+                    return [number, 1]
         elif self._trial or self._queue.has_more():
             return outcome(UNFINISHED, "its allocation has too little time left for another trial")
         return outcome("succeeded", exit_code=0)
@@ -195,6 +202,25 @@ class TrialWorker:
             if pipes:
                 pipes.close()
 
+    def _look_at_trial(self) -> None:
+        """Stops the trial if the user has asked for that, and notes the metrics that it has written so far."""
+        if (trial := self._trial) is None:
+            return
+        if self._folder.has(f"{CANCEL}{trial['number']}"):
+            self._watch.gang.fail(outcome(_DROPPED))
+        if time.monotonic() - self._looked >= _LATEST_EVERY:
+            self._looked = time.monotonic()
+            written = (
+                os.path.join(self._supervisor.workspace, os.path.expanduser(one)) for one in self._spec["outputs"]
+            )
+            places = [self._own_folder(trial["number"]), *written]
+            with contextlib.suppress(NodeError, OSError):  # The trial is writing the file, or the disk is full.
+                metrics = records.metrics(places, self._hidden)
+                latest = {"format": FORMAT, "number": trial["number"], "attempt": trial["attempts"], "metrics": metrics}
+                if metrics and latest != self._latest:
+                    write_json(self._folder.file(LATEST), latest)
+                    self._latest = latest
+
     def _go_on_inside(self) -> int | None:
         if self._trial is None:
             return None
@@ -224,7 +250,7 @@ class TrialWorker:
         )
         message = "; ".join(filter(None, [result["message"], problem]))
         self._note(
-            result["cause"],
+            "cancelled" if result["cause"] == _DROPPED else result["cause"],
             {
                 "exit_code": result["exit_code"],
                 "message": message,

@@ -7,8 +7,10 @@ from typing import Any
 
 from farcast.model.errors import InputError
 from farcast.model.job import Job
-from farcast.model.launch import RankPlacement
+from farcast.model.launch import Launch, RankPlacement
 from farcast.model.resources import Machine
+from farcast.model.status import State
+from farcast.model.usage import Claim, HostRoom
 from farcast.schedulers import fitting
 
 Node = Mapping[str, Any]
@@ -74,6 +76,47 @@ def _used(host: str, nodes: Mapping[str, Node], usage: Usage) -> Mapping[str, Se
 def demand(placement: RankPlacement) -> dict[str, float]:
     wanted = {"CPU": placement.cpus, "GPU": placement.gpus, "memory": int(placement.memory * 2**30)}
     return {name: amount for name, amount in wanted.items() if amount}
+
+
+def room(host: str, nodes: Mapping[str, Node], usage: Usage) -> HostRoom:
+    total, used = nodes[host]["resources_total"], _used(host, nodes, usage)
+    free = {name: total.get(name, 0) - used.get(name, [0])[0] for name in ("CPU", "GPU", "memory")}
+    return HostRoom(
+        host=host,
+        cpus=total.get("CPU", 0),
+        free_cpus=free["CPU"],
+        memory=total.get("memory", 0) / 2**30,
+        free_memory=free["memory"] / 2**30,
+        gpus=int(total.get("GPU", 0)),
+        free_gpus=int(free["GPU"]),
+        gpu_name=_model(nodes[host]) or None,
+        note=None if used else "Ray does not say what is in use",
+    )
+
+
+def metadata(launch: Launch, name: str) -> dict[str, str]:
+    """Labels a launch's Ray job. Ray does not list what a job has asked for, so the labels say it."""
+    held = {key: str(sum(getattr(one, key) for one in launch.placements)) for key in ("gpus", "cpus", "memory")}
+    return {"farcast-job": launch.job, "name": name, "hosts": ",".join(one.host for one in launch.placements), **held}
+
+
+def claim(job: Mapping[str, Any]) -> Claim | None:
+    """Returns None for a Ray job that only carries a channel of Farcast's."""
+    labels, name = job.get("metadata") or {}, str(job.get("submission_id") or job.get("job_id"))
+    state: State = "queued" if job["status"] == "PENDING" else "running"
+    if "farcast-job" not in labels:
+        return None if name.startswith("farcast-") else Claim(job=name, name=job["entrypoint"][:40], state=state)
+    sizes = {key: float(labels.get(key, 0)) for key in ("gpus", "cpus", "memory")}
+    hosts = tuple(filter(None, labels.get("hosts", "").split(",")))
+    return Claim(
+        job=labels["farcast-job"],
+        name=labels["name"],
+        state=state,
+        hosts=hosts,
+        gpus=int(sizes["gpus"]),
+        cpus=sizes["cpus"],
+        memory=sizes["memory"],
+    )
 
 
 def refusal(target: str, job: Job, nodes: Mapping[str, Node]) -> InputError:

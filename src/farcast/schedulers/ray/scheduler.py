@@ -18,6 +18,7 @@ from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.model.units import counted
+from farcast.model.usage import TargetUsage
 from farcast.runner.protocol.outcomes import outcome, reported_ending
 from farcast.schedulers import fitting
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
@@ -95,7 +96,7 @@ class RayScheduler(WithQueue, Scheduler):
         )
         specs = [spec_of(launch, submission, rank, peers, leasing=False, engine=engine) for rank in ranks]
         commands = submit_to_agents(self, launch, submission, specs, secrets, {}, start=False)
-        request: dict[str, object] = {"metadata": {"farcast-job": launch.job, "name": submission.job.name or ""}}
+        request: dict[str, object] = {"metadata": nodes.metadata(launch, submission.job.name or "")}
         first, place = launch.placements[0], {f"node:{launch.placements[0].host}": SHARE}
         if len(ranks) == 1:
             command, names = (
@@ -140,6 +141,15 @@ class RayScheduler(WithQueue, Scheduler):
             answer["kills_on_logout"] = False  # Ray starts the runners, not a login.
             found += findings(f"{name}: {host}", answer)
         return found
+
+    def places_of_jobs(self) -> list[tuple[Target, str]]:
+        return [(self.target, host) for host in self._dashboard.nodes()]
+
+    def usage(self) -> TargetUsage:
+        alive, used = self._dashboard.nodes(), self._dashboard.usage()
+        claims = [nodes.claim(job) for job in self._dashboard.ask("GET", "/api/jobs/") if job["status"] not in ENDED]
+        rooms = [nodes.room(host, alive, used) for host in sorted(alive)]
+        return TargetUsage(target=self.target.name, hosts=rooms, claims=list(filter(None, claims)))
 
     def _completed(
         self, launch: Launch, rank: int, report: NodeReport, job: dict[str, object] | None, alive: Collection[str]

@@ -84,6 +84,8 @@ def rerun(
         raise InputError(f"every trial of {group.id} has succeeded. Without `--failed`, all run again.")
     jobs = [job.id for job in context.jobs.of_group(group.id)]
     submissions = {job: context.jobs.submission(job) for job in reversed(jobs)}
+    if any(one.adopted for one in submissions.values()):
+        raise InputError(f"sweep {group.id} was sent by another client, which has its files. Start it anew from yours.")
     firsts = {one.trial_worker.queue: job for job, one in submissions.items() if one.trial_worker}
     if on is None and cluster is None:
         last = context.jobs.launches(jobs[0])[-1]

@@ -1,0 +1,58 @@
+"""Adds up what is held and free on the hosts of a target. Pure."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from farcast.model.errors import FarcastError
+from farcast.model.usage import Claim, HostRoom, TargetUsage
+from farcast.runner.protocol.answers import Load
+
+
+def of_queues(target: str, loads: Mapping[str, Load | FarcastError]) -> TargetUsage:
+    """For hosts whose runners lease by themselves."""
+    rooms, claims = [], []
+    for host, load in loads.items():
+        if isinstance(load, FarcastError):
+            rooms.append(HostRoom(host=host, note=str(load)))
+            continue
+        facts, held = load["facts"], [ticket for ticket in load["tickets"] if ticket["held"] is not None]
+        leased = {index for ticket in held for index in ticket["held"] or ()}
+        rooms.append(
+            HostRoom(
+                host=host,
+                cpus=facts["cpus"],
+                free_cpus=max(0, facts["cpus"] - sum(ticket["cpus"] for ticket in held)),
+                memory=facts["memory"],
+                free_memory=max(0, facts["memory"] - sum(ticket["memory"] for ticket in held)),
+                gpus=len(facts["gpus"]),
+                free_gpus=sum(gpu["index"] not in leased for gpu in facts["gpus"]),
+                gpu_name=", ".join(dict.fromkeys(gpu["name"] for gpu in facts["gpus"])) or None,
+                gpu_use={index: (use[0], use[1]) for index, use in load["gpus"].items()},
+                note=facts["gpu_problem"],
+            )
+        )
+        claims += [
+            Claim(
+                job=ticket["folder"].partition("-")[0],
+                name="",
+                state="queued" if ticket["held"] is None else "running",
+                hosts=(host,),
+                gpus=ticket["gpus"],
+                cpus=ticket["cpus"],
+                memory=ticket["memory"],
+            )
+            for ticket in sorted(load["tickets"], key=lambda ticket: ticket["priority"])
+        ]
+    return TargetUsage(target=target, hosts=rooms, claims=by_job(claims))
+
+
+def by_job(claims: Iterable[Claim]) -> list[Claim]:
+    """Joins the claims that one job has on several hosts."""
+    joined: dict[str, Claim] = {}
+    for claim in claims:
+        if first := joined.get(claim.job):
+            sums = {name: getattr(first, name) + getattr(claim, name) for name in ("gpus", "cpus", "memory")}
+            claim = replace(first, hosts=tuple(dict.fromkeys(first.hosts + claim.hosts)), **sums)
+        joined[claim.job] = claim
+    return list(joined.values())

@@ -1,0 +1,48 @@
+"""Stops one trial of a sweep, or one test of a suite. The others go on."""
+
+import time
+
+from msgspec.structs import replace
+
+from farcast.lifecycle import summaries
+from farcast.lifecycle.cancel import cancel
+from farcast.lifecycle.context import Context
+from farcast.lifecycle.journals import trials
+from farcast.model.errors import InputError, NotYetError
+from farcast.model.groups import Group, Trial
+from farcast.runner.protocol.trials import CANCEL
+from farcast.transport.parallel import do_each
+
+
+def cancel_trial(context: Context, group: Group, number: int) -> None:
+    """Returns once the nodes have been told. Any trial worker may be about to take a trial that has not started."""
+    if not (trial := find(context, group, number)).active:
+        return
+    if group.kind != "sweep":
+        if trial.job is None or not context.jobs.launches(trial.job):
+            raise InputError(f"number {number} of {group.id} has not started. Cancel it once it has.")
+        cancel(context, trial.job)
+        return
+    workers = [context.jobs.launches(job.id)[-1] for job in context.jobs.of_group(group.id) if job.active]
+    workers = [launch for launch in workers if trial.job in (None, launch.job)]
+
+    def tell(index: int) -> None:
+        agent = context.agent(context.route(workers[index], 0))
+        agent.leave_word(folder=workers[index].folder(0), name=f"{CANCEL}{number}", text="")
+
+    try:
+        do_each(tell, range(len(workers)))
+    except NotYetError:
+        raise InputError(f"some nodes of {group.id} have yet to start, and cannot be told. Try again then.") from None
+    trials.fetch(context, workers)
+    with context.database.transaction():
+        if context.groups.trial(group.id, number) is None:
+            dropped = replace(trial, state="cancelled", reason="never started", ended=time.time())
+            context.groups.save_trials(group.id, [dropped])
+
+
+def find(context: Context, group: Group, number: int) -> Trial:
+    trial = next((trial for trial in summaries.trials_of(context, group) if trial.number == number), None)
+    if trial is None:
+        raise InputError(f"{group.kind} {group.id} has no trial {number}. `farcast trials {group.id}` lists them.")
+    return trial
