@@ -8,7 +8,7 @@ import pytest
 
 from driver import require
 from farcast.runner.launchers.trainers import started_alone
-from lab import LAB, containers
+from lab import LAB, containers, kubernetes
 
 REDUCE = """
 def report():
@@ -98,18 +98,18 @@ def train(farcast):
 
 
 def matrix(*places):
-    """Images have no MPI."""
     return [
         pytest.param(place, name, marks=() if (place, name) in ALWAYS else pytest.mark.thorough)
         for place in places
         for name in CASES
-        if name != "mpirun" or place in ("ssh", "slurm")
     ]
 
 
 @pytest.mark.parametrize(("kind", "name"), matrix("ssh", "slurm", "kubernetes"))
 def test_two_nodes_form_one_group(request, train, kind, name):
-    assert train(request.getfixturevalue(f"{kind}_target"), name) == BOTH
+    target = request.getfixturevalue(f"{kind}_target")
+    image = kubernetes.mpi_image() if (kind, name) == ("kubernetes", "mpirun") else None
+    assert train(target, name, image=image) == BOTH
 
 
 @pytest.mark.parametrize(("engine", "name"), matrix("podman", "apptainer"))
@@ -122,7 +122,7 @@ def test_two_containers_form_one_group(farcast, train, new_host, new_slurm, engi
     else:
         containers.equip(new_slurm(prepare=containers.prepare(engine)), engine)
         target = "hpc"
-    image = {"name": containers.python_image(), "mounts": [f"{LAB}/packages:{LAB}/packages:ro"]}
+    image = {"name": containers.python_image(mpi=name == "mpirun"), "mounts": [f"{LAB}/packages:{LAB}/packages:ro"]}
     assert train(target, name, image=image) == BOTH
 
 

@@ -104,14 +104,15 @@ def start_registries():
         push(PRIVATE_IMAGE)
 
 
-def python_image():
-    """Returns the name of an image with the distribution's `python3`, and no pip."""
-    with first_to_need("python-image") as folder:
+def python_image(*, mpi=False):
+    """Returns the name of an image with the distribution's `python3`, and no pip. It may have Open MPI too."""
+    name = "mpi" if mpi else "python"
+    with first_to_need(f"{name}-image") as folder:
         if folder:
             with tarfile.open(folder / "root.tar", "w") as tar:
-                images.fill(tar, python=True)
-            push(f"{REGISTRY}/python:1", "ENV PATH=/usr/bin", root=folder / "root.tar")
-    return f"{REGISTRY}/python:1"
+                images.fill(tar, python=True, mpi=mpi)
+            push(f"{REGISTRY}/{name}:1", "ENV PATH=/usr/bin", root=folder / "root.tar")
+    return f"{REGISTRY}/{name}:1"
 
 
 def push(name, *changes, root=_FOLDER / "root.tar"):

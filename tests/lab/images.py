@@ -13,13 +13,14 @@ TOOLS = (
     "bash sh cat chmod cp date dd env grep head hostname id ln ls md5sum mkdir mv printenv ps pwd rm seq setsid sleep "
     "sort stat tail tee test touch true false wc yes df"
 )
+_OPEN_MPI = ("etc/openmpi", "usr/share/openmpi", "usr/lib/*/openmpi/lib/openmpi3", "usr/lib/*/pmix2")
 
 
-def image_archive(path, *names, python, entrypoint=None):
+def image_archive(path, *names, python, entrypoint=None, mpi=False):
     """Writes an archive as `docker save` does."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as tar:
-        fill(tar, python)
+        fill(tar, python, mpi=mpi)
     config = {
         "architecture": subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip(),
         "os": "linux",
@@ -39,7 +40,7 @@ def image_archive(path, *names, python, entrypoint=None):
             archive.addfile(info, io.BytesIO(data))
 
 
-def fill(tar, python):
+def fill(tar, python, *, mpi=False):
     for folder in ("usr", "usr/bin", "usr/lib", "usr/lib64", "root", "etc", "tmp"):
         info = tarfile.TarInfo(folder)
         info.type, info.mode = tarfile.DIRTYPE, 0o1777 if folder == "tmp" else 0o755
@@ -49,7 +50,11 @@ def fill(tar, python):
         info.type, info.linkname = tarfile.SYMTYPE, f"usr/{link}"
         tar.addfile(info)
     programs = {name: shutil.which(name, path="/usr/bin") for name in [*TOOLS.split(), *["python3"] * python]}
+    programs |= {name: f"/usr/bin/{name}" for name in ("mpirun", "orted") if mpi}
     linked = list(programs.values())
+    for folder in (path for pattern in _OPEN_MPI if mpi for path in Path("/").glob(pattern)):
+        tar.add(folder, str(folder)[1:])
+        linked += folder.rglob("mca_*.so")
     if python:
         library = Path("/usr/lib") / Path("/usr/bin/python3").resolve().name
         unwanted = re.compile(r"/(test|config-[^/]*|ensurepip|lib2to3|pydoc_data|distutils|sitecustomize\.py)(/|$)")

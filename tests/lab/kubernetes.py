@@ -144,6 +144,17 @@ def make_claim(namespace, name, folder=None):
     return folder
 
 
+def mpi_image():
+    """Returns the name of an image like `IMAGE` that also has Open MPI."""
+    name = "lab.test/mpi:1"
+    with first_to_need("kubernetes-mpi") as folder:
+        if folder:
+            image_archive(folder / "mpi.tar", name, python=True, mpi=True)
+            inside = ["nsenter", "--target", (FOLDER / "pid").read_text(), "--all"]
+            subprocess.run([*inside, "ctr", "-n", "k8s.io", "images", "import", folder / "mpi.tar"], check=True)
+    return name
+
+
 def inject_sidecar(namespace):
     """From now on the server puts a container that never exits first in each pod, whatever the pod's labels say."""
     script = "trap exit TERM; sleep infinity & wait"
@@ -168,6 +179,7 @@ def inject_sidecar(namespace):
 
 def _boot(folder):
     host = hosts.Host().boot()
+    (folder / "pid").write_text(str(host.pid))
     certify = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab", "-keyout", "server.key"]
     subprocess.run(
         [*certify, "-out", "server.crt", "-addext", f"subjectAltName=IP:{host.address}"],

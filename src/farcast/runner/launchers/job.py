@@ -114,6 +114,8 @@ class Launchers:
         found.update(HYDRA_LAUNCHER="ssh", HYDRA_LAUNCHER_EXEC=ssh, HYDRA_RMK="user")
         found.update(I_MPI_HYDRA_BOOTSTRAP="ssh", I_MPI_HYDRA_BOOTSTRAP_EXEC=ssh)
         found.update({f"{name}_MCA_{part}": "^slurm,tm" for name in ("OMPI", "PRTE") for part in ("plm", "ras")})
+        if self._spec["image"]:  # Apptainer takes the image away from a daemon whose command has returned.
+            found.update(OMPI_MCA_orte_leave_session_attached="1", PRTE_MCA_prte_leave_session_attached="1")
         found.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
         if self._spec["run_on"] == "first" and not re.search(rf"\bmpi(run|exec)\b(.|\\\n)*{_NAMES_HOSTS}", self._text):
             counts = {host: slots * hosts.count(host) for host in hosts}
