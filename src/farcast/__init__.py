@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from farcast.api.files import schema as schema
     from farcast.api.group import GroupHandle as GroupHandle
     from farcast.api.handle import JobHandle as JobHandle
+    from farcast.model.errors import Detached as Detached
     from farcast.model.errors import FarcastError as FarcastError
     from farcast.model.errors import InfrastructureError as InfrastructureError
     from farcast.model.errors import InputError as InputError
@@ -32,7 +33,7 @@ _EXPORTS = {
     "api.files": ("check", "convert", "schema"),
     "api.group": ("GroupHandle",),
     "api.handle": ("JobHandle",),
-    "model.errors": ("FarcastError", "InfrastructureError", "InputError", "UnreachableError"),
+    "model.errors": ("Detached", "FarcastError", "InfrastructureError", "InputError", "UnreachableError"),
     "model.groups": ("Trial",),
     "model.job": ("Job",),
     "model.reading": ("FileError",),

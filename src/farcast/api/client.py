@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from farcast.api.access import SshHosts
 from farcast.api.handle import JobHandle
 from farcast.api.nodes import Nodes
 from farcast.api.records import Records
@@ -40,7 +41,7 @@ def run(
     return Client().run(job, overrides, on=on, cluster=cluster, command=command, setup=setup, format=format, yes=yes)
 
 
-class Client(Records, Suites, Nodes):
+class Client(Records, Suites, Nodes, SshHosts):
     """Keeps its connections until it is closed or dropped. Closing it stops no job."""
 
     def __init__(self, home: str | os.PathLike[str] | None = None, *, listener: Listener | None = None) -> None:
@@ -68,17 +69,21 @@ class Client(Records, Suites, Nodes):
         setup: bool = False,
         format: str | None = None,
         yes: "Consent" = False,
+        interactive: bool = False,
     ) -> JobHandle:
         """Submits a job file, a folder with one, or a native job as data, and returns once the nodes have it.
 
         `overrides` are `key=value`. `command` replaces `run`. `setup` runs the setup script even where it has run.
         Machines are rented only with `yes`: True, or a function that is shown the plan and agrees to it.
+        An `interactive` job's script reads what `attach` sends it: from a terminal, if standard input is one.
         Raises InputError only if nothing was launched.
         """
         from farcast.api.sources import read
 
         found, origin, secrets = read(job, overrides, command, format, self._context, refuses_array=True)
-        return self._submit(found, origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes)
+        return self._submit(
+            found, origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes, interactive=interactive
+        )
 
     def sweep(
         self,
@@ -248,12 +253,13 @@ class Client(Records, Suites, Nodes):
         """
         from farcast.lifecycle.shells import shell_command
 
-        latest = self._context.jobs.of_cluster(place) if self._context.clusters.get(place) else []
-        try:
-            job = latest[0] if latest else self._context.jobs.find(place)
-        except InputError:
-            raise InputError(f"`{place}` is no job, and no cluster that has had one. See `farcast clusters`.") from None
-        return shell_command(self._context, job.id, node, command, terminal=terminal, host=host)
+        return shell_command(self._context, self.job_at(place).id, node, command, terminal=terminal, host=host)
+
+    def job_at(self, place: str) -> JobHandle:
+        """A cluster's latest job, or else the job that `place` names."""
+        from farcast.lifecycle.shells import job_at
+
+        return self._handle(job_at(self._context, place))
 
     def set_secret(self, name: str, value: str) -> None:
         self._context.secrets.set(name, value)
@@ -327,6 +333,7 @@ class Client(Records, Suites, Nodes):
         yes: "Consent",
         cluster: str | None = None,
         setup: bool = False,
+        interactive: bool = False,
     ) -> JobHandle:
         from farcast.lifecycle.actions.submit import submit
 
@@ -340,6 +347,7 @@ class Client(Records, Suites, Nodes):
             given_secrets=secrets,
             yes=yes,
             meanwhile=commands.load,
+            interactive=interactive,
         )
         return self._handle(commands.submitted(self._context, identifier))
 

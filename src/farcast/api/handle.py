@@ -1,9 +1,10 @@
 """A submitted job."""
 
 import codecs
+import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from farcast.controller import commands
@@ -11,10 +12,11 @@ from farcast.controller.scope import Following
 from farcast.fleet import rental_of
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
-from farcast.model.events import Delivery, Event, LogChunk, Notice
+from farcast.model.events import Delivery, Event, LogChunk, Notice, Step
 from farcast.model.status import JobStatus
 
 if TYPE_CHECKING:
+    from farcast.lifecycle.access.ports import Forwarding
     from farcast.lifecycle.journals.excerpts import Log
     from farcast.model.clouds import Consent, Spend
     from farcast.model.differences import Difference
@@ -80,6 +82,65 @@ class JobHandle:
         if not self._context.jobs.launches(self.id)[-1].submitted:
             self.status()
         return logs.read(self._context, self._context.jobs.launches(self.id), node, tail)
+
+    def attach(self) -> Generator[Event, None, None]:
+        """Yields the job's events from its start to its end, and meanwhile forwards its `ports`.
+
+        An interactive job gets this process's standard input, and its terminal prints on standard output. Raises
+        Detached when the user leaves that, or another client attaches. Closing the generator detaches too.
+        """
+        submission, events = self._context.jobs.submission(self.id), self.events(follow=True, drive=True)
+        if submission.interactive or submission.job.ports:
+            from farcast.lifecycle.access.attaching import attached
+
+            events = attached(self._context, self.id, events)
+        yield from events
+
+    @property
+    def ports(self) -> tuple[str, ...]:
+        """As its file names them."""
+        return self._context.jobs.submission(self.id).job.ports
+
+    @property
+    def has_terminal(self) -> bool:
+        """Whether its script was given a terminal, which `attach` joins to this process's."""
+        return self._context.jobs.submission(self.id).window is not None
+
+    def forward(self, ports: Sequence[str | int] = (), *, node: int = 0, or_any: bool = False) -> "Forwarding":
+        """Makes these ports of a node, or else the job's own, reachable on this machine until the result is closed.
+
+        It waits for a queued job to start. A port that is taken here raises InputError, unless `or_any`.
+        """
+        from farcast.lifecycle.access import links
+        from farcast.lifecycle.access.ports import Forwarding
+        from farcast.model.ports import pairs_of
+
+        wanted = list(map(str, ports)) or self.ports
+        if not pairs_of(wanted):
+            raise InputError(f"job {self.id} has no `ports`. Name one, as in `farcast forward {self.id} 6006`.")
+        link = links.NodeLink(self._context, self.id, node)
+        if self.status().state == "queued":
+            self._context.listener(Notice(f"Waiting for job {self.id} to start"))
+            with contextlib.closing(commands.follow(self._context, self.id, Following(node=node))) as events:  # type: ignore[type-var]
+                next((event for event in events if isinstance(event, Step) and event.step == "started"), None)
+        if not (status := self._context.jobs.get(self.id)).active:
+            raise InputError(f"job {self.id} has ended ({status.state}), so nothing of it listens. Run it again.")
+        forwarding = Forwarding(self._context, self.id, link)
+        forwarding.open(wanted, or_any=or_any)
+        return forwarding
+
+    def shell(self, command: Sequence[str] = (), *, node: int = 0, terminal: bool = False) -> int | None:
+        """Runs a shell or a command beside the job's script, on this process's standard input and output.
+
+        It has the job's variables, GPUs and container, and ends with the job. Returns its exit status, or None if the
+        script is not running; `Client.shell_command` then opens the workspace.
+        """
+        from farcast.lifecycle.access import shell
+        from farcast.lifecycle.shells import as_line
+
+        if self.status().state not in ("starting", "running"):
+            return None
+        return shell.run(self._context, self.id, node, as_line(command) or None, terminal=terminal)
 
     def logs(self, *, follow: bool = False, node: int | None = None, tail: int | None = None) -> Iterator[str]:
         """Lines of stdout and stderr with their line ends. With several nodes, each starts with `[rank] `."""
@@ -210,6 +271,7 @@ class JobHandle:
         *,
         command: Sequence[str] | None = None,
         continuing: bool = False,
+        interactive: bool = False,
         on: str | None = None,
         cluster: str | None = None,
         setup: bool = False,
@@ -230,6 +292,7 @@ class JobHandle:
             job,
             secrets,
             continuing=continuing,
+            interactive=interactive,
             on=on,
             cluster=cluster,
             force_setup=setup,

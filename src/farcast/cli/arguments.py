@@ -46,6 +46,9 @@ cluster = click.option(
     "-c", "--cluster", metavar="NAME", shell_complete=cluster_names, help="Make or reuse this cluster."
 )
 detach = click.option("-d", "--detach", is_flag=True, help="Print the job's id and return.")
+interactive = click.option(
+    "-i", "--interactive", is_flag=True, help="Give the script this terminal, or the pipe on standard input."
+)
 setup = click.option("--setup", is_flag=True, help="Run `setup` even where it has run before.")
 format = click.option("--format", metavar="NAME", help="Read the file as this format. Default: told from its content.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")

@@ -1,5 +1,6 @@
 """Stays with a job that this command launches: shows it, handles Ctrl-C, and sums it up."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from farcast.api.handle import JobHandle
 from farcast.cli.screen import Screen
-from farcast.model.errors import FarcastError
+from farcast.model.errors import Detached, FarcastError
 from farcast.model.status import JobStatus
 from farcast.model.units import counted, format_duration
 
@@ -22,10 +23,6 @@ _SAME_INTERRUPT = 1.0
 """Seconds. `timeout` and CI systems signal a process and then its group."""
 
 
-class _Detached(BaseException):
-    pass
-
-
 def launch(screen: Screen, submit: Callable[[], JobHandle], *, detach: bool, on_success: str = _LOGS) -> int:
     """Returns the exit status. `on_success` is the command to suggest then."""
     interrupts = _Interrupts(screen)
@@ -34,21 +31,35 @@ def launch(screen: Screen, submit: Callable[[], JobHandle], *, detach: bool, on_
     if detach or job.by_hand:
         print(job.id)
         done = "Wrote" if job.by_hand else "Submitted"
-        screen.say(f"{done} {status.name} to {status.target}. Next: farcast logs -f {job.id}", "note")
+        following = "attach" if job.has_terminal else "logs -f"
+        screen.say(f"{done} {status.name} to {status.target}. Next: farcast {following} {job.id}", "note")
         return 0
+    return _stay(screen, job, interrupts, on_success)
+
+
+def again(screen: Screen, job: JobHandle) -> int:
+    """Stays with a job that another command has launched. Without a terminal to ask on, an interrupt only detaches."""
+    interrupts = _Interrupts(screen, unasked="d")
+    interrupts.job = job
+    return _stay(screen, job, interrupts, _LOGS)
+
+
+def _stay(screen: Screen, job: JobHandle, interrupts: "_Interrupts", on_success: str) -> int:
+    status = job.status(refresh=False)
     screen.say(f"Job {job.id} ({status.name}) on {status.target}", "note")
-    screen.prefixed = status.nodes > 1
+    screen.prefixed, screen.may_be_raw = status.nodes > 1, job.has_terminal
     leave = job.attend()
     try:
-        for event in job.events(follow=True, drive=True):
-            screen.show(event)
+        with contextlib.closing(job.attach()) as events:
+            for event in events:
+                screen.show(event)
         screen.flush()
         interrupts.job = None
-    except _Detached:
+    except Detached:
         leave()
         screen.flush()
         if not interrupts.cancelling:
-            screen.say(f"Detached; the job goes on. Next: farcast logs -f {job.id}, or farcast cancel {job.id}")
+            screen.say(f"Detached; the job goes on. Next: farcast attach {job.id}, or farcast cancel {job.id}")
         return _CANCELLED if interrupts.cancelling else 0
     return finish(screen, job, on_success)
 
@@ -71,7 +82,7 @@ def launch_sweep(screen: Screen, submit: "Callable[[], GroupHandle]", *, detach:
                 f"[{count}/{sweep.group.size}] {trials.line(trial)}", "" if trial.state == "succeeded" else "bad"
             )
         interrupts.job = None
-    except _Detached:
+    except Detached:
         if not interrupts.cancelling:
             screen.say(f"Detached; the sweep goes on. Next: farcast trials {sweep.id}, or farcast cancel {sweep.id}")
         return _CANCELLED if interrupts.cancelling else 0
@@ -127,13 +138,14 @@ def summary(status: JobStatus) -> str:
 class _Interrupts:
     """Decides inside the signal handler, so that following can go on exactly where it was."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, unasked: str = "c") -> None:
         self.job: JobHandle | GroupHandle | None = None
         """Until there is one, an interrupt unwinds the submission, which withdraws what it has sent."""
         self.cancelling: threading.Thread | None = None
         self._screen = screen
         self._last = -_SAME_INTERRUPT
         self._asking = False
+        self._unasked = unasked
         self._on_terminal = os.isatty(0) and os.isatty(2)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._received)
@@ -146,12 +158,12 @@ class _Interrupts:
             raise KeyboardInterrupt
         if self.cancelling:
             self.cancelling.join(2)
-            raise _Detached
+            raise Detached
         if self._asking or (self._on_terminal and number == signal.SIGTERM):
-            raise _Detached
-        answer = self._ask() if self._on_terminal else "c"
+            raise Detached
+        answer = self._ask() if self._on_terminal else self._unasked
         if answer == "d":
-            raise _Detached
+            raise Detached
         if answer == "c":
             self._screen.say(f"Cancelling {self.job.id}", "note")
             self.cancelling = threading.Thread(target=self._cancel, args=(self.job,), daemon=True)

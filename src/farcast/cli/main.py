@@ -31,6 +31,8 @@ COMMANDS = {
         "trials": "List the trials of a sweep or suite, with their metrics.",
     },
     "Inside a job": {
+        "attach": "Stay with a running job again, with its terminal and ports.",
+        "forward": "Make a job's ports reachable on this machine.",
         "top": "Show the CPUs, memory and GPUs that jobs use, or that are free.",
         "cp": "Copy a file or folder from a job.",
         "diff": "Show what differs between two jobs.",

@@ -35,6 +35,8 @@ class Screen:
         self.prefixed = False
         """Start each line of the job with its node's rank."""
         self.steps = True
+        self.may_be_raw = False
+        """The terminal may be a job's, and then goes back to the left edge only when it is told to."""
         self._lock = threading.RLock()
         self._terminals = {descriptor: os.isatty(descriptor) for descriptor in (1, 2)}
         self._coloured = self._terminals[2] and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -68,7 +70,7 @@ class Screen:
             self._end_line()
             if style and self._coloured:
                 text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
-            _write(2, text.encode() + b"\n")
+            self._write(2, text.encode() + b"\n")
 
     def flush(self) -> None:
         """Ends the lines that the job left unfinished."""
@@ -76,14 +78,18 @@ class Screen:
             self._end_bar()
             for (node, descriptor), rest in self._held.items():
                 if rest:
-                    _write(descriptor, _prefix(node) + rest + b"\n")
+                    self._write(descriptor, _prefix(node) + rest + b"\n")
             self._held.clear()
             if self.prefixed:
                 self._end_line()
 
+    def _write(self, descriptor: int, data: bytes | memoryview) -> None:
+        is_raw = self.may_be_raw and self._terminals[descriptor]
+        _write(descriptor, bytes(data).replace(b"\n", b"\r\n") if is_raw else data)
+
     def _end_line(self) -> None:
         if self._unfinished:
-            _write(self._unfinished[1], b"\n")
+            self._write(self._unfinished[1], b"\n")
             self._unfinished = None
 
     def _output(self, chunk: LogChunk) -> None:
@@ -93,7 +99,7 @@ class Screen:
             return
         self._end_bar()
         if not self.prefixed:
-            _write(descriptor, data)
+            self._write(descriptor, data)
             if self._terminals[descriptor] or descriptor == 2:
                 self._unfinished = None if data[-1:] == b"\n" else source
         elif self._terminals[descriptor]:
@@ -106,7 +112,7 @@ class Screen:
             self._held[source] = rest
             if end:
                 prefix = _prefix(chunk.node)
-                _write(descriptor, prefix + lines.replace(b"\n", b"\n" + prefix) + b"\n")
+                self._write(descriptor, prefix + lines.replace(b"\n", b"\n" + prefix) + b"\n")
 
     def _at_once(self, source: tuple[int, int], data: bytes) -> None:
         """For a terminal, where a progress bar has to show before its line ends."""
@@ -120,7 +126,7 @@ class Screen:
         body = data[:-1] if finished else data
         self._redrawn = b"\r" in body.rpartition(b"\n")[2]
         body = body.replace(b"\n", b"\n" + prefix).replace(b"\r", b"\r" + prefix)
-        _write(source[1], start + body + b"\n" * finished)
+        self._write(source[1], start + body + b"\n" * finished)
         self._unfinished = None if finished else source
 
     def _step(self, step: Step) -> None:

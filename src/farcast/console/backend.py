@@ -18,6 +18,7 @@ from farcast.api.group import GroupHandle
 from farcast.api.handle import JobHandle
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Delivery, Event, Notice
+from farcast.model.ports import Forward, Forwarding
 from farcast.model.units import counted
 
 Result = TypeVar("Result")
@@ -34,6 +35,9 @@ class Backend:
         self.stopping = threading.Event()
         self.tended = 0.0
         """When jobs were last looked after without an error."""
+        self.forwardings: dict[str, Forwarding] = {}
+        """By job, until it ends."""
+        self._forwarding = threading.Lock()
         self._home = home
         self._said: dict[str, float] = {}
         self._waiting = anyio.CapacityLimiter(64)
@@ -48,6 +52,14 @@ class Backend:
     def group(self, reference: str) -> GroupHandle:
         with _found():
             return self.client.group(reference)
+
+    def forward(self, reference: str) -> list[Forward]:
+        with self._forwarding:
+            if (status := (handle := self.job(reference)).status(refresh=False)).state == "queued":
+                raise InputError(f"job {status.id} is queued, so nothing of it listens yet.")
+            if handle.id not in self.forwardings:
+                self.forwardings[handle.id] = handle.forward(or_any=True)
+            return self.forwardings[handle.id].ports
 
     async def patiently(self, work: Callable[[], Result], host: str | None = None) -> Result:
         """For work that waits for a node or a cloud. It never takes the threads that read the store."""
@@ -73,6 +85,10 @@ class Backend:
             while not self.stopping.is_set():
                 try:
                     tender.tend()
+                    for job in [
+                        job for job in list(self.forwardings) if not client.job(job).status(refresh=False).active
+                    ]:
+                        self.forwardings.pop(job).close()
                     client.rest(_AGENTS_STAY)
                     self.client.rest(_AGENTS_STAY)
                     self.tended = time.time()

@@ -11,6 +11,7 @@ from farcast.formats.decode import INVALID, Decoder
 from farcast.formats.environments import without_index_logins
 from farcast.formats.paths import check_exists, client_path
 from farcast.formats.tree import Node, Report
+from farcast.model.errors import InputError
 from farcast.model.job import Input, Job, Output, Volume, Workdir, is_url, job_part
 from farcast.model.ray import RayWorkers
 from farcast.model.resources import Gpus, Machine, Resources, combined
@@ -183,6 +184,14 @@ class _NativeDecoder(Decoder):
     def _error(self, node: Node, key: str, message: str) -> None:
         self._report.error(node, node.origin or key, f"`{node.origin or key}` {message}")
 
+    def _check_ports(self, ports: tuple[str, ...]) -> None:
+        from farcast.model.ports import pairs_of
+
+        try:
+            pairs_of(ports, most=None)
+        except InputError as error:
+            self._report.error(self._root.get("ports"), "ports", str(error))
+
     def _check_job(self, values: dict[str, Any]) -> None:
         for name in values.get("secrets", ()):
             if name in values.get("env", ()):
@@ -192,6 +201,8 @@ class _NativeDecoder(Decoder):
         if values.get("min_gpu_utilization") is not None and not self._root.get("stall_timeout"):
             message = "`min_gpu_utilization` needs `stall_timeout`, which says for how long. Add it."
             self._report.error(self._root.get("min_gpu_utilization"), "min_gpu_utilization", message)
+        if values.get("ports"):
+            self._check_ports(values["ports"])
         if values.get("shell") == ():
             self._report.error(self._root.get("shell"), "shell", "`shell` is empty. Name a program, such as `bash`.")
         for section in ("inputs", "outputs"):

@@ -22,6 +22,7 @@ Draft = dict[str, Any]
 
 NOTHING_TO_RUN = "true"
 """The script of a file that describes only machines and their setup."""
+ONE_REPLICA = "Farcast runs one replica of a service"
 
 
 class Source:

@@ -19,7 +19,7 @@ from farcast.model.errors import InfrastructureError, InputError, UnreachableErr
 from farcast.model.events import Notice
 from farcast.model.groups import Axis, Group
 from farcast.model.job import Job
-from farcast.model.submission import Submission, TrialWorker
+from farcast.model.submission import Submission, TrialWorker, Window
 from farcast.runner.protocol.answers import Adopted
 from farcast.runner.shared.parts import plain
 
@@ -101,7 +101,16 @@ def _submission(found: Found, answer: Adopted, origin: str) -> Submission:
     except msgspec.ValidationError as error:
         raise InfrastructureError(f"what the node says of job {status.id} cannot be right: {error}") from None
     worker = TrialWorker(notify=()) if status.group else None
-    return Submission(job=job, project=status.project, origin=origin, adopted=True, group=status.group, lane=worker)
+    return Submission(
+        job=job,
+        project=status.project,
+        origin=origin,
+        adopted=True,
+        interactive=answer["interactive"],
+        window=Window("", (0, 0)) if answer["terminal"] else None,
+        group=status.group,
+        lane=worker,
+    )
 
 
 def _sweep(identifier: str, workers: list[Found], answers: list[Adopted], origin: str) -> Group:

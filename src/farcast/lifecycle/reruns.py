@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from farcast.lifecycle import packing, targets, validation
-from farcast.lifecycle.actions.submit import submit_again
+from farcast.lifecycle.actions.submit import submit_again, with_input
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.environments import with_same_versions
 from farcast.model.errors import InputError
@@ -36,6 +36,7 @@ def rerun(
     secrets: Mapping[str, str],
     *,
     continuing: bool,
+    interactive: bool,
     on: str | None,
     cluster: str | None,
     force_setup: bool,
@@ -55,7 +56,7 @@ def rerun(
         if continuing:
             submission = _continuing(context, job, submission)
         clusters = targets.destinations(context, submission.job, submission.project, on, cluster)
-        submission = replace(submission, force_setup=force_setup, group=None)
+        submission = with_input(replace(submission, force_setup=force_setup, group=None), interactive=interactive)
         return submit_again(context, submission, clusters, yes, given_secrets=secrets)
 
 

@@ -22,7 +22,7 @@ _EVERYWHERE = frozenset(
     {"name", "project", "target", "cluster", "workdir", "nodes", "resources", "resources.clouds", "env", "node_env"}
     | {"secrets", "inputs", "outputs", "setup", "setup_mode", "setup_timeout", "prepare", "prepare_timeout", "run"}
     | {"run_on", "teardown", "shell", "timeout", "grace", "retry", "image", "notify", "ray", "test"}
-    | {"python", "dependencies", "batch_script", "stall_timeout", "min_gpu_utilization"}
+    | {"python", "dependencies", "ports", "batch_script", "stall_timeout", "min_gpu_utilization"}
 )
 """Keys that the lifecycle and the runner honour whatever the scheduler."""
 _DEFAULT = Job(run="true")
@@ -77,6 +77,10 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
     when = tuple(dict.fromkeys([*job.retry.when, "stall"]))  # The default of version 0.1 lacked it.
     if job.retry.attempts == 1 and replace(job.retry, when=when, wait_for_capacity=None) != _DEFAULT.retry:
         warnings.append("`retry` has no effect with one attempt. Set `retry.attempts`.")
+    if job.ports:
+        from farcast.model.ports import MOST, pairs_of
+
+        warnings += [f"only the first {MOST:,} of `ports` are forwarded."] * (len(pairs_of(job.ports, None)) > MOST)
     if job.test:
         warnings.append("`test` has an effect only in `farcast suite`.")
     if unused:

@@ -56,3 +56,7 @@ def missing_extra(what: str, extra: str) -> InputError:
 
 class OutputsLostError(InfrastructureError):
     """Some of a job's outputs can no longer be had. All the others have been delivered."""
+
+
+class Detached(BaseException):
+    """The user has left a job that this process was attached to, or another client has attached. The job goes on."""

@@ -34,6 +34,13 @@ Lane = TrialWorker
 """The released name."""
 
 
+class Window(Struct, frozen=True):
+    """A terminal, as the runner's `TerminalSpec` has it."""
+
+    term: str
+    size: tuple[int, int]
+
+
 class Continuation(Struct, frozen=True):
     """The job whose outputs this one starts with."""
 
@@ -62,6 +69,10 @@ class Submission(Struct, frozen=True, kw_only=True):
     """By output path, each destination that had `{job_id}` or `{job_name}` in it, as the job file gave it."""
     setup_key: str | None = None
     force_setup: bool = False
+    interactive: bool = False
+    """The first node's script reads what an attached client sends."""
+    window: Window | None = None
+    """The terminal that such a script starts with. Without one, it reads a pipe."""
     commit: str | None = None
     dirty: bool | None = None
     worker_offers: tuple[tuple[Offer, ...], ...] = ()

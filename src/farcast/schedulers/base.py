@@ -260,6 +260,10 @@ class Scheduler(abc.ABC):
 
     def node_route(self, launch: Launch, rank: int) -> Route:
         """The route to an agent on the very machine of a running rank. Raises NotYetError if it has none."""
+        if self.shares_workspace:
+            from farcast.schedulers.entering import allocated_route
+
+            return allocated_route(self.scheduler_context.sessions, self.route(""), launch, rank)
         return self.route(launch.placements[rank].host)
 
     def places_of_jobs(self) -> list[tuple[Target, str]]:

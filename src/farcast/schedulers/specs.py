@@ -90,6 +90,7 @@ def spec_of(
         "outputs": [on_node[path] for path in job.outputs],
         "output_rules": [{"path": path, "filters": list(output.filters)} for path, output in job.outputs.items()],
         "image": image,
+        "inside_image": job.image.name if job.image and not image else None,
         "remote_inputs": [
             _remote_input(job, path, on_node[path], given)
             for path, given in job.inputs.items()
@@ -103,6 +104,9 @@ def spec_of(
         "setup_key": submission.setup_key if job.setup_mode == "once" else None,
         "force_setup": submission.force_setup,
         "scripts": scripts,
+        "interactive": {"terminal": msgspec.to_builtins(submission.window)}
+        if submission.interactive and not submission.joins
+        else None,
         "run_on": "first" if starts_tasks else job.run_on,
         "starts_tasks": starts_tasks,
         "batch_script": launchers.batch_script_spec(job),

@@ -224,9 +224,9 @@ class AgentSession:
         """In place of a digest, a file that has stayed as it was listed has an empty text."""
         return self._ask("copy", request, answers.CopyListing), Download(self._session, self._timeout)
 
-    def relay(self, **request: Unpack[requests.Relay]) -> None:
-        """Waits until the agent has connected. From then on the session's payloads are the connection's bytes."""
-        self._ask("relay", request, answers.Empty)
+    def connections(self) -> str:
+        """Returns what identifies the node's loopback. From then on the session carries `runner.shared.streams`."""
+        return self._ask("connections", {}, answers.Network)["network"]
 
     def _ask(self, do: str, request: Mapping[str, object], kind: type[Answer]) -> Answer:
         self._send(do, request)

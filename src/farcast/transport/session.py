@@ -8,7 +8,7 @@ import contextlib
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from farcast.model.errors import InfrastructureError, InputError, UnreachableError
@@ -54,6 +54,12 @@ class Session:
             except EOFError:
                 while True:  # An agent that gave up has said why.
                     self.receive(5)
+
+    def write(self, message: Mapping[str, object], payload: bytes | bytearray) -> None:
+        """As `send`, while another thread receives. It raises EOFError, and leaves it to that thread to say why."""
+        if len(payload) > CHUNK // 2:
+            widen_pipe(self._channel.outgoing)
+        self._wire.send(message, payload)
 
     def receive(self, patience: float | None = None) -> tuple[dict[str, Any], bytearray]:
         with self._translating():

@@ -13,6 +13,7 @@ from farcast.cli.screen import connected
 @click.argument("job", shell_complete=arguments.job_names)
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE...] [-- COMMAND...]")
 @click.option("--continue", "continuing", is_flag=True, help="Start with the job's outputs where it wrote them.")
+@arguments.interactive
 @arguments.on
 @arguments.cluster
 @arguments.detach
@@ -24,6 +25,7 @@ def command(
     overrides: tuple[str, ...],
     words: list[str] | None,
     continuing: bool,
+    interactive: bool,
     on: str | None,
     cluster: str | None,
     detach: bool,
@@ -39,10 +41,10 @@ def command(
         handle = client.find(job)
         options: dict[str, Any] = {"on": on, "cluster": cluster, "setup": setup, "yes": arguments.consent(yes)}
         if not isinstance(handle, JobHandle):
-            if overrides or words is not None or continuing:
+            if overrides or words is not None or continuing or interactive:
                 raise click.UsageError(f"{handle.id} is a {handle.group.kind}, which runs again only as it was.")
             return attached.launch_sweep(screen, lambda: handle.rerun(failed=failed, **options), detach=detach)
         if failed:
             raise click.UsageError(f"`--failed` is for a sweep, and {handle.id} is one job.")
-        options |= {"command": words, "continuing": continuing}
+        options |= {"command": words, "continuing": continuing, "interactive": interactive}
         return attached.launch(screen, lambda: handle.rerun(overrides, **options), detach=detach)

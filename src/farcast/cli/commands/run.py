@@ -12,6 +12,7 @@ from farcast.model.reading import ArrayError
 @click.command("run", cls=arguments.WithCommand)
 @arguments.given("[FILE] [KEY=VALUE...] [-- COMMAND...]")
 @arguments.launching
+@arguments.interactive
 def command(
     given: tuple[str, ...],
     words: list[str] | None,
@@ -21,6 +22,7 @@ def command(
     setup: bool,
     format: str | None,
     yes: bool,
+    interactive: bool,
 ) -> int:
     """Run a job, follow it, and bring its outputs back.
 
@@ -36,6 +38,10 @@ def command(
         options: dict[str, Any] = {"on": on, "cluster": cluster, "command": words, "setup": setup, "format": format}
         options["yes"] = arguments.consent(yes)
         try:
-            return attached.launch(screen, lambda: client.run(file, overrides, **options), detach=detach)
+            return attached.launch(
+                screen, lambda: client.run(file, overrides, interactive=interactive, **options), detach=detach
+            )
         except ArrayError:
+            if interactive:
+                raise
             return attached.launch_sweep(screen, lambda: client.sweep(file, overrides, **options), detach=detach)

@@ -10,9 +10,11 @@ from starlette.responses import Response
 from farcast.console.backend import Shared
 from farcast.console.endpoints.downloads import DESCRIBED, download
 from farcast.console.endpoints.routing import Api, Body, Done, Spending
+from farcast.model.differences import Difference
 from farcast.model.errors import InputError
 from farcast.model.history import Artifact, History
 from farcast.model.listing import Choices, JobFilter, JobPage
+from farcast.model.ports import Forward
 from farcast.model.status import JobStatus, State
 
 api = Api("Jobs")
@@ -26,6 +28,11 @@ class Rerun(Spending):
     on: str | None = Field(default=None, description="Another target.")
     cluster: str | None = None
     setup: bool = Field(default=False, description="Run `setup` even where it has run.")
+
+
+class RerunJob(Rerun):
+    overrides: list[str] = Field(default=[], description="Settings to change, each as `key=value`.")
+    continuing: bool = Field(default=False, description="Start with the job's outputs where it wrote them.")
 
 
 class JobFile(msgspec.Struct):
@@ -82,6 +89,18 @@ def get_history(backend: Shared, job: str) -> History:
     return backend.job(job).history()
 
 
+@api.route("GET", "/jobs/{job}/diff/{other}", waits=True)
+def get_difference(backend: Shared, job: str, other: str) -> Difference:
+    """The settings, package versions and submitted files in which the other job differs from this one."""
+    return backend.job(job).diff(backend.job(other))
+
+
+@api.route("POST", "/jobs/{job}/forward", waits=True)
+def forward_ports(backend: Shared, job: str) -> list[Forward]:
+    """Makes its `ports` reachable on the loopback of the console's machine, until the job or the console ends."""
+    return backend.forward(job)
+
+
 @api.route("GET", "/jobs/{job}/outputs", waits=True)
 def list_outputs(backend: Shared, job: str) -> list[Artifact]:
     """Its output files, here or on its nodes."""
@@ -112,9 +131,11 @@ def resume_job(backend: Shared, job: str) -> Done:
 
 
 @api.route("POST", "/jobs/{job}/rerun", waits=True)
-def rerun_job(backend: Shared, job: str, body: Rerun | None = None) -> Done:
-    """Starts a new job with the same settings and files."""
-    how = body or Rerun()
+def rerun_job(backend: Shared, job: str, body: RerunJob | None = None) -> Done:
+    """Starts a new job with the same files, and the same settings or others."""
+    how = body or RerunJob()
     with backend.acting() as (client, notices):
-        again = client.job(backend.job(job).id).rerun(on=how.on, cluster=how.cluster, setup=how.setup, yes=how.agree)
+        again = client.job(backend.job(job).id).rerun(
+            how.overrides, continuing=how.continuing, on=how.on, cluster=how.cluster, setup=how.setup, yes=how.agree
+        )
     return Done(notices, again.id)

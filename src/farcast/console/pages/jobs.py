@@ -17,11 +17,11 @@ from farcast.console.rendering import is_update, render
 from farcast.model.errors import FarcastError
 from farcast.model.history import Artifact
 from farcast.model.listing import JobFilter
-from farcast.model.status import State
+from farcast.model.status import JobStatus, State
 
 router = APIRouter()
 
-Tab = Literal["log", "outputs", "attempts", "versions", "file"]
+Tab = Literal["log", "outputs", "attempts", "versions", "file", "diff"]
 _FILES_SHOWN = 200
 
 
@@ -46,10 +46,11 @@ async def job_page(
     folder: str = "",
     page: Annotated[int, Query(ge=0)] = 0,
     trial: int | None = None,
+    against: str = "",
 ) -> Response:
     if trial is not None:
         return await backend.patiently(lambda: _trial_page(request, backend, job, trial))
-    return await backend.patiently(lambda: _job_page(request, backend, job, tab, folder, page))
+    return await backend.patiently(lambda: _job_page(request, backend, job, tab, folder, page, against))
 
 
 def _trial_page(request: Request, backend: Backend, reference: str, number: int) -> Response:
@@ -63,7 +64,9 @@ def _trial_page(request: Request, backend: Backend, reference: str, number: int)
     return render(request, "trial.html", job=status, group=sweep.group, trial=trial, launch=handle.log().attempt)
 
 
-def _job_page(request: Request, backend: Backend, reference: str, tab: Tab, folder: str, page: int) -> Response:
+def _job_page(
+    request: Request, backend: Backend, reference: str, tab: Tab, folder: str, page: int, against: str
+) -> Response:
     try:
         handle = backend.job(reference)
     except HTTPException:
@@ -76,11 +79,13 @@ def _job_page(request: Request, backend: Backend, reference: str, tab: Tab, fold
     taken: dict[str, float] = {}
     for stage in history.stages:
         taken[stage.name] = taken.get(stage.name, 0) + (stage.end or now) - stage.start
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"others": [], "difference": None, "files_shown": _FILES_SHOWN}
     if tab == "log":
         values = {"usage": usage_charts(history.usage), "launch": handle.log().attempt}
     elif tab == "file":
         values = {"text": handle.file()}
+    elif tab == "diff" and not is_update(request):
+        values |= _comparison(backend, status, against)
     elif tab == "outputs":
         try:
             artifacts, problem = handle.artifacts(), None
@@ -99,8 +104,20 @@ def _job_page(request: Request, backend: Backend, reference: str, tab: Tab, fold
         taken=taken,
         spend=handle.cost(),
         tab=tab,
+        ports=handle.ports,
+        forwarded=forwarding.ports if (forwarding := backend.forwardings.get(handle.id)) else [],
         **values,
     )
+
+
+def _comparison(backend: Backend, job: JobStatus, against: str) -> dict[str, Any]:
+    """Without `against`, it compares with the project's job before this one."""
+    wanted = JobFilter(project=job.project)
+    earlier = backend.client.job_page(wanted, before=job.created).jobs
+    others = {one.id: one for one in (*backend.client.job_page(wanted).jobs, *earlier) if one.id != job.id}
+    other = against or (earlier[0].id if earlier else None)
+    difference = backend.job(other).diff(backend.job(job.id)) if other else None
+    return {"others": list(others.values()), "difference": difference}
 
 
 def _folder(artifacts: Sequence[Artifact], folder: str) -> list[tuple[str, list[Artifact]]]:

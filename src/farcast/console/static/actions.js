@@ -74,6 +74,11 @@ const actions = {
     await post(`${pathOf(job, group)}/resume`);
   },
 
+  async forward({ job }) {
+    await post(`/jobs/${job}/forward`);
+    return "Its ports are links now, on the machine that the console runs on.";
+  },
+
   async rerun({ job, group, name, failed }) {
     const others = [
       ...(await call("GET", "/targets")).map((target) => new Option(target)),
@@ -85,10 +90,14 @@ const actions = {
       "It gets the same settings and files, whatever has been edited since.",
       element("label", {}, "Run it on", on),
     ];
+    const changes = element("textarea", { rows: 3, placeholder: "env.LR=1e-4", spellcheck: false });
+    const [continuing, from] = checkbox("Start from its outputs");
+    if (job) details.push(element("label", {}, "Changes, one key=value on each line", changes), from);
     if (Number(failed)) details.push(label);
     if (!(await ask(`Run ${name} again?`, details, "Rerun"))) return;
     const started = await spend(`${pathOf(job, group)}/rerun`, {
       on: on.value || null,
+      ...(job && { overrides: changes.value.split("\n").filter((line) => line.trim()), continuing: continuing.checked }),
       ...(group && { failed: only.checked }),
     });
     if (started) location.assign(`/${job ? "jobs" : "groups"}/${started.job}`);

@@ -1,9 +1,10 @@
-"""Reads a dstack task."""
+"""Reads a dstack task, service or dev environment."""
 
 import re
 import shlex
 from typing import Literal
 
+from farcast.formats.dstack import kinds
 from farcast.formats.dstack.code import add_code
 from farcast.formats.dstack.resources import machine_of
 from farcast.formats.source import Draft, Section, Source
@@ -11,7 +12,9 @@ from farcast.formats.tree import Node, tree_of
 from farcast.model.errors import suggest
 from farcast.model.fields import Count
 
-_OTHER_TYPES = ("service", "fleet", "dev-environment", "gateway", "volume", "preset")
+_OTHER_TYPES = ("fleet", "gateway", "volume", "preset")
+_TYPES = ("task", kinds.SERVICE, kinds.DEV_ENVIRONMENT)
+_OWN_COMMAND = 'eval "${FARCAST_IMAGE_COMMAND:?the image has no command of its own. Add commands}"\n'
 _EXPRESSION = re.compile(r"(?<!\$)\$\{\{\s*(\w+)\.([\w.]+)\s*\}\}")
 _ADDRESS = re.compile(r"(?<!\$)\$\{\{\s*groups\[(\d{1,6})\]\.nodes\[(\d{1,6})\]\.IP_ADDRESS\s*\}\}")
 _VARIABLES = {
@@ -49,13 +52,16 @@ _ATTEMPTS = 10
 def translate(source: Source) -> list[Draft]:
     source.report.allow_duplicates()
     task = source.section(source.overridden())
-    if not _is_task(task):
+    if (kind := _type_of(task)) is None:
         return []
     job: Draft = {"name": task.node("name"), "python": task.node("python"), "inputs": {}, "volumes": {}}
     _add_variables(job, task)
     _add_image(job, task)
     job["dependencies"] = []
-    groups = [source.section(group) for group in task.items("groups")] or [task]
+    if kind == "task":
+        groups = [source.section(group) for group in task.items("groups")] or [task]
+    else:
+        groups = [kinds.replica_of(task) if kind == kinds.SERVICE else task]
     machines = [machine_of(group.section("resources")) for group in groups]
     if any(tree_of(machine).to_data() != tree_of(machines[0]).to_data() for machine in machines):
         source.error(task.node("groups") or source.root, "differ in `resources`, and a job's nodes are all alike.")
@@ -63,13 +69,21 @@ def translate(source: Source) -> list[Draft]:
     sizes = [group.read("nodes", Count) or 1 for group in groups]
     job["nodes"] = sum(sizes)
     job["ports"] = [_port(item, source) for group in groups for item in group.items("ports")]
+    if kind == kinds.SERVICE:
+        kinds.add_service(job, task)
     _add_placement(job, task)
     _add_limits(job, task)
     _add_retry(job, task)
     _add_volumes(job, task)
     start = add_code(job, task)
     job["setup"] = _placed(_joined(task.items("setup"), task, job), task.node("setup"))
-    command = _command(groups, sizes, task, job)
+    if kind == kinds.DEV_ENVIRONMENT:
+        stay = kinds.dev_script(task, _joined(task.items("init"), task, job))
+        command: str | None = source.script or stay
+    else:
+        command = _command(groups, sizes, task, job)
+    if command == _OWN_COMMAND and not task.node("repos") and not task.node("working_dir"):
+        job["workdir"], start = None, ""  # It then starts in the image's own folder.
     script = command and start + _with_addresses(command, sizes, task)
     if task.read("stop_criteria", _Stop) == "master-done" and script and job["nodes"] > 1:
         script = _ending_with_first_node(script)
@@ -84,16 +98,17 @@ def _placed(script: str | None, place: Node | None) -> Node | str | None:
     return place.beside(script) if place and script else script
 
 
-def _is_task(task: Section) -> bool:
-    source = task.source
+def _type_of(task: Section) -> str | None:
+    source, named = task.source, "`task`, `service` or `dev-environment`"
     kind = (source.text(node := task.node("type")) or "task").strip().lower()
-    if node and kind in _OTHER_TYPES:
-        source.report.error(node, "type", f"this is a dstack {kind}, and Farcast runs only tasks (`type: task`).")
-    elif node and kind != "task":
-        source.error(node, f"must be `task` in a dstack file, not `{kind[:60]}`.{suggest(kind, ['task'])}")
-    if kind != "task":
-        task.rest()
-    return kind == "task"
+    if node is None or kind in _TYPES:
+        return kind
+    if kind in _OTHER_TYPES:
+        source.report.error(node, "type", f"this is a dstack {kind}, and Farcast runs only a {named}.")
+    else:
+        source.error(node, f"must be {named} in a dstack file, not `{kind[:60]}`.{suggest(kind, _TYPES)}")
+    task.rest()
+    return None
 
 
 def _add_variables(job: Draft, task: Section) -> None:
@@ -172,8 +187,10 @@ def _command(groups: list[Section], sizes: list[int], task: Section, job: Draft)
     if entrypoint:
         return " ".join([entrypoint, *map(shlex.quote, task.texts("commands"))])
     scripts = [_joined(group.items("commands"), task, job) for group in groups]
+    if job.get("image"):
+        scripts = [script or _OWN_COMMAND for script in scripts]
     if not all(scripts):
-        message = "`commands` is missing. Add it, or give `-- COMMAND`: an image's own command is not used."
+        message = "`commands` is missing. Add it, name an `image` that has a command, or give `-- COMMAND`."
         source.report.error(groups[scripts.index(None)].place or source.root, "commands", message)
         return None
     if len(scripts) == 1:

@@ -6,6 +6,7 @@ import re
 from farcast.formats.skypilot.mounts import add_file_mounts, add_volumes
 from farcast.formats.skypilot.resources import add_config, add_resources
 from farcast.formats.skypilot.runtime import add_runtime, local_workdir
+from farcast.formats.skypilot.service import add_service
 from farcast.formats.source import NOTHING_TO_RUN, Draft, Section, Source
 from farcast.formats.tree import Node
 
@@ -14,15 +15,12 @@ _REFERENCE = re.compile(r"\$\{?\b([A-Za-z_]\w*)\b\}?")
 
 def translate(source: Source) -> list[Draft]:
     root = source.overridden()
-    for kind in ("service", "pool"):
-        if node := root.get(kind):
-            message = (
-                f"this is a SkyPilot {kind}, and Farcast runs only tasks, which end. Remove `{kind}` to run it once."
-            )
-            source.report.error(root.key_node(kind) or node, kind, message)
-            return []
+    if node := root.get("pool"):
+        message = "this is a SkyPilot pool, and Farcast runs only tasks and services. Remove `pool` to run it once."
+        source.report.error(root.key_node("pool") or node, "pool", message)
+        return []
     task = source.section(root)
-    task.accept("service", "pool", "api_server_access", "_metadata")
+    task.accept("pool", "api_server_access", "_metadata")
     job: Draft = {
         "name": task.node("name"),
         "nodes": task.node("num_nodes"),
@@ -38,6 +36,7 @@ def translate(source: Source) -> list[Draft]:
         source.warn(root, "has no `run`, so the job ends after `setup`. Give `-- COMMAND` to run something.")
         job["run"] = NOTHING_TO_RUN
     add_resources(job, task.node("resources"), source)
+    add_service(job, task.section("service"))
     _add_registry_login(job, source)
     overrides = task.section("experimental").node("config_overrides")
     add_config(job, source.section(task.node("config") or overrides))

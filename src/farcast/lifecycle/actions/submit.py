@@ -39,6 +39,7 @@ def submit(
     given_secrets: Mapping[str, str] | None = None,
     yes: "Consent" = False,
     meanwhile: Callable[[], object] | None = None,
+    interactive: bool = False,
 ) -> str:
     """Records the job, makes one try to hand it over, and returns its id. InputError means that nothing was launched.
 
@@ -58,7 +59,10 @@ def submit(
         clusters,
         known,
         given_secrets or {},
-        lambda: packing.pack(context, job, project, origin, force_setup=force_setup, given_secrets=given_secrets),
+        lambda: with_input(
+            packing.pack(context, job, project, origin, force_setup=force_setup, given_secrets=given_secrets),
+            interactive=interactive,
+        ),
         yes,
         meanwhile=meanwhile,
     )
@@ -198,6 +202,17 @@ def _submit(
             start.withdraw(context, launch, interrupt)
             raise
     return identifier
+
+
+def with_input(submission: Submission, *, interactive: bool) -> Submission:
+    """An interactive job gets a terminal if this process's standard input is one, and otherwise a pipe."""
+    if not interactive:
+        return replace(submission, interactive=False, window=None)
+    if submission.job.ray and submission.job.ray.driver == "client":
+        raise InputError("`-i` is for a script on a node, and with `ray.driver: client` it runs here. Leave one out.")
+    from farcast.lifecycle.access.keyboard import window
+
+    return replace(submission, interactive=True, window=window())
 
 
 def with_parts(context: Context, submission: Submission, awaited: Collection[str] = ()) -> Submission:

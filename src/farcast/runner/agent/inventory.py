@@ -51,6 +51,8 @@ def describe(folder: JobFolder) -> answers.Adopted:
         "run": spec["scripts"][-1]["text"] if spec["scripts"] else "true",
         "env": spec["env"],
         "attempts": (spec["lane"] or spec)["retry"]["attempts"],
+        "interactive": bool(interactive := spec.get("interactive")),
+        "terminal": bool(interactive and interactive["terminal"]),
         "outputs": rules,
         "trials": _trials(folder.root, spec) if spec["lane"] else [],
     }

@@ -346,10 +346,11 @@ class Agent:
             job.nudge()
         return {}
 
-    def relay(self, request: requests.Relay) -> None:
-        from farcast.runner.ray import relay
+    def connections(self, request: requests.Empty) -> None:
+        """Answers with the node's network, and from then on the channel carries streams."""
+        from farcast.runner.agent import connections
 
-        relay.carry(self._wire, list(request["addresses"]), request["port"])
+        connections.serve(self._root, self._wire)
 
     def batch(self, request: dict[str, Any]) -> Mapping[str, object] | None:
         """Passes a request on to `batch.login_requests`."""

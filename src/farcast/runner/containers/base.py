@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 import shlex
+import threading
 
+from farcast.runner.protocol import IMAGE_COMMAND
 from farcast.runner.shared import programs
 from farcast.runner.shared.files import private_folder, read_file, remove_file, replace_file
 from farcast.runner.storage.outputs import output_dir
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _PASSED_ON = ("SLURM_", "PBS_", "NCCL_", "FI_", "UCX_", "MIOPEN_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_RUN_SCRIPT = "[ ! -f /.singularity.d/runscript ] || exec sh /.singularity.d/runscript; exec sh /etc/rc"
+"""Where Apptainer, and else Enroot, keeps the command of the image that it has converted."""
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 
@@ -65,6 +70,7 @@ class Container:
         self._workspace = workspace
         self._check = check
         self._image_folder = ""
+        self._own_command = _RUN_SCRIPT
         self._scripts = private_folder(folder.file("scripts"))
         self._variables: dict[str, str] = {}
         self._shared: list[str] = []
@@ -112,6 +118,33 @@ class Container:
 
         The variables travel through the pipe, so they stay out of files and command lines.
         """
+        launcher = self._launcher(phase, text, shell, env) + b" </dev/null\n"
+        return self._enter(["sh", "-s"], self._user_of(phase)), programs.piped(launcher)
+
+    def command_with_input(
+        self, phase: str, text: str, shell: list[str], env: dict[str, str], *, terminal: bool
+    ) -> list[str]:
+        """As `command`, for a script that reads its standard input. The variables travel through a named pipe."""
+        launcher, path = self._launcher(phase, text, shell, env), os.path.join(self._scripts, f"{phase}.pipe")
+        remove_file(path)
+        os.mkfifo(path)
+        os.chmod(path, 0o644)
+
+        def feed() -> None:
+            with contextlib.suppress(OSError), open(path, "wb") as pipe:
+                remove_file(path)
+                pipe.write(launcher + b"\n")
+
+        threading.Thread(target=feed, daemon=True).start()
+        words = self._enter(["sh", "-c", '. "$0"', path], self._user_of(phase))
+        return self._with_terminal(words) if terminal else words
+
+    def _with_terminal(self, words: list[str]) -> list[str]:
+        """Makes a command of `_enter` give the script a terminal. `srun` must be asked, and Apptainer passes it on."""
+        return ["--pty" if word == "--unbuffered" else word for word in words]
+
+    def _launcher(self, phase: str, text: str, shell: list[str], env: dict[str, str]) -> bytes:
+        """Writes the script, and returns the shell text that starts it inside."""
         path = os.path.join(self._scripts, f"{phase}.sh")
         replace_file(path, os.fsencode(text) + b"\n")
         os.chmod(path, 0o644)
@@ -123,6 +156,8 @@ class Container:
             for name, value in {**trust, **env, **self._variables}.items()
             if name.isascii() and name.isidentifier()
         }
+        if IMAGE_COMMAND in text:
+            own[IMAGE_COMMAND] = self._own_command
         lines = [f"unset {name}" for name in self.made_up]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in own.items() if name not in ("PATH", "PWD")]
         # A PATH that ends with the default one stands for the image's own, after those folders.
@@ -134,9 +169,9 @@ class Container:
             f'export PATH={shlex.quote(before)}"$PATH"'
             if is_default and is_own
             else f"export PATH={shlex.quote(env['PATH'])}",
-            f'exec "$shell" "$@" {shlex.quote(path)} </dev/null',
+            f'exec "$shell" "$@" {shlex.quote(path)}',
         ]
-        return self._enter(["sh", "-s"], self._user_of(phase)), programs.piped(os.fsencode("\n".join(lines) + "\n"))
+        return os.fsencode("\n".join(lines))
 
     def build_command(self, text: str, shell: list[str], env: dict[str, str]) -> tuple[list[str], int]:
         """As `command`, for a tool that builds the environment. It runs as the node's user."""

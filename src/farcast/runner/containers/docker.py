@@ -9,6 +9,7 @@ import json
 import math
 import os
 import re
+import shlex
 import stat
 import time
 
@@ -66,6 +67,8 @@ class Docker(Container):
             raise NodeError(f"the image {name} disappeared after it was pulled. Run the job again")
         self._base = self.identity = found["Id"]
         self._image_folder = (found.get("Config") or {}).get("WorkingDir") or ""
+        words = [word for key in ("Entrypoint", "Cmd") for word in (found.get("Config") or {}).get(key) or ()]
+        self._own_command = f"exec {shlex.join(words)}" if words else ""
         self._user = self._image["user"] or (found.get("Config") or {}).get("User") or ""
 
     def has_setup(self) -> bool:
@@ -133,6 +136,10 @@ class Docker(Container):
 
     def _enter(self, command: list[str], user: str | None = None) -> list[str]:
         return [self._program, "exec", "--interactive", *([f"--user={user}"] if user else ()), self._name, *command]
+
+    def _with_terminal(self, words: list[str]) -> list[str]:
+        # The engines' own keys for detaching start with Ctrl-P, which shells use.
+        return [*words[:2], "--tty", "--detach-keys=ctrl-^,ctrl-^", *words[2:]]
 
     @property
     def _owner(self) -> str:

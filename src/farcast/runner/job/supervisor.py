@@ -12,8 +12,9 @@ from farcast.runner.job.admission import Admission
 from farcast.runner.job.finalize import cancel, close
 from farcast.runner.job.resending import await_files
 from farcast.runner.job.variables import RankPlacement, environment
+from farcast.runner.job.visits import Visits
 from farcast.runner.job.workspace import Workspace
-from farcast.runner.protocol import PRIVATE, RENTED, outcomes
+from farcast.runner.protocol import IMAGE_COMMAND, PRIVATE, RENTED, outcomes
 from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, send_signal, which
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
@@ -61,7 +62,9 @@ class Supervisor:
             from farcast.runner.protocol.ray import auth_token
 
             hidden.append(auth_token((ray["joins"]["peers"] if ray["joins"] else spec["peers"])["token"]))
-        self._capture = Capture(self._record, hidden)
+        self._visits = Visits(folder, spec, self._record)
+        self._watch.rounds.append(self._visits.answer_knock)
+        self._capture = Capture(self._record, hidden, self._visits.terminal.master if self._visits.terminal else None)
         self._ray: RayNode | None = None
         self._script: int | None = None
         self._launchers: Launchers | None = None
@@ -93,6 +96,7 @@ class Supervisor:
             result, attempt = TrialWorker(self, self._folder, self._spec, worker, *tools).run(), self._spec["attempt"]
         else:
             result, attempt = self._run_attempts()
+        self._visits.close()
         if self._traffic:
             self._traffic.flush()
         if self._folder.is_gone():  # There is nowhere to say how it ended.
@@ -185,6 +189,7 @@ class Supervisor:
             watch.gang.fail(outcomes.outcome("infrastructure", describe(error), self._spec["rank"]))
         # A job whose folder is gone counts as lost, so its next attempt and its GPUs' next user may be about to start.
         grace = 0 if self._folder.is_gone() else self._spec["grace"]
+        self._visits.dismiss()
         if self._sampler:
             self._sampler.stop()
         if self._stall_watch:
@@ -226,6 +231,10 @@ class Supervisor:
             env = self._enter_container(self._container, placement, attempt)
         else:
             env = environment(self._folder, spec, placement, attempt, self._secrets)
+        if (name := spec.get("inside_image")) and any(IMAGE_COMMAND in script["text"] for script in spec["scripts"]):
+            from farcast.runner.containers import registry
+
+            env[IMAGE_COMMAND] = registry.own_command(name, self._private["registry"])
         if self._traffic:
             self._traffic.start_uploading(placement.workspace, self._container.hand_back if self._container else None)
         if spec.get("environment"):
@@ -240,6 +249,7 @@ class Supervisor:
                 watch.exchange("before ray")
             self._after_setup(env)
             self._watch_for_stalls(placement)
+            self._visits.admit(env, self._container)
             self._ray.work(env)
             return
         env = self._with_launchers(env)
@@ -247,6 +257,7 @@ class Supervisor:
             watch.exchange(f"before {script['phase']}")
             self._after_setup(env)
             self._watch_for_stalls(placement)
+            self._visits.admit(env, self._container)
             self._step(script, env)
 
     def _watch_for_stalls(self, placement: RankPlacement) -> None:
@@ -501,11 +512,25 @@ class Supervisor:
 
     def _spawn(self, script: Script, env: dict[str, str], shell: list[str]) -> int:
         os.chdir(env["FARCAST_WORKSPACE"])
+        terminal = self._visits.terminal if script["phase"] == "run" else None
+        streams: list[int | None] | str = [
+            terminal.stdin if terminal else None,
+            self._capture.stdout,
+            self._capture.stderr,
+        ]
+        if terminal and terminal.master is not None:
+            env, streams = {**env, **terminal.variables}, os.ttyname(terminal.stdin)
+        if self._container and terminal:
+            has_terminal = terminal.master is not None
+            command = self._container.command_with_input("run", script["text"], shell, env, terminal=has_terminal)
+            return self._family.start_with(command, dict(os.environ), streams)
         if self._container:
             return self._start_piped(*self._container.command(script["phase"], script["text"], shell, env))
-        return self._start(script, env, *shell)
+        return self._start(script, env, streams, *shell)
 
-    def _start(self, script: Script, env: dict[str, str], shell: str, *flags: str) -> int:
+    def _start(
+        self, script: Script, env: dict[str, str], streams: list[int | None] | str, shell: str, *flags: str
+    ) -> int:
         program = which(shell) or which(shell, env["PATH"])
         if program is None:
             raise NodeError(f"`{shell}` is not installed, or not on the PATH. Install it")
@@ -515,7 +540,7 @@ class Supervisor:
             from farcast.runner.job import privileges
 
             return self._start_piped(*privileges.as_root([program, *flags, path], env))
-        return self._family.start([program, *flags, path], env, self._capture.stdout, self._capture.stderr)
+        return self._family.start_with([program, *flags, path], env, streams)
 
     def _start_piped(self, command: list[str], stdin: int, *, to: tuple[int, int] | None = None) -> int:
         """Starts a command that reads the script's variables from its standard input. It prints `to`, or to the log."""

@@ -15,3 +15,6 @@ RENTED = "/var/opt/farcast/rented"
 
 JOB_INPUTS = "job-inputs.json"
 """In a job's folder: what a client has found out, since submitting it, about its parts of other jobs' outputs."""
+
+IMAGE_COMMAND = "FARCAST_IMAGE_COMMAND"
+"""A job whose `run` names this variable gets the shell text that runs its image's own command in it."""

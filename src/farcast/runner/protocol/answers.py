@@ -182,6 +182,8 @@ class Adopted(TypedDict):
     run: str
     env: dict[str, str]
     attempts: int
+    interactive: bool
+    terminal: bool
     outputs: list[tuple[str, list[str]]]
     """Each one's path and filters, and then the writable mounts."""
     trials: list[tuple[int, dict[str, str]]]
@@ -222,6 +224,10 @@ class RunningContainer(TypedDict):
 
 class Container(TypedDict):
     container: RunningContainer | None
+
+
+class Network(TypedDict):
+    network: str
 
 
 class Known(TypedDict):

@@ -170,11 +170,6 @@ class LeaveWord(Folder):
     text: str
 
 
-class Relay(TypedDict):
-    addresses: Sequence[str]
-    port: int
-
-
 class _Shared(TypedDict, total=False):
     adopted: Sequence[str]
     """The folders of jobs that another client has sent. They keep how it ended, or it would count as lost there."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
+from farcast.runner.protocol.access import Interactive
 from farcast.runner.protocol.environments import EnvironmentSpec, IndexSettings
 from farcast.runner.protocol.events import Outcome as Outcome
 from farcast.runner.protocol.machine import Demand as Demand
@@ -271,6 +272,8 @@ class Spec(TypedDict):
     outputs: list[str]
     output_rules: list[OutputRule]
     image: ImageSpec | None
+    inside_image: str | None
+    """The image that the runner itself is started in."""
     remote_inputs: list[RemoteInput]
     remote_outputs: list[RemoteOutput]
     offline: bool
@@ -282,6 +285,7 @@ class Spec(TypedDict):
     """`setup` is skipped in a workspace that was set up under this key. None: never skipped."""
     force_setup: bool
     scripts: list[Script]
+    interactive: Interactive | None
     run_on: str
     starts_tasks: bool
     """The script calls a launcher such as `srun`, or is a batch script."""

@@ -11,7 +11,8 @@ from farcast.runner.protocol import RENTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
 
 MARKER = "FARCAST_RUNNER"
 """This variable is set for a job's processes. It finds them when no runner is left as their ancestor."""
@@ -42,6 +43,18 @@ def which(program: str, path: str | None = None) -> str | None:
     return next((found for found in candidates if os.access(found, os.X_OK) and os.path.isfile(found)), None)
 
 
+def spawn(command: list[str], env: dict[str, str], streams: Sequence[int | None] | str) -> int:
+    """Starts a process group. `streams` are its first descriptors, or the path of its controlling terminal."""
+    usual = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
+    options: dict[str, Any] = {"setsigmask": (), "setsigdef": usual}
+    if isinstance(streams, str):
+        actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, streams, os.O_RDWR, 0)]
+        actions += [(os.POSIX_SPAWN_DUP2, 0, number) for number in (1, 2)]
+        return os.posix_spawn(command[0], command, env, file_actions=actions, setsid=True, **options)
+    actions = [(os.POSIX_SPAWN_DUP2, own, number) for number, own in enumerate(streams) if own is not None]
+    return os.posix_spawn(command[0], command, env, file_actions=actions, setpgroup=0, **options)
+
+
 class Family:
     """The processes of one job."""
 
@@ -52,16 +65,11 @@ class Family:
         self._statuses: dict[int, int | None] = {}
 
     def start(self, command: list[str], env: dict[str, str], stdout: int, stderr: int, stdin: int | None = None) -> int:
-        streams = {0: stdin, 1: stdout, 2: stderr}
-        pid = os.posix_spawn(
-            command[0],
-            command,
-            {**env, MARKER: self._marker},
-            file_actions=[(os.POSIX_SPAWN_DUP2, own, number) for number, own in streams.items() if own is not None],
-            setpgroup=0,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM),
-        )
+        return self.start_with(command, env, [stdin, stdout, stderr])
+
+    def start_with(self, command: list[str], env: dict[str, str], streams: Sequence[int | None] | str) -> int:
+        """`streams` are as `spawn` takes them."""
+        pid = spawn(command, {**env, MARKER: self._marker}, streams)
         self._statuses[pid] = None
         return pid
 

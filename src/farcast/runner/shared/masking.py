@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 MASK = b"***"
+_ECHOED = 3
 _BRACKETS = re.compile(rb"[][{}(),]{1,3}|---")
 """Such a line is the syntax of a file in JSON or YAML. It reveals nothing, and occurs all over a log."""
 
@@ -58,3 +59,20 @@ class Masker:
             if at >= 0:
                 first = at
         return first
+
+
+class EchoingMasker(Masker):
+    """For a terminal, where a key must show although a secret starts with it. It holds back from the fourth on."""
+
+    _early = b""
+    """The start of what is held, which has been shown already."""
+
+    def feed(self, data: bytes) -> bytes:
+        safe, early = super().feed(data), self._early
+        self._early = self._held[:_ECHOED]
+        shown = safe + self._early
+        return shown[len(early) :] if shown.startswith(early) else shown
+
+    def finish(self) -> bytes:
+        early, self._early, rest = self._early, b"", super().finish()
+        return rest[len(early) :] if rest.startswith(early) else rest

@@ -9,7 +9,7 @@ import threading
 
 from farcast.runner.protocol.journal import LARGEST_FRAME, STDERR, STDOUT
 from farcast.runner.protocol.wire import CHUNK, widen_pipe, write_all
-from farcast.runner.shared.masking import Masker
+from farcast.runner.shared.masking import EchoingMasker, Masker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 class Capture:
     """One pair of pipes serves every script, so a process that `setup` leaves in the background is still heard."""
 
-    def __init__(self, record: Record, secrets: Collection[str]) -> None:
+    def __init__(self, record: Record, secrets: Collection[str], terminal: int | None = None) -> None:
+        """`terminal` is the master of one whose output counts as stdout too."""
         self._record = record
         self._lock = threading.Lock()
         (out, self.stdout), (err, self.stderr) = os.pipe(), os.pipe()
         self._streams = {out: (STDOUT, Masker(secrets)), err: (STDERR, Masker(secrets))}
+        if terminal is not None:
+            self._streams[terminal] = (STDOUT, EchoingMasker(secrets))
         self._copies: dict[int, int] = {}
         for descriptor in self._streams:
             os.set_blocking(descriptor, False)

@@ -13,6 +13,8 @@ from farcast.runner.shared.files import remove_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from farcast.runner.protocol.events import EventName
     from farcast.runner.storage.root import JobFolder
 
@@ -34,6 +36,8 @@ class Record:
         """Bytes of output that did not fit on the disk."""
         self.is_quiet = False
         """Leaves out the events `started` and `phase`. A trial worker would write too many for every status query."""
+        self.listener: Callable[[int, bytes], None] | None = None
+        """Is given each frame that the journal has taken, in their order."""
         self._folder = folder
         self._lock = threading.Lock()
         self._events = os.open(folder.file("events.jsonl"), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
@@ -86,4 +90,6 @@ class Record:
             os.ftruncate(self._journal, self._length)
             return False
         self._length += sum(map(len, parts))
+        if self.listener:
+            self.listener(kind, data)
         return True

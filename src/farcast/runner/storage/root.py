@@ -29,6 +29,8 @@ TEMPORARY = "temporary.json"
 """In a job's folder: the folders elsewhere that are removed when the job ends."""
 ENVIRONMENTS, VERSIONS = "environments.json", "versions.json"
 """In a job's folder: the environments and tools that it uses, and the versions of its packages."""
+ENTERABLE, KNOCK = "enterable", "knock"
+"""In a job's folder: its scripts have their variables, and an agent wants its supervisor to take visits."""
 HEARTBEAT = 30
 """Seconds between a supervisor's signs of life, for hosts that see its folder but maybe not its lock."""
 

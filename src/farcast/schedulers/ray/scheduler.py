@@ -95,6 +95,8 @@ class RayScheduler(WithQueue, Scheduler):
             range(len(launch.placements)),
         )
         specs = [spec_of(launch, submission, rank, peers, leasing=False, engine=engine) for rank in ranks]
+        for spec in specs:  # Ray points it at its own debugger, which only its tasks can use.
+            spec["unset"].append("PYTHONBREAKPOINT")
         commands = submit_to_agents(self, launch, submission, specs, secrets, {}, start=False)
         request: dict[str, object] = {"metadata": nodes.metadata(launch, submission.job.name or "")}
         first, place = launch.placements[0], {f"node:{launch.placements[0].host}": SHARE}

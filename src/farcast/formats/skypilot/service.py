@@ -1,0 +1,19 @@
+"""Reads the `service` of a SkyPilot task, of which one replica runs."""
+
+from farcast.formats.source import ONE_REPLICA, Draft, Section
+
+
+def add_service(job: Draft, service: Section) -> None:
+    """Call it once the job has its resources' ports."""
+    source = service.source
+    if port := service.node("ports", "port"):
+        job["ports"] = [port.beside(source.text(port) or "")]
+    elif service.place and not job.get("ports"):
+        source.warn(service.place, "has no port, so nothing is forwarded. Add `resources.ports`.")
+    if (replicas := service.node("replicas")) and str(replicas.value) != "1":
+        source.warn(replicas, f"has no effect: {ONE_REPLICA}.")
+    for key, node in service.entries("replica_policy").items():
+        if not (key in ("min_replicas", "max_replicas") and str(node.value) == "1"):
+            source.warn(node, f"has no effect: {ONE_REPLICA}.")
+    service.drop({"load_balancing_policy": ONE_REPLICA, "readiness_probe": "Farcast does not probe a service"})
+    service.drop({"tls": "the service is reached on this machine's loopback"})

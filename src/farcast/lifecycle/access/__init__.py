@@ -1,0 +1,1 @@
+"""Reaches into a running job over the channel to its node: its terminal, its ports, and shells beside it."""

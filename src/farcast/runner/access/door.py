@@ -1,0 +1,101 @@
+"""The socket at which a supervisor takes visits from an agent on the same node. It exists only once one has knocked.
+
+It is a Unix socket with a random name, which only the job's private folder tells, and it admits only the job's user.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import struct
+import sys
+import threading
+import time
+
+from farcast.runner.access.guests import Guests
+from farcast.runner.protocol.wire import Wire
+from farcast.runner.shared.files import read_file, remove_file, replace_file
+from farcast.runner.storage.root import ENTERABLE, KNOCK, NodeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from farcast.runner.access.guests import Start
+    from farcast.runner.access.terminal import Terminal
+    from farcast.runner.protocol.access import Visit
+    from farcast.runner.storage.root import JobFolder
+
+_ADDRESS = "door"
+_TIMEOUT = 60
+_CREDENTIALS = struct.Struct("3I")
+
+
+class Door:
+    def __init__(self, folder: JobFolder, terminal: Terminal | None, inside: Callable[[], Start | None]) -> None:
+        """`inside` gives the way to start a shell in the job, or None between two attempts."""
+        self.guests = Guests(folder.name)
+        self._terminal = terminal
+        self._inside = inside
+        # On Linux the name is no file, so it needs no file system that has sockets, and ends with the process.
+        self._address = ("\0" if sys.platform == "linux" else "/tmp/") + f"farcast-{os.urandom(12).hex()}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(self._address)
+        if sys.platform != "linux":
+            os.chmod(self._address, 0o600)
+        self._listener.listen()
+        replace_file(folder.file(_ADDRESS), self._address.encode())
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        if sys.platform != "linux":
+            remove_file(self._address)
+
+    def _accept(self) -> None:
+        while True:
+            threading.Thread(target=self._admit, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _admit(self, link: socket.socket) -> None:
+        with contextlib.ExitStack() as refused, contextlib.suppress(EOFError, OSError):
+            refused.enter_context(link)
+            if not _is_own(link):
+                return
+            wire = Wire(link.fileno(), link.fileno())
+            visit: Visit = wire.receive()[0]  # type: ignore[assignment]
+            start = None if visit["attaches"] else self._inside()
+            wire.send({"admitted": bool(self._terminal if visit["attaches"] else start)})
+            if start:
+                refused.pop_all()
+                self.guests.welcome(link, visit, start)
+            elif visit["attaches"] and self._terminal:
+                self._terminal.attend(link)
+
+
+def enter(folder: JobFolder, visit: Visit) -> socket.socket | None:
+    """Returns the connection to the job's supervisor, or None unless its scripts are running on this node."""
+    deadline = time.monotonic() + _TIMEOUT
+    while folder.has(ENTERABLE) and folder.is_here() and folder.uses_its_files():
+        with contextlib.ExitStack() as failed, contextlib.suppress(EOFError, OSError):
+            link = failed.enter_context(socket.socket(socket.AF_UNIX))
+            link.connect((read_file(folder.file(_ADDRESS)) or b"\0").decode())
+            if _is_own(link):
+                wire = Wire(link.fileno(), link.fileno())
+                wire.send(visit)
+                if not wire.receive()[0]["admitted"]:
+                    return None
+                failed.pop_all()
+                return link
+        if time.monotonic() > deadline:
+            raise NodeError("its runner does not answer")
+        folder.mark(KNOCK)
+        folder.nudge()
+        time.sleep(0.01)
+    return None
+
+
+def _is_own(link: socket.socket) -> bool:
+    if sys.platform != "linux":
+        return True
+    found = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return bool(_CREDENTIALS.unpack(found)[1] == os.geteuid())

@@ -1,0 +1,45 @@
+"""What a stream to a node leads to. Both sides import this module only for the type checker.
+
+A visit's stream carries messages of its own, framed as on the channel. The client sends `input` with a payload, `end`
+and `size`. A shell answers with `output`, which is 0 at its start and then 1 or 2 with a payload, and at last with its
+`status`. A script's terminal answers as `access.terminal` says.
+"""
+
+from __future__ import annotations
+
+from typing import Sequence, TypedDict
+
+
+class TerminalSpec(TypedDict):
+    term: str
+    size: Sequence[int]
+    """Rows and columns."""
+
+
+class Interactive(TypedDict):
+    terminal: TerminalSpec | None
+    """None if the script reads a pipe."""
+
+
+class _Shell(TypedDict, total=False):
+    script: str | None
+    """None for an interactive shell."""
+    sftp: bool
+    """In place of a script."""
+    terminal: TerminalSpec | None
+    otherwise: str | None
+    """If the job's script is not running, the agent runs this and then the script. Without it, it refuses."""
+
+
+class Visit(_Shell):
+    folder: str
+    attaches: bool
+    """It is for the standard input of the job's own script, and for no shell."""
+
+
+class Destination(TypedDict, total=False):
+    """Either a `visit`, or a `port` at the first of these `addresses` that has it."""
+
+    visit: Visit
+    addresses: Sequence[str]
+    port: int
