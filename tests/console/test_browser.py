@@ -2,12 +2,13 @@
 
 import contextlib
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
-from driver import files_in
+from driver import eventually, files_in
 from lab import buckets
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -97,6 +98,35 @@ def test_a_job_from_the_empty_list_to_its_rerun(farcast, ssh_target, new_console
     agree(page)
     page.wait_for_url(lambda url: job not in url)
     assert page.url.endswith(farcast.status()["id"])
+
+
+def test_a_job_is_rerun_with_changes_compared_and_its_port_opened(farcast, ssh_target, new_console, visit, free_port):
+    script = (
+        'echo $LR >> "$FARCAST_OUTPUT_DIR/rates"; cd "$FARCAST_OUTPUT_DIR"; [ $LR = 1 ] || python3 -m http.server $PORT'
+    )
+    farcast.job_file(name="train", run=script, env={"LR": "1", "PORT": str(free_port)}, ports=[free_port], grace=0)
+    farcast.write("model.py", "depth = 2\n")
+    farcast("run", "--on", ssh_target)
+    oldest = farcast.status()["id"]
+    farcast.write("model.py", f"depth = 3  # {MARKUP}\n")
+    farcast("run", "--on", ssh_target)
+    page = visit(console := new_console())
+    page.goto(f"{console.url}/jobs/{(first := farcast.status()['id'])}")
+    press(page, "Rerun")
+    page.get_by_label("Changes").fill("env.LR=2\n")
+    page.get_by_label("Start from its outputs").check()
+    agree(page)
+    page.wait_for_url(lambda url: first not in url)
+    press(page, "Forward ports")
+    link = page.get_by_role("link", name=str(free_port)).get_attribute("href")
+    eventually(lambda: subprocess.getoutput(f"curl -s {link}rates") == "1\n2")
+
+    page.get_by_role("link", name="Changes").click()
+    expect(page.locator(".changes tr", has_text="env.LR").locator("td")).to_have_text(["env.LR", "1", "2"])
+    expect(page.locator("pre")).to_have_count(0)
+    page.get_by_label("Compare with").select_option(oldest)
+    press(page, "Compare")
+    expect(page.locator("pre .added").last).to_have_text(f"+depth = 3  # {MARKUP}")
 
 
 def test_what_is_done_before_the_modules_have_loaded_counts(farcast, console, visit):
@@ -295,7 +325,7 @@ def test_every_page_fits_a_phone_and_has_a_dark_theme(farcast, catalog, new_cons
     page.get_by_label("Switch between light and dark").click()
     page.set_viewport_size({"width": 360, "height": 740})
     paths = [link.get_attribute("href") for link in page.locator("nav a:not(.brand)").all()]
-    for path in [*paths, *(f"/jobs/{job}?tab={tab}" for tab in ("log", "outputs", "attempts", "file"))]:
+    for path in [*paths, *(f"/jobs/{job}?tab={tab}" for tab in ("log", "outputs", "attempts", "file", "diff"))]:
         assert page.goto(console.url + path).ok
         expect(page.locator(".empty[aria-busy]")).to_have_count(0)
         assert page.locator("body").bounding_box()["width"] == page.evaluate("document.body.scrollWidth") == 360, path

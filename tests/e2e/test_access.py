@@ -17,8 +17,10 @@ import pytest
 import websocket
 
 from driver import eventually, files_in, processes
+from farcast.runner.containers import registry
 from farcast.runner.shared.masking import EchoingMasker
-from lab import gpus, hosts
+from farcast.runner.storage.root import NodeError
+from lab import containers, gpus, hosts
 from lab.containers import IMAGE
 
 
@@ -226,3 +228,54 @@ def test_a_cluster_is_an_ssh_host_for_ssh_rsync_sftp_and_forwarding(farcast, ssh
     terminal.sendline("echo size-$(stty size); exit 6")
     terminal.expect("size-24 80")
     assert terminal.wait() == 6
+
+
+@pytest.fixture
+def greeting_image():
+    containers.start_registries()
+    name = f"{containers.REGISTRY}/greeting:{uuid.uuid4().hex[:8]}"
+    command = """CMD ["echo $FROM_IMAGE $WHO in $PWD"]"""
+    containers.push(name, "ENV FROM_IMAGE=hello", "WORKDIR /app", 'ENTRYPOINT ["sh", "-c"]', command)
+    return name
+
+
+@pytest.mark.parametrize(
+    "engine", ["podman", *(pytest.param(one, marks=pytest.mark.thorough) for one in ("docker", "apptainer"))]
+)
+def test_a_dstack_task_without_commands_runs_those_of_its_image(farcast, use_engine, engine, greeting_image):
+    use_engine(engine)
+    farcast.write("task.dstack.yml", f"type: task\nimage: {greeting_image}\nenv: [WHO=you]\n")
+    assert farcast("run", "task.dstack.yml", "--on", "box").stdout == "hello you in /app\n"
+
+
+def test_a_registry_tells_an_images_command_and_gets_no_login_unencrypted(greeting_image):
+    assert registry.own_command(greeting_image, None) == "cd /app && exec sh -c 'echo $FROM_IMAGE $WHO in $PWD'"
+    with pytest.raises(NodeError, match=r"401.*Give the job a command"):
+        registry.own_command(containers.PRIVATE_IMAGE, list(containers.LOGIN))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "type: service\nport: {port}\nreplicas: 2\ncommands: [{serve}]",
+        "service: {{replicas: 2}}\nworkdir: .\nresources: {{ports: {port}}}\nrun: {serve}",
+    ],
+    ids=["dstack", "skypilot"],
+)
+def test_a_service_answers_on_this_machine(farcast, ssh_target, text, free_port):
+    farcast.write("page", "served")
+    farcast.write("service.yml", text.format(port=free_port, serve=f"/usr/bin/python3 -m http.server {free_port}"))
+    command = farcast.start("run", "service.yml", "--on", ssh_target)
+    (link,) = links_of(command, 1)
+    assert eventually(lambda: get(f"{link}page")).text == "served"
+    farcast("cancel", farcast.status()["id"])
+
+
+def test_a_dev_environment_names_a_host_that_an_editor_can_open(farcast, ssh_target, tmp_path):
+    farcast.write("dev.dstack.yml", "type: dev-environment\nide: cursor\ninit: [echo ready > made]\n")
+    command = farcast.start("run", "dev.dstack.yml", "--on", ssh_target)
+    link = next(line for line in command.stdout if line.startswith("cursor://"))
+    host, folder = re.fullmatch(r"cursor://vscode-remote/ssh-remote\+([^/]+)(.*)\n", link).groups()
+    (config := tmp_path / "config").write_text(farcast("ssh", "--config").stdout)
+    assert subprocess.check_output(["ssh", "-F", config, host, "cat", f"{folder}/made"], env=farcast.env) == b"ready\n"
+    farcast("cancel", farcast.status()["id"])

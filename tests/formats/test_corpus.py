@@ -29,10 +29,13 @@ def test_a_job_passes_and_survives_conversion(desk, file):
 
 
 @pytest.mark.parametrize("file", files("not-a-job"))
-def test_another_kind_of_file_is_refused_by_name(file):
+def test_another_kind_of_file_is_run_or_refused_by_name(file):
     kind = next(line[5:].strip() for line in (CORPUS / file).read_text().splitlines() if line.startswith("type:"))
-    (error,) = check(CORPUS / file).errors
-    assert f"dstack {kind}" in error.message
+    reading = check(CORPUS / file)
+    if kind in ("service", "dev-environment"):
+        assert (reading.errors, len(reading.jobs)) == ((), 1)
+    else:
+        assert [f"dstack {kind}" in error.message for error in reading.errors] == [True]
 
 
 @pytest.mark.parametrize("file", files("part"))

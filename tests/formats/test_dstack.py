@@ -118,7 +118,7 @@ def test_volumes_placement_and_retries(desk):
     assert (job.retry.when, job.retry.wait_for_capacity) == (("preemption", "node_failure"), 7200)
 
 
-@pytest.mark.parametrize("kind", ["service", "fleet", "dev-environment", "gateway", "volume"])
+@pytest.mark.parametrize("kind", ["fleet", "gateway", "volume"])
 def test_other_types_are_refused_by_name(desk, kind):
     assert f"dstack {kind}" in desk.error(f"type: {kind}\nname: a").message
 
@@ -126,3 +126,29 @@ def test_other_types_are_refused_by_name(desk, kind):
 def test_a_volume_for_each_node_cannot_be_launched(desk):
     text = BASE + "volumes: [{name: 'data-${{ dstack.node_rank }}', path: /data}]"
     assert desk.warning(text) == desk.error(text, launching=True)
+
+
+@pytest.mark.parametrize("port", ["8000", "'80:8000'", "{local_port: 80, container_port: 8000}"])
+def test_a_service_is_one_replica_on_its_port(desk, port):
+    reading = desk.read(
+        f"type: service\ncommands: [x]\nport: {port}\nreplicas: 1..4\nscaling: {{metric: rps, target: 9}}"
+    )
+    assert (reading.jobs[0].ports, reading.jobs[0].nodes) == (("8000",), 1)
+    assert [(warning.key, "one replica" in warning.message) for warning in reading.warnings] == [
+        ("replicas", True),
+        ("scaling", True),
+    ]
+
+
+def test_a_service_with_groups_of_replicas_runs_the_first(desk):
+    groups = "[{count: 2, commands: [echo first], resources: {gpu: 'H100:2'}}, {commands: [echo second]}]"
+    reading = desk.read(f"type: service\nport: 80\nreplicas: {groups}")
+    assert (output(reading.jobs[0]), reading.jobs[0].resources.gpus.count) == ((0, ["first"]), 2)
+    assert [warning.key for warning in reading.warnings] == ["replicas.0.count", "replicas.1"]
+    assert "port" in desk.error("type: service\ncommands: [x]").message
+
+
+def test_a_dev_environment_ends_when_its_init_fails(desk):
+    assert output(desk.job("type: dev-environment\nide: vscode\ninit: [echo a, exit 3, echo b]")) == (3, ["a"])
+    assert output(desk.job("type: dev-environment\nide: vscode\ninit: ['false', echo b]")) == (1, [])
+    assert desk.warning("type: dev-environment\nide: vscode\ninactivity_duration: 2h").key == "inactivity_duration"

@@ -67,8 +67,8 @@ def test_every_format_has_its_page():
         ("hyperpod", ["hyperpod.py"]),
         ("ray-suite", ["ray/suite.py", "ray/companions.py", "ray/variants.py"]),
         ("hydra-ray", ["ray/launcher.py", "ray/cluster.py", "ray/machines.py"]),
-        ("skypilot", ["skypilot/task.py", "skypilot/resources.py", "skypilot/mounts.py"]),
-        ("dstack", ["dstack/task.py", "dstack/resources.py", "dstack/code.py"]),
+        ("skypilot", ["skypilot/task.py", "skypilot/resources.py", "skypilot/mounts.py", "skypilot/service.py"]),
+        ("dstack", ["dstack/task.py", "dstack/resources.py", "dstack/code.py", "dstack/kinds.py"]),
     ],
 )
 def test_a_formats_page_names_every_key_that_its_reader_asks_for(page, sources):

@@ -144,7 +144,6 @@ def test_a_chain_of_one_task_is_that_task(desk):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (BASE + "service: {replicas: 2}", "SkyPilot service"),
         (BASE + "pool: {workers: 2}", "SkyPilot pool"),
         ("name: chain\n---\nrun: a\n---\nrun: b", "SkyPilot pipeline"),
     ],
@@ -156,3 +155,15 @@ def test_what_is_no_single_task_is_refused_by_name(desk, text, words):
 def test_a_bucket_without_its_name_yet_is_not_dropped_silently(desk):
     text = BASE + "envs: {BUCKET: ''}\nfile_mounts: {/out: {name: $BUCKET}}"
     assert desk.warning(text).key == desk.error(text, launching=True).key == "file_mounts./out.name"
+
+
+def test_a_service_is_one_replica_on_its_port(desk):
+    policy = "{min_replicas: 1, max_replicas: 4, target_qps_per_replica: 2}"
+    reading = desk.read(BASE + f"resources: {{ports: 8080}}\nservice: {{replica_policy: {policy}}}")
+    assert reading.jobs[0].ports == ("8080",)
+    assert [warning.key.rpartition(".")[2] for warning in reading.warnings] == [
+        "max_replicas",
+        "target_qps_per_replica",
+    ]
+    assert desk.job(BASE + "resources: {ports: [1, 2]}\nservice: {ports: 2, replicas: 1}").ports == ("2",)
+    assert "resources.ports" in desk.warning(BASE + "service: {replicas: 1}").message

@@ -134,6 +134,23 @@ def test_running(farcast, ssh_target, shared_hosts, block):
     assert ("trained 1e-4 []" in said, "trained None ['--fast']" in said) == (True, True)
 
 
+@follows("docs/daily.md")
+def test_daily(farcast, ssh_target, block):
+    count = 'seq $(($(cat "$FARCAST_OUTPUT_DIR/steps" 2>/dev/null | wc -l) + 1)) $STEPS'
+    farcast.job_file(run=f'{count} > log.txt; cat log.txt | tee -a "$FARCAST_OUTPUT_DIR/steps" | xargs echo steps')
+    said = follow(farcast, block)
+    assert re.findall(r"(?m)^steps .*", said) == ["steps 1 2", "steps 3 4 5"]
+    assert ((farcast.project / "log.txt").read_text(), farcast.outputs()) == ("1\n2\n", {"steps": "1\n2\n3\n4\n5\n"})
+    assert re.search(r"env\.STEPS\W+2\W+5", said)
+
+
+@follows("docs/access.md")
+def test_access(farcast, ssh_target, block):
+    farcast.write("train.py", "print('trained')")
+    said = follow(farcast, block)
+    assert ("\ntrained\n" in f"\n{said}", "\n6 * 7\n" in said) == (True, True)
+
+
 @follows("docs/formats.md")
 def test_formats(farcast, ssh_target, block):
     farcast.write("gcp_job.yaml", "working_dir: .\nresources: {cloud: gcp}\nenvs: {LR: 1}\nrun: echo lr $LR\n")

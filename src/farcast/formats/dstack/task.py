@@ -82,7 +82,7 @@ def translate(source: Source) -> list[Draft]:
         command: str | None = source.script or stay
     else:
         command = _command(groups, sizes, task, job)
-    if command == _OWN_COMMAND and not task.node("repos") and not task.node("working_dir"):
+    if command == _OWN_COMMAND and not any(map(task.node, ("repos", "files", "working_dir"))):
         job["workdir"], start = None, ""  # It then starts in the image's own folder.
     script = command and start + _with_addresses(command, sizes, task)
     if task.read("stop_criteria", _Stop) == "master-done" and script and job["nodes"] > 1:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import ssl
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -37,7 +38,7 @@ def own_command(name: str, login: list[str] | None) -> str:
     path, _, tag = path.partition(":")
     if host == "docker.io":
         host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
-    repository = _Repository(f"{'http' if _is_nearby(host) else 'https'}://{host}/v2/{path}", login)
+    repository = _Repository(f"{host}/v2/{path}", login)
     try:
         manifest = repository.get(f"manifests/{reference if at else tag or 'latest'}")
         if "manifests" in manifest:
@@ -51,18 +52,17 @@ def own_command(name: str, login: list[str] | None) -> str:
     return f"cd {shlex.quote(config.get('WorkingDir') or '.')} && exec {shlex.join(words)}" if words else ""
 
 
-def _is_nearby(host: str) -> bool:
-    """A registry at a private address with a port of its own seldom has a certificate."""
-    address, _, port = host.partition(":")
+def _is_nearby(url: str) -> bool:
+    address = urllib.parse.urlsplit(url).hostname or ""
     try:
-        return port not in ("", "443") and (address == "localhost" or ipaddress.ip_address(address).is_private)
+        return address == "localhost" or ipaddress.ip_address(address).is_private
     except ValueError:
         return False
 
 
 class _Repository:
     def __init__(self, url: str, login: list[str] | None) -> None:
-        self._url = url
+        self._url = f"https://{url}"
         self._basic = login and "Basic " + base64.b64encode(os.fsencode(":".join(login))).decode()
         self._authorization: str | None = None
 
@@ -73,6 +73,11 @@ class _Repository:
             if error.code != 401 or self._authorization:
                 raise
             self._authorization = self._answer(error.headers.get("WWW-Authenticate", ""))
+        except urllib.error.URLError as error:
+            if not isinstance(error.reason, ssl.SSLError) or not _is_nearby(self._url):
+                raise
+            # A registry at a private address often has no certificate. The login is never sent unencrypted.
+            self._url, self._basic = self._url.replace("https", "http", 1), None
         return _get(f"{self._url}/{path}", self._authorization)
 
     def _answer(self, challenge: str) -> str | None:
