@@ -76,7 +76,8 @@ def of_object(name, thing):
 def of_command(name, command):
     yield name
     for position, one in enumerate(one for one in command.params if isinstance(one, click.Argument)):
-        yield f"{name} takes {one.nargs} arguments at {position}"
+        counts = (-1, 1) if one.nargs == -1 else (one.nargs,)  # What takes any number takes one.
+        yield from (f"{name} takes {count} arguments at {position}" for count in counts)
         if not one.required:
             yield f"{name} needs no argument at {position}"
     for one in command.params:
