@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import msgspec
 
-from farcast.lifecycle.access.keyboard import Keyboard, window
 from farcast.lifecycle.access.links import Connection, NodeLink
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.keyboard import Keyboard, window
 from farcast.model.errors import UnreachableError
 from farcast.runner.protocol.wire import write_all
 

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from farcast.lifecycle.access.keyboard import Keyboard, window
 from farcast.lifecycle.access.links import Connection, NodeLink
+from farcast.lifecycle.keyboard import Keyboard, window
 from farcast.model.backoff import Backoff
 from farcast.model.errors import FarcastError
 from farcast.model.events import Event, LogChunk, Notice, Step

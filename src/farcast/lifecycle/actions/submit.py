@@ -210,7 +210,7 @@ def with_input(submission: Submission, *, interactive: bool) -> Submission:
         return replace(submission, interactive=False, window=None)
     if submission.job.ray and submission.job.ray.driver == "client":
         raise InputError("`-i` is for a script on a node, and with `ray.driver: client` it runs here. Leave one out.")
-    from farcast.lifecycle.access.keyboard import window
+    from farcast.lifecycle.keyboard import window
 
     return replace(submission, interactive=True, window=window())
 
