@@ -129,6 +129,34 @@ class Client(Records, Suites, Nodes, SshHosts):
             )
         )
 
+    def pipeline(
+        self,
+        job: Source = ".",
+        overrides: Sequence[str] = (),
+        *,
+        after: Sequence[str] = (),
+        on: str | None = None,
+        cluster: str | None = None,
+        command: Sequence[str] | None = None,
+        setup: bool = False,
+        format: str | None = None,
+        yes: "Consent" = False,
+    ) -> "GroupHandle":
+        """Like `run`, for a file with `steps`. A file with one job is a pipeline of one step.
+
+        It starts once the jobs, sweeps or pipelines in `after` have succeeded. `yes` is asked now for every step.
+        """
+        from farcast.api import pipelines
+        from farcast.workloads.pipelines.freezing import Options
+
+        earlier = [self.find(one) for one in ([after] if isinstance(after, str) else after)]
+        ids = [one.status().id for one in earlier]
+        found, origin, secrets = pipelines.read_pipeline(job, overrides, command, format, self._context)
+        options = Options(on=on, cluster=cluster, force_setup=setup, yes=yes, secrets=secrets, after=ids)
+        group = pipelines.begin(self._context, found, origin, options)
+        commands.started(self._context, group.id)
+        return self._group_handle(group)
+
     def render(
         self,
         job: Source = ".",
@@ -159,7 +187,7 @@ class Client(Records, Suites, Nodes, SshHosts):
             commands.catch_up(self._context)
         active = [job for job in self._context.jobs.open() if job.active] if limit is not None else []
         found = {job.id: job for job in self._context.jobs.ungrouped(limit) + active if not job.group}
-        groups = self.groups(limit) + [self.group(group) for group in {job.group for job in active} if group]
+        groups = self.groups(limit) + [self.group(group) for group in {*self._active_groups(active)}]
         if not groups:
             return list(found.values())
         found |= {group.id: group.status(refresh=False) for group in groups}
@@ -182,13 +210,13 @@ class Client(Records, Suites, Nodes, SshHosts):
         if reference not in ("last", job.name, group.name):
             raise InputError(f"`{reference}` starts several ids: {job.id}, {group.id}. Type more.")
         is_meant = reference == group.name != job.name
-        is_newer = reference in ("last", group.name) and (job.group == group.id or group.created >= job.created)
+        is_newer = reference in ("last", group.name) and (str(job.group).startswith(group.id) or group.created >= job.created)
         return self._group_handle(group) if is_meant or is_newer else self._handle(job.id)
 
     def group(self, reference: str) -> "GroupHandle":
         """A sweep or suite, by id, a unique prefix of one, a name (its newest) or `last`."""
         if (found := self._context.groups.find(reference)) is None:
-            raise InputError(f"there is no sweep or suite `{reference}`. `farcast jobs` lists them.")
+            raise InputError(f"there is no sweep, suite or pipeline `{reference}`. `farcast jobs` lists them.")
         return self._group_handle(found)
 
     def groups(self, limit: int | None = None) -> "list[GroupHandle]":
@@ -350,6 +378,10 @@ class Client(Records, Suites, Nodes, SshHosts):
             interactive=interactive,
         )
         return self._handle(commands.submitted(self._context, identifier))
+
+    def _active_groups(self, jobs: Sequence[JobStatus]) -> list[str]:
+        """A pipeline may be waiting with no job of its own."""
+        return [*(job.group.partition("-")[0] for job in jobs if job.group), *self._context.groups.unfinished()]
 
     def _handle(self, job: str) -> JobHandle:
         return JobHandle(self._context, job, owner=self)

@@ -25,7 +25,7 @@ def check(file: str | os.PathLike[str], overrides: Sequence[str] = (), *, format
 
 def convert(file: str | os.PathLike[str], overrides: Sequence[str] = (), *, format: str | None = None) -> Conversion:
     """The native file that reads back as the same jobs. Raises FileError if the file has mistakes."""
-    from farcast.formats.writer import native_text
+    from farcast.formats.writer import native_text, pipeline_text
 
     reading = check(file, overrides, format=format)
     if reading.errors:
@@ -34,7 +34,8 @@ def convert(file: str | os.PathLike[str], overrides: Sequence[str] = (), *, form
         Diagnostic(None, None, name, f"the value of `{name}` is left out. Store it with `farcast secrets set {name}`.")
         for name in reading.secret_values
     )
-    return Conversion(native_text(reading.jobs), (*reading.warnings, *withheld))
+    text = pipeline_text(reading.pipeline) if reading.pipeline else native_text(reading.jobs)
+    return Conversion(text, (*reading.warnings, *withheld))
 
 
 def schema() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A submitted sweep or suite."""
+"""A submitted sweep, suite or pipeline."""
 
 import contextlib
 import os
@@ -47,13 +47,15 @@ class GroupHandle:
         maximize = self.group.maximize if maximize is None else maximize
         return best_of(self.trials(refresh=False), metric or self.group.metric, maximize=maximize)
 
-    def watch(self, timeout: float | None = None, *, pull: bool = True) -> Iterator[Trial]:
-        """Yields each trial once it has ended, until all have. With `pull`, their outputs are fetched meanwhile."""
+    def watch(self, timeout: float | None = None, *, pull: bool = True, logs: bool = False) -> Iterator[Trial]:
+        """Yields each trial once it has ended, until all have. With `pull`, their outputs are fetched meanwhile.
+
+        With `logs`, the output of a pipeline's steps goes to the client's listener.
+        """
         from farcast.controller.groups import watch
 
-        return watch(
-            self._context, self.group, pull=pull, deadline=None if timeout is None else time.monotonic() + timeout
-        )
+        deadline = None if timeout is None else time.monotonic() + timeout
+        return watch(self._context, self.group, pull=pull, deadline=deadline, logs=logs)
 
     def wait(self, timeout: float | None = None, *, pull: bool = True) -> JobStatus:
         """Waits for the end, and fetches the outputs. Raises TimeoutError after `timeout` seconds; the trials go on."""
@@ -75,9 +77,9 @@ class GroupHandle:
         from farcast.lifecycle.cancel import cancel_all
 
         if self.id in self._context.groups.unfinished():
-            from farcast.workloads.suites.steps import Suite
+            from farcast.workloads.planned import load
 
-            Suite(self._context, self.id).cancel()
+            load(self._context, self.id).cancel()
         cancel_all(self._context, [job.id for job in self._context.jobs.of_group(self.id)], force=force)
         return self.wait() if wait else self.status(refresh=False)
 
@@ -117,9 +119,17 @@ class GroupHandle:
         setup: bool = False,
         yes: "Consent" = False,
     ) -> "GroupHandle":
-        """A new sweep with this one's files. With `failed`, it has only the trials that did not succeed."""
+        """A new sweep or pipeline with this one's files. With `failed`, only what did not succeed runs again."""
         from farcast.workloads.sweeps.launching import rerun
 
+        if self.group.kind == "pipeline":
+            from farcast.workloads.pipelines import freezing
+
+            self.status()
+            options = freezing.Options(on=on, cluster=cluster, force_setup=setup, yes=yes)
+            again = freezing.rerun(self._context, self.group, options, failed=failed)
+            commands.started(self._context, again.id)
+            return GroupHandle(self._context, again, owner=self._owner)
         if self.group.kind != "sweep":
             raise InputError(f"{self.id} is a suite. Run `farcast suite` again, with `--failed` for its failed tests.")
         self.status()

@@ -9,12 +9,14 @@ from farcast.formats.files import find_job_file, read_job_data, read_job_file
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.job import Job, long_form
-from farcast.model.reading import ArrayError, FileError
+from farcast.model.reading import ArrayError, FileError, PipelineError, Reading
 from farcast.model.submission import Submission
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Job
 
 
 def read(
-    source: str | os.PathLike[str] | Mapping[str, Any] | Job,
+    source: Source,
     overrides: Sequence[str],
     command: Sequence[str] | None,
     format: str | None,
@@ -28,6 +30,33 @@ def read(
 
     With `bare_without_file`, a folder that has no job file is not taken for the workdir.
     """
+    reading, origin = _read(source, overrides, command, format, bare_without_file=bare_without_file)
+    if reading.pipeline:
+        raise PipelineError(reading.file)
+    if reading.array and refuses_array:
+        raise ArrayError(reading.file, reading.array)
+    _accept(reading, warn or context.warn)
+    context.places[os.path.realpath(origin)] = reading.places
+    return reading.jobs[0], origin, reading.secret_values
+
+
+def read_any(
+    source: Source, overrides: Sequence[str], command: Sequence[str] | None, format: str | None, context: Context
+) -> tuple[Reading, str]:
+    """Reads one job, an array or a pipeline. Also returns the folder that it came from."""
+    reading, origin = _read(source, overrides, command, format, bare_without_file=False)
+    _accept(reading, context.warn)
+    return reading, origin
+
+
+def _read(
+    source: Source,
+    overrides: Sequence[str],
+    command: Sequence[str] | None,
+    format: str | None,
+    *,
+    bare_without_file: bool,
+) -> tuple[Reading, str]:
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     script = _script(command)
     if isinstance(source, Job | Mapping):
@@ -42,17 +71,17 @@ def read(
         origin = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
     if reading.errors:
         raise FileError(reading.file, reading.errors)
-    if reading.array and refuses_array:
-        raise ArrayError(reading.file, reading.array)
-    if len(reading.jobs) != 1:
+    return reading, origin
+
+
+def _accept(reading: Reading, warn: Callable[[str], None]) -> None:
+    if len(reading.jobs) != 1 and not reading.pipeline:
         raise InputError(
             f"{reading.file} holds {len(reading.jobs)} jobs, and `run` takes one. "
             f"`farcast suite {reading.file}` runs them, and `--only NAME` one of them."
         )
     for warning in reading.warnings:
-        (warn or context.warn)(warning.describe(reading.file))
-    context.places[os.path.realpath(origin)] = reading.places
-    return reading.jobs[0], origin, reading.secret_values
+        warn(warning.describe(reading.file))
 
 
 def changed(

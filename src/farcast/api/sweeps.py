@@ -49,7 +49,7 @@ def read_sweep(
         firsts[:] = firsts or [(origin, secrets)]
         return job
 
-    axes, batches = _batches(job_with, [overrides] if isinstance(overrides, str) else overrides)
+    axes, batches = batches_of(job_with, [overrides] if isinstance(overrides, str) else overrides)
     for warning in dict.fromkeys([*warnings, *(warning for batch in batches for warning in _of_setup(batch))]):
         context.warn(warning)
     return axes, batches, *firsts[0]
@@ -70,9 +70,27 @@ def start(
     setup: bool,
     yes: "Consent",
 ) -> Group:
+    request = request_for(axes, batches, origin, parallel=parallel, metric=metric, maximize=maximize)
+    group = launching.launch(
+        context, request, batches, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
+    )
+    commands.submitted(context, group.id)
+    return group
+
+
+def request_for(
+    axes: Sequence[Axis],
+    batches: Sequence[TrialBatch],
+    origin: str,
+    *,
+    parallel: int | None,
+    metric: str | None,
+    maximize: bool,
+) -> Group:
+    """Returns the sweep without what only its launch decides."""
     if parallel is not None and parallel < 1:
         raise InputError(f"`parallel` is {parallel}. Give 1 or more.")
-    request = Group(
+    return Group(
         id="",
         kind="sweep",
         name=batches[0].job.name or "sweep",
@@ -86,14 +104,9 @@ def start(
         maximize=maximize,
         parallel=parallel,
     )
-    group = launching.launch(
-        context, request, batches, on=on, cluster=cluster, force_setup=setup, given_secrets=secrets, yes=yes
-    )
-    commands.submitted(context, group.id)
-    return group
 
 
-def _batches(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> tuple[list[Axis], list[TrialBatch]]:
+def batches_of(read: Callable[[Sequence[str]], Job], overrides: Sequence[str]) -> tuple[list[Axis], list[TrialBatch]]:
     shared, axes = split_sweep(overrides)
     first = {axis.keys[0]: axis.steps[0][0] for axis in axes}
 

@@ -64,33 +64,37 @@ def _stay(screen: Screen, job: JobHandle, interrupts: "_Interrupts", on_success:
     return finish(screen, job, on_success)
 
 
-def launch_sweep(screen: Screen, submit: "Callable[[], GroupHandle]", *, detach: bool) -> int:
-    """Shows each trial as it ends, and then the table. Returns the exit status."""
+def launch_group(screen: Screen, submit: "Callable[[], GroupHandle]", *, detach: bool) -> int:
+    """Shows each trial or step as it ends, and then the table. Returns the exit status."""
     from farcast.cli import trials
 
     interrupts = _Interrupts(screen)
-    sweep = interrupts.job = submit()
-    size, target = counted(sweep.group.size, "trial"), sweep.group.target
-    if detach or sweep.jobs()[0].by_hand:
-        print(sweep.id)
-        screen.say(f"Submitted {size} to {target}. Next: farcast trials {sweep.id}", "note")
+    handle = interrupts.job = submit()
+    group, is_pipeline = handle.group, handle.group.kind == "pipeline"
+    size = counted(group.size, "step" if is_pipeline else "trial")
+    if detach or any(job.by_hand for job in handle.jobs()[:1]):
+        print(group.id)
+        screen.say(f"Submitted {size} to {group.target}. Next: farcast trials {group.id}", "note")
         return 0
-    screen.say(f"Sweep {sweep.id} ({sweep.group.name}): {size} on {target}", "note")
+    screen.say(f"{group.kind.capitalize()} {group.id} ({group.name}): {size} on {group.target}", "note")
+    screen.prefixed = is_pipeline and (group.size > 1 or handle.status(refresh=False).nodes > 1)
     try:
-        for count, trial in enumerate(sweep.watch(), 1):
-            screen.say(
-                f"[{count}/{sweep.group.size}] {trials.line(trial)}", "" if trial.state == "succeeded" else "bad"
-            )
+        for count, trial in enumerate(handle.watch(logs=is_pipeline), 1):
+            line = trials.step_line(trial) if is_pipeline else trials.line(trial)
+            screen.say(f"[{count}/{group.size}] {line}", "" if trial.state == "succeeded" else "bad")
+        screen.flush()
         interrupts.job = None
     except Detached:
         if not interrupts.cancelling:
-            screen.say(f"Detached; the sweep goes on. Next: farcast trials {sweep.id}, or farcast cancel {sweep.id}")
+            advice = f"farcast trials {group.id}, or farcast cancel {group.id}"
+            screen.say(f"Detached; the {group.kind} goes on. Next: {advice}")
         return _CANCELLED if interrupts.cancelling else 0
-    trials.show(screen, sweep, sweep.trials(refresh=False))
-    status = sweep.wait()
+    if not is_pipeline:
+        trials.show(screen, handle, handle.trials(refresh=False))
+    status = handle.wait()
     sum_up(screen, status)
-    again = f", or farcast rerun {sweep.id} --failed" * (status.state != "succeeded")
-    screen.say(f"Next: farcast logs {sweep.id} --trial NUMBER{again}", "note")
+    again = f", or farcast rerun {group.id} --failed" * (status.state != "succeeded")
+    screen.say(f"Next: farcast logs {group.id} --trial NUMBER{again}", "note")
     return status.exit_status
 
 
@@ -127,7 +131,7 @@ def sum_up(screen: Screen, status: JobStatus) -> None:
 def summary(status: JobStatus) -> str:
     took = f" after {format_duration(status.ended - status.started)}" if status.started and status.ended else ""
     attempts = f" on attempt {status.attempts}" if status.attempts > 1 else ""
-    state = {"lost": "was lost", "paused": "is paused", "cancelled": "was cancelled"}.get(
+    state = {"lost": "was lost", "paused": "is paused", "skipped": "was skipped", "cancelled": "was cancelled"}.get(
         status.state, status.state.replace("_", " ")
     )
     return f"{status.kind.capitalize()} {status.id} {state}{took}{attempts}" + (

@@ -17,7 +17,7 @@ COMMANDS = {
         "schema": "Print the JSON Schema of the native job file.",
     },
     "Jobs": {
-        "run": "Run a job, follow it, and bring its outputs back.",
+        "run": "Run a job or a pipeline, follow it, and bring its outputs back.",
         "jobs": "List jobs, or show one.",
         "logs": "Print a job's output.",
         "wait": "Wait for jobs to end, and fetch their outputs.",
@@ -28,7 +28,7 @@ COMMANDS = {
         "adopt": "Take over jobs that another client has sent.",
         "sweep": "Run a job once for each combination of values.",
         "suite": "Run a suite of tests, and report on them.",
-        "trials": "List the trials of a sweep or suite, with their metrics.",
+        "trials": "List a sweep's trials, a suite's tests or a pipeline's steps.",
     },
     "Inside a job": {
         "attach": "Stay with a running job again, with its terminal and ports.",

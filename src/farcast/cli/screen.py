@@ -40,8 +40,8 @@ class Screen:
         self._lock = threading.RLock()
         self._terminals = {descriptor: os.isatty(descriptor) for descriptor in (1, 2)}
         self._coloured = self._terminals[2] and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        self._held: dict[tuple[int, int], bytes] = {}
-        self._unfinished: tuple[int, int] | None = None
+        self._held: dict[tuple[int | str, int], bytes] = {}
+        self._unfinished: tuple[int | str, int] | None = None
         """The node and descriptor whose line the cursor is in."""
         self._redrawn = False
         self._said: set[tuple[object, ...]] = set()
@@ -94,7 +94,7 @@ class Screen:
 
     def _output(self, chunk: LogChunk) -> None:
         descriptor, data = _DESCRIPTORS[chunk.stream], chunk.data
-        source = (chunk.node, descriptor)
+        source = (chunk.label or chunk.node, descriptor)
         if not data:
             return
         self._end_bar()
@@ -111,10 +111,10 @@ class Screen:
                 lines, end, rest = lines + end + rest, b"\n", b""
             self._held[source] = rest
             if end:
-                prefix = _prefix(chunk.node)
+                prefix = _prefix(source[0])
                 self._write(descriptor, prefix + lines.replace(b"\n", b"\n" + prefix) + b"\n")
 
-    def _at_once(self, source: tuple[int, int], data: bytes) -> None:
+    def _at_once(self, source: tuple[int | str, int], data: bytes) -> None:
         """For a terminal, where a progress bar has to show before its line ends."""
         prefix, start = _prefix(source[0]), b""
         data = data.replace(b"\r\n", b"\n")
@@ -143,9 +143,9 @@ class Screen:
             "retrying": f"Attempt {step.attempt} failed ({step.detail}); trying again",
             "started": f"Attempt {step.attempt}" if (step.attempt or 1) > 1 else "",
         }.get(step.step)
-        if message and self.steps and (key := (step.step, step.attempt, step.detail)) not in self._said:
+        if message and self.steps and (key := (step.label, step.step, step.attempt, step.detail)) not in self._said:
             self._said.add(key)
-            self.say(message, "note")
+            self.say(f"{step.label}: {message}" if step.label else message, "note")
 
     def _progress(self, progress: Progress) -> None:
         self._transfer_began = self._transfer_began or time.monotonic()
@@ -182,9 +182,9 @@ def connected(*, remind: bool = False) -> Iterator[tuple[Client, Screen]]:
 
 def _remind(client: Client, screen: Screen) -> None:
     held = client.undelivered()[:_REMINDERS]
-    if paused := list(dict.fromkeys(job.group or job.id for job in held if job.state == "paused")):
+    if paused := list(dict.fromkeys((job.group or job.id).partition("-")[0] for job in held if job.state == "paused")):
         screen.say(f"Paused: {', '.join(paused)}. Next: farcast resume {paused[0]}", "warning")
-    if waiting := list(dict.fromkeys(job.group or job.id for job in held if job.state != "paused")):
+    if waiting := list(dict.fromkeys((job.group or job.id).partition("-")[0] for job in held if job.state != "paused")):
         screen.say(f"Outputs wait on the nodes. Next: farcast wait {' '.join(reversed(waiting))}", "note")
 
 
@@ -196,9 +196,9 @@ def shorten(path: str) -> str:
     return path
 
 
-def _prefix(node: int) -> bytes:
-    """In a sweep it is a trial's number."""
-    return b"[setup] " if node < 0 else b"[%d] " % node
+def _prefix(source: int | str) -> bytes:
+    """It is a node's rank, a trial's number or a step's name."""
+    return b"[setup] " if source == -1 else f"[{source}] ".encode()
 
 
 def _write(descriptor: int, data: bytes | memoryview) -> None:

@@ -19,6 +19,11 @@ def line(trial: Trial) -> str:
     return f"Trial {trial.number} ({_settings(trial)}) {trial.state.replace('_', ' ')}" + (f": {said}" if said else "")
 
 
+def step_line(step: Trial) -> str:
+    took = f" after {format_duration(step.ended - step.started)}" if step.started and step.ended else ""
+    return f"Step {step.name} {step.state.replace('_', ' ')}{took}" + (f": {step.reason}" if step.reason else "")
+
+
 def show(
     screen: Screen, group: GroupHandle, trials: Sequence[Trial], metric: str | None = None, *, maximize: bool = False
 ) -> None:
@@ -42,7 +47,7 @@ def show(
         )
         for trial in ranked(trials, metric, maximize=maximize)
     ]
-    print_table(("TRIAL", *named, *keys, "STATE", "TOOK", *metrics, "JOB", "NOTE"), rows)
+    print_table(("STEP" if group.group.kind == "pipeline" else "TRIAL", *named, *keys, "STATE", "TOOK", *metrics, "JOB", "NOTE"), rows)
     if metric and (best := best_of(trials, metric, maximize=maximize)):
         screen.say(
             f"Best: trial {best.number} ({_settings(best)}) with {metric}={_value(best.metrics[metric])}", "good"

@@ -7,7 +7,7 @@ from farcast.controller.scope import Following, Scope
 from farcast.fleet import has_rentals
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
-from farcast.model.events import Event
+from farcast.model.events import Event, Notice
 
 
 def load() -> None:
@@ -27,7 +27,7 @@ def catch_up_job(context: Context, job: str) -> None:
 
 
 def catch_up_group(context: Context, group: str) -> None:
-    if group in context.groups.unfinished() or any(job.group == group for job in context.jobs.open()):
+    if group in context.groups.unfinished() or any(str(job.group).startswith(group) for job in context.jobs.open()):
         _complete(context, Scope(lifetime="once", groups=[group]))
 
 
@@ -55,6 +55,30 @@ def submitted(context: Context, identifier: str) -> str:
             withdraw(context, record.launch, error)
         raise
     return identifier
+
+
+def started(context: Context, group: str, *, is_watched_over: bool = False) -> None:
+    """Waits until the nodes have all of a new pipeline that they can take yet. An interrupt or an error cancels it."""
+    from farcast.controller.loop import complete
+    from farcast.lifecycle.cancel import cancel_all
+    from farcast.workloads.pipelines.steps import Pipeline
+
+    pipeline = Pipeline(context, group)
+    try:
+        complete(context, Scope(lifetime="submitted", groups=[group]), [pipeline])
+    except UnreachableError as error:
+        raise UnreachableError(
+            f"{error}. Pipeline {group} is recorded: `farcast wait {group}` goes on submitting it, as does "
+            f"`farcast jobs`, and `farcast cancel {group}` drops it."
+        ) from None
+    except (KeyboardInterrupt, FarcastError):
+        pipeline.cancel()
+        cancel_all(context, [job.id for job in context.jobs.of_group(group)], force=True)
+        raise
+    if (names := pipeline.unsubmitted()) and not is_watched_over:
+        steps = f"{', '.join(names[:3])} and {len(names) - 3} more" if names[3:] else ", ".join(names)
+        advice = f"`farcast wait {group}` is one, and `--controller TARGET` needs none"
+        context.listener(Notice(f"The nodes cannot start {steps} by themselves, so that takes an attached command. {advice}."))
 
 
 def follow(context: Context, job: str, following: Following, deadline: float | None = None) -> Iterator[Event]:

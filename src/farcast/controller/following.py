@@ -33,6 +33,8 @@ class Follower:
         """No launch before this attempt is left to show."""
         self._tail = following.tail
         self._said: str | None = None
+        self._is_step = bool(record.group and context.jobs.submission(record.id).step)
+        """A pipeline may have a thousand steps that wait, so each is only polled until it starts."""
 
     def is_done(self, record: JobRecord) -> bool:
         return not (self.stream or record.active) and self._next > record.launch.attempt
@@ -42,7 +44,7 @@ class Follower:
         while self.stream is None and self._next <= record.launch.attempt:
             launch = next(one for one in self._context.jobs.launches(record.id) if one.attempt >= self._next)
             is_live = record.active and launch.attempt == record.launch.attempt
-            if is_live and not launch.submitted:
+            if is_live and not (launch.submitted and (record.started or not self._is_step)):
                 return
             wanted = self._following
             ranks = [rank for rank in range(len(launch.placements)) if wanted.logs and wanted.node in (None, rank)]
@@ -55,7 +57,12 @@ class Follower:
     def explain(self, record: JobRecord) -> Iterator[Event]:
         """Says why a job waits between launches, whenever that changes."""
         news = record.reason or record.unreachable
-        if self.stream is None and record.active and news not in (None, self._said):
+        if (
+            self.stream is None
+            and record.active
+            and (record.started or not self._is_step)
+            and news not in (None, self._said)
+        ):
             self._said = news
             yield Notice(str(news))
 

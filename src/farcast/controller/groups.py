@@ -23,16 +23,26 @@ if TYPE_CHECKING:
 _TESTS = Following(replays=False, drives=True)
 
 
-def watch(context: Context, group: Group, *, pull: bool, deadline: float | None) -> Iterator[Trial]:
-    """Yields each trial when it is heard to have ended, until the group has. Raises TimeoutError at `deadline`."""
+def watch(context: Context, group: Group, *, pull: bool, deadline: float | None, logs: bool = False) -> Iterator[Trial]:
+    """Yields each trial when it is heard to have ended, until the group has. Raises TimeoutError at `deadline`.
+
+    With `logs`, the output of a pipeline's steps goes to the client's listener meanwhile.
+    """
     if group.kind == "suite":  # A test is finalized when it is judged.
         scope = Scope(lifetime="ended", groups=[group.id], following=replace(_TESTS, logs=False))
     else:
-        scope = Scope(lifetime="ended", groups=[group.id], saves_logs=True, fetches=pull)
+        steps = Following(logs=logs, replays=logs, drives=True, trial_workers=False)
+        following = steps if group.kind == "pipeline" else None
+        scope = Scope(lifetime="ended", groups=[group.id], following=following, saves_logs=True, fetches=pull)
+    labels = _StepLabels(context, group)
     controller, cursor, told, said = Controller(context, scope), 0, set[int](), None
     try:
         with contextlib.closing(controller.run(deadline)) as running:
-            for _ in (news for news in running if news is None):
+            for news in running:
+                if news:
+                    if logs:
+                        context.listener(labels.on(*news))
+                    continue
                 cursor, changed = context.groups.changes(group.id, cursor)
                 for trial in changed:
                     if not trial.active and trial.number not in told:
@@ -74,6 +84,8 @@ def output(context: Context, group: Group, *, live: bool, only: int | None) -> I
     """Returns the output of all trials, or of one. A chunk's `node` is its trial's number."""
     if only is not None and only not in group.numbers:
         raise InputError(f"{group.kind} {group.id} has no trial {only}. `farcast trials {group.id}` lists them.")
+    if group.kind == "pipeline":
+        return _of_steps(context, group, live=live, only=only)
     own = [trial.job for trial in context.groups.trials(group.id) if trial.job and trial.number == only]
     if live:
         scope = Scope(lifetime="ended", jobs=own, groups=() if own else [group.id], following=Following())
@@ -81,6 +93,56 @@ def output(context: Context, group: Group, *, live: bool, only: int | None) -> I
     jobs = own or [job.id for job in reversed(context.jobs.of_group(group.id))]
     stored = ((job, event) for job in jobs for event in logs.read(context, context.jobs.launches(job)))
     return _by_trial(context, group, stored, only)
+
+
+def _of_steps(context: Context, group: Group, *, live: bool, only: int | None) -> Iterator[Event]:
+    labels = _StepLabels(context, group)
+    if live:
+        scope = Scope(lifetime="ended", groups=[group.id], following=Following())
+        with contextlib.closing(Controller(context, scope).run()) as running:
+            for news in running:
+                if news and only in (None, labels.number_of(news[0])):
+                    yield labels.on(*news)
+        return
+    for step in (step for step in summaries.trials_of(context, group) if step.job and only in (None, step.number)):
+        for job in reversed(context.jobs.records([str(step.job)], [str(step.job)])):
+            for event in logs.read(context, context.jobs.launches(job.id)) if job.started and not job.parent else ():
+                yield labels.on(job.id, event)
+
+
+class _StepLabels:
+    """Says of each event which step it belongs to."""
+
+    def __init__(self, context: Context, pipeline: Group) -> None:
+        self._context = context
+        self._pipeline = pipeline
+        self._steps: dict[str, tuple[int, str, int]] = {}
+        self._numbers: dict[str, int] = {}
+        self._trials: dict[tuple[str, int], str] = {}
+
+    def number_of(self, job: str) -> int:
+        return self._step_of(job)[0]
+
+    def on(self, job: str, event: Event) -> Event:
+        number, name, nodes = self._step_of(job)
+        if isinstance(event, LogChunk):
+            label = name + self._trials.get((job, event.node), "") + (f" {event.node}" if nodes > 1 else "")
+            return replace(event, node=number, label=label)
+        if isinstance(event, Step) and event.step == "trial":
+            self._trials[job, event.node] = f"/{event.detail}"
+        if isinstance(event, Notice):
+            return replace(event, message=f"{name}: {event.message}")
+        return replace(event, label=name) if isinstance(event, Step) else event
+
+    def _step_of(self, job: str) -> tuple[int, str, int]:
+        if job not in self._steps:
+            self._numbers = self._numbers or {
+                one.name: one.number for one in self._context.groups.trials(self._pipeline.id)
+            }
+            submission = self._context.jobs.submission(job)
+            name = submission.step.name if submission.step else job
+            self._steps[job] = self._numbers.get(name, -1), name, submission.job.nodes
+        return self._steps[job]
 
 
 def _by_trial(context: Context, group: Group, news: Iterator[News], only: int | None) -> Iterator[Event]:
@@ -108,5 +170,10 @@ def _why_it_waits(context: Context, group: Group) -> Notice | None:
     active = [job for job in reversed(context.jobs.of_group(group.id)) if job.active]
     if unreachable := next((job.unreachable for job in active if job.unreachable), None):
         return Notice(unreachable, warning=True)
-    is_waiting = active and active[0].reason and summaries.status_of(context, group).state != "running"
+    is_waiting = (
+        active
+        and group.kind != "pipeline"
+        and active[0].reason
+        and summaries.status_of(context, group).state != "running"
+    )
     return Notice(str(active[0].reason)) if is_waiting else None

@@ -34,8 +34,7 @@ from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 if TYPE_CHECKING:
     from farcast.lifecycle.clusters import Steps
     from farcast.runner.protocol.events import Phase
-    from farcast.workloads.suites.plan import Step
-    from farcast.workloads.suites.steps import Suite
+    from farcast.workloads.planned import Due, Planned
 
 News = tuple[str, Event]
 """A job's id, and an event from its stream."""
@@ -45,15 +44,15 @@ _NOTE_CONTACT_EVERY = 30
 _SUBMIT_TRIES = 2
 """The tries at a hand-over to nodes that do not answer, after the first."""
 _FETCHES_AT_ONCE = 4
-_UNINTERRUPTED = ("rentals", "look", "suite")
+_UNINTERRUPTED = ("rentals", "look", "plan")
 """The kinds of work that may be renting machines. A timeout lets them finish."""
 _AWAITED = (*_UNINTERRUPTED, "fetch", "live", "trials", "workers", "driver")
 """The kinds of work that the loop does not end before."""
 
 
 class Controller:
-    def __init__(self, context: Context, scope: Scope, suites: "Sequence[Suite]" = ()) -> None:
-        """`suites` are those that this command has begun. The loop loads any others in its scope."""
+    def __init__(self, context: Context, scope: Scope, plans: "Sequence[Planned]" = ()) -> None:
+        """`plans` are the suites and pipelines that this command has begun. The loop loads any others in its scope."""
         self.deliveries: list[Delivery] = []
         """What it has fetched for its groups, and not announced."""
         self._context = context
@@ -61,7 +60,7 @@ class Controller:
         self._inbox = new_inbox()
         self._tasks = Tasks(self._wake)
         self._pacer = pacing.Pacer(scope.lifetime)
-        self._suites = {suite.id: suite for suite in suites}
+        self._plans = {plan.id: plan for plan in plans}
         self._followers: dict[str, Follower] = {}
         self._heads: dict[str, Look] = {}
         """The latest look at each job, for the Ray heads among them."""
@@ -85,7 +84,7 @@ class Controller:
                     return
                 if deadline is not None and time.monotonic() >= deadline:
                     self._tasks.join(*_UNINTERRUPTED)
-                    if self._unfinished_suites() or any(r.active and self._scope.names(r) for r in self._records()):
+                    if self._unfinished() or any(r.active and self._scope.names(r) for r in self._records()):
                         raise TimeoutError
                     deadline = None
                 yield from self._sleep(min(self._tasks.due, self._tick, deadline or math.inf))
@@ -115,32 +114,42 @@ class Controller:
                 return
 
         # 3. Look at the jobs: through their streams if they are followed, and otherwise by polling.
-        suites, records = self._unfinished_suites(), self._records()
+        plans = [self._plan(group) for group in self._unfinished()]
+        records = self._records()
         for record in records:
             yield from self._follow(record, is_tick=is_tick)
         self._poll(records)
 
         # 4. Let the workloads create the jobs that are due.
         self._serve_ray_heads(records)
-        for group in suites:
-            self._carry_on(group)
+        for plan in plans:
+            self._carry_on(plan)
 
         # 5. Bring home what has ended, and what running jobs deliver as they go.
         self._fetch(records)
         self._fetch_live(records)
 
-        self._is_pending = (scope.lifetime == "ended" and bool(suites)) or any(map(self._is_awaited, records))
+        has_plan = scope.lifetime == "ended" and any(scope.has_group(plan.id) for plan in plans)
+        self._is_pending = has_plan or any(map(self._is_awaited, records))
         if scope.lifetime == "forever":
             self._forget(records)
 
     def _records(self) -> list[JobRecord]:
         jobs, scope = self._context.jobs, self._scope
-        return jobs.unsettled() if scope.everything else jobs.records(scope.jobs, scope.groups)
+        if scope.everything:
+            return jobs.unsettled()
+        awaited = self._awaited()
+        return jobs.records([*scope.jobs, *awaited], [*scope.groups, *awaited])
 
-    def _unfinished_suites(self) -> list[str]:
+    def _unfinished(self) -> list[str]:
+        """Returns the suites and pipelines to carry on."""
         scope = self._scope
         found = self._context.groups.unfinished() if scope.everything or scope.groups else []
-        return [group for group in found if scope.everything or group in scope.groups]
+        return [group for group in found if scope.everything or group in scope.groups or group in self._awaited()]
+
+    def _awaited(self) -> list[str]:
+        """Returns what the pipelines in scope run after. The loop looks at that too."""
+        return [one for plan in self._plans.values() for one in plan.awaited]
 
     def _is_awaited(self, record: JobRecord) -> bool:
         """Returns whether the loop has to go on for this job."""
@@ -198,6 +207,8 @@ class Controller:
         scope = self._scope
         if scope.names(record):
             following = scope.following if scope.following and (record.active or scope.following.replays) else None
+            if following and not following.trial_workers and record.group not in scope.groups:
+                following = None
         else:
             is_ours = scope.lifetime == "ended" or (scope.lifetime == "once" and record.created >= self._began.wall)
             following = Following() if is_ours and record.active and self._is_teardown(record) else None
@@ -214,7 +225,7 @@ class Controller:
 
     def _told(self, job: str, events: Iterator[Event]) -> Iterator[News]:
         """The events of a teardown go to the client's listener, since they are no part of its job's log."""
-        is_own = job in self._scope.jobs or self._context.jobs.get(job).group in self._scope.groups
+        is_own = job in self._scope.jobs or self._scope.has_group(self._context.jobs.get(job).group or "")
         for event in events:
             if is_own:
                 yield job, event
@@ -249,7 +260,8 @@ class Controller:
             chosen = batch if due and batch[0].active and self._scope.lifetime != "once" else due
             jobs = [record.id for record in chosen]
             look = partial(self._look, chosen, quick=bool(key[0]))
-            if chosen and self._tasks.start(("look", *key), look, then=partial(self._looked, jobs)):
+            every = pacing.PER_JOB * len(chosen) if key[-1] and self._scope.lifetime != "once" else 0
+            if chosen and self._tasks.start(("look", *key), look, every=every, then=partial(self._looked, jobs)):
                 self._looking.update(jobs)
 
     def _is_polled(self, record: JobRecord) -> bool:
@@ -318,16 +330,22 @@ class Controller:
         look = self._heads.get(record.id)
         return look is None or not ray.has_asked_for_minimum(submission.job, look.first)
 
-    def _carry_on(self, group: str) -> None:
-        from farcast.workloads.suites.steps import Suite
+    def _plan(self, group: str) -> "Planned":
+        if group not in self._plans:
+            from farcast.workloads.planned import load
 
-        suite = self._suites.get(group) or self._suites.setdefault(group, Suite(self._context, group))
-        every = {"once": math.inf, "forever": 30}.get(self._scope.lifetime, _TICK)
-        for step in suite.due():
-            self._tasks.start(("suite", group, step), partial(self._take, suite, step), every=every)
+            self._plans[group] = load(self._context, group)
+        return self._plans[group]
 
-    def _take(self, suite: "Suite", step: "Step") -> None:
-        take_steps(self._context, suite.take(step))
+    def _carry_on(self, plan: "Planned") -> None:
+        every = {"once": math.inf, "submitted": math.inf, "forever": 30}.get(self._scope.lifetime, _TICK)
+        for action in plan.due():
+            self._tasks.start(
+                ("plan", plan.id, action.key), partial(self._take, plan, action), every=every, news=action
+            )
+
+    def _take(self, plan: "Planned", action: "Due") -> None:
+        take_steps(self._context, plan.take(action))
 
     def _fetch(self, records: list[JobRecord]) -> None:
         context, scope = self._context, self._scope
@@ -370,12 +388,12 @@ class Controller:
 
     def _forget(self, records: list[JobRecord]) -> None:
         """Drops what is no longer needed. A delivery that was passed over is then considered again."""
-        jobs, unfinished = {record.id for record in records}, self._unfinished_suites()
+        jobs, unfinished = {record.id for record in records}, self._unfinished()
         self.deliveries.clear()
         self._pacer.keep_only(jobs)
         self._tasks.forget(pacing.SETTLED)
         self._heads = {job: look for job, look in self._heads.items() if job in jobs}
-        self._suites = {group: suite for group, suite in self._suites.items() if group in unfinished}
+        self._plans = {group: plan for group, plan in self._plans.items() if group in unfinished}
         self._fetched = {job: at for job, at in self._fetched.items() if time.monotonic() - at < pacing.SETTLED}
 
     def _unless_once(self, seconds: float) -> float:
@@ -396,9 +414,9 @@ class Controller:
                     return
 
 
-def complete(context: Context, scope: Scope) -> None:
+def complete(context: Context, scope: Scope, plans: "Sequence[Planned]" = ()) -> None:
     """Runs the loop for the scope's lifetime. The events of any streams go to the client's listener."""
-    for news in Controller(context, scope).run():
+    for news in Controller(context, scope, plans).run():
         if news:
             context.listener(news[1])
 

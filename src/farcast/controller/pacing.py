@@ -12,6 +12,8 @@ from farcast.model.record import JobRecord
 
 SETTLED = 600
 """Seconds between tries at what has failed before, and between asking nodes that may never answer again."""
+PER_JOB = 0.001
+"""The least seconds between two looks at a target's active jobs, for each of them."""
 _COSTLY = 3600
 """Seconds after a job's end in which every listing asks its silent nodes, if they have yet to be given back."""
 _WINDING_DOWN = 0.2

@@ -23,6 +23,8 @@ class Following(Struct, frozen=True, kw_only=True):
     """The logs of jobs that had ended before are shown too."""
     drives: bool = False
     """The script of a Ray job with `driver: client` runs in this process."""
+    trial_workers: bool = True
+    """Without this, the workers of a sweep are only polled."""
 
 
 class Scope(Struct, frozen=True, kw_only=True):
@@ -48,4 +50,9 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def names(self, record: "JobRecord") -> bool:
         """Returns whether the job is in scope in its own right, and not for serving another."""
-        return record.id in self.jobs or (record.parent is None and record.group in self.groups)
+        group = None if record.parent else record.group
+        return record.id in self.jobs or (group is not None and self.has_group(group))
+
+    def has_group(self, group: str) -> bool:
+        """A pipeline's sweeps belong to it."""
+        return group in self.groups or group.partition("-")[0] in self.groups

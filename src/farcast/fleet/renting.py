@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from farcast.fleet import CLOUD, accounts, rental_of
 from farcast.fleet.context import Fleet
-from farcast.model.clouds import Consent, Plan, Rental
+from farcast.model.clouds import Budget, Consent, Plan, Rental
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Job, Retry
@@ -26,6 +26,7 @@ class SharedConsent:
     def __init__(self, yes: Consent, times: int) -> None:
         self.interruption: BaseException | None = None
         """What the question raised."""
+        self.ceiling = yes.ceiling / times if isinstance(yes, Budget) else None
         self._yes = yes
         self._times = times
         self._agreed: float | None = None
@@ -64,10 +65,12 @@ def arrange(
     *,
     joinable: bool = False,
     runs_once: bool = False,
+    dry_run: bool = False,
 ) -> Cluster:
     """Returns the cluster with running machines. `refusal` is why the user's own targets will not do.
 
     With `runs_once`, the job's `timeout` limits the machines' lifetime. In a sweep or a suite it limits only a part.
+    With `dry_run`, it asks for consent and rents nothing.
     """
     clouds = usable(fleet, job, cluster, refusal)
     from farcast.fleet import failover, launches, offers, reaping
@@ -77,14 +80,18 @@ def arrange(
     with launches.renting_for(fleet, name):
         if (known := fleet.clusters.get(name)) and rental_of(known.target):  # Another launch may have come first.
             cluster = replace(cluster, target=known.target)
-        if (rental := rental_of(cluster.target)) and _reuse(fleet, job, rental, yes):
+        if (rental := rental_of(cluster.target)) and _reuse(fleet, job, rental, yes, dry_run=dry_run):
             return cluster
         disk = _disk_name(fleet, job, project, cluster)
         try:
             plan, found = offers.rentable(fleet, _beside_disk(fleet, job, disk), cluster.target.name, clouds)
         except InputError as error:
             raise InputError(f"{refusal}\n{error}") if refusal else error from None
+        if (most := getattr(yes, "ceiling", None)) and (affordable := [one for one in found if one.hourly <= most]):
+            plan, found = replace(plan, offers=tuple(affordable)), affordable
         agree(plan, yes)
+        if dry_run:
+            return cluster
         request = Rental(
             id="",
             owner=accounts.owner(fleet),
@@ -141,7 +148,7 @@ def usable(fleet: Fleet, job: Job, cluster: Cluster, refusal: FarcastError | Non
     raise InputError("\n".join([*lines, "Or choose a target of your own with `--on`."]))
 
 
-def _reuse(fleet: Fleet, job: Job, name: str, yes: Consent) -> bool:
+def _reuse(fleet: Fleet, job: Job, name: str, yes: Consent, *, dry_run: bool) -> bool:
     """Gets an existing rental ready for the job. Returns False if its machines are gone."""
     from farcast.fleet.fitting import demands
     from farcast.fleet.machines import Machines
@@ -155,7 +162,8 @@ def _reuse(fleet: Fleet, job: Job, name: str, yes: Consent) -> bool:
         fleet.warn(f"`idle_timeout` and `on_idle` have no effect: {rental.cluster} keeps those that it was made with.")
     if rental.state == "stopped":
         agree(Plan(offers=(rental.offer,), restarts=rental.cluster), yes)
-        machines.start()
+        if not dry_run:
+            machines.start()
     return True
 
 

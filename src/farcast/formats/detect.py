@@ -78,6 +78,8 @@ def _keys(node: Node) -> set[str]:
 def _by_structure(root: Node, keys: set[str]) -> str | None:
     if keys & _WISP:
         return "wisp"
+    if "steps" in keys and not keys & (_HYPERPOD | {"training_cfg", "type", "commands"}) and _has_steps(root):
+        return NATIVE
     if "training_cfg" in keys:
         return "hyperpod"
     runs = root.get("run") is not None
@@ -95,6 +97,11 @@ def _by_structure(root: Node, keys: set[str]) -> str | None:
     if "commands" in keys:
         return "dstack"
     return "hyperpod" if keys & _HYPERPOD else None
+
+
+def _has_steps(root: Node) -> bool:
+    """Other tools have a number or a list under `steps`."""
+    return isinstance((root.get("steps") or Node("")).value, dict)
 
 
 def _skypilot_forms(root: Node) -> set[str]:

@@ -19,6 +19,8 @@ from farcast.model.reading import Diagnostic, Reading
 
 NATIVE_NAMES = ("farcast.yaml", "farcast.yml")
 _OTHER_NAMES = ("wisp.yaml", "wisp.yml", ".dstack.yml", ".dstack.yaml", "sky.yaml")
+_TASKS = "---"
+"""The key under which the documents of a SkyPilot file are passed on."""
 _MAY_BE_WISP = re.compile(r"^(project: *(#.*)?$|project: *\{|io:| +script:)", re.MULTILINE)
 _RAY_TEMPLATE = re.compile(r"^(base_image|cloud_id|cloud|post_build_cmds):(?s:.*)\{\{ *env[\[.]", re.MULTILINE)
 
@@ -64,17 +66,26 @@ def read_job_file(
         (tree,) = _translated(format, root, folder, overrides, script, report)
         named = tree if tree.get("name") else with_value(tree, ["name"], Node(os.path.basename(file)), report)
         trees = _native(named, overrides, None, report)
+    elif tasks := root.get(_TASKS):
+        trees = _chain(root, tasks, folder, overrides, script, report)
     else:
         trees = _translated(format, root, folder, overrides, script, report)
     return _reading(file, format, trees, folder, report, smoke=smoke)
 
 
 def read_job_data(
-    data: object, folder: str, overrides: Sequence[str] = (), *, launching: bool = False, smoke: bool = False
+    data: object,
+    folder: str,
+    overrides: Sequence[str] = (),
+    *,
+    launching: bool = False,
+    smoke: bool = False,
+    is_step: bool = False,
 ) -> Reading:
     """Reads a native job, or a list of them, from plain data as a program builds it."""
     report = Report(launching=launching)
-    return _reading("job", NATIVE, _native(tree_of(data), overrides, None, report), folder, report, smoke=smoke)
+    trees = _native(tree_of(data), overrides, None, report)
+    return _reading("job", NATIVE, trees, folder, report, smoke=smoke, is_step=is_step)
 
 
 def _first_file(folder: str, names: Sequence[str]) -> str | None:
@@ -103,9 +114,7 @@ def _parsed(file: str, format: str | None, report: Report) -> tuple[Node | None,
         if named and len(tasks) == 1:
             return documents[0].without("execution").merged(tasks[0]), "skypilot"
         if named or (format or detect(tasks[1], file, Report())) == "skypilot":
-            message = "a second task starts here, and Farcast runs no SkyPilot pipeline or job group. Split the file."
-            report.error(tasks[1], None, message)
-            return None, "skypilot"
+            return (documents[0] if named else Node({})).merged(Node({_TASKS: Node(tasks)})), "skypilot"
     if (root := only_document(documents, report)) is None:
         return None, format
     for key in ("setup", "run"):
@@ -118,10 +127,27 @@ def _native(root: Node, overrides: Sequence[str], script: str | None, report: Re
     for tree in root.value if isinstance(root.value, list) and root.value else [root]:
         if isinstance(tree.value, dict):
             tree = apply_overrides(tree, overrides, report)
-            if script is not None:
+            if script is not None and tree.get("steps"):
+                report.error(None, "steps", "a pipeline has no one `run` to replace. Give `steps.NAME.run=COMMAND`.")
+            elif script is not None:
                 tree = with_value(tree, ["run"], Node(script), report)
         trees.append(tree)
     return trees
+
+
+def _chain(
+    heading: Node, tasks: Node, folder: str, overrides: Sequence[str], script: str | None, report: Report
+) -> list[Node]:
+    """Reads a SkyPilot file with several tasks. Overrides apply to each of them."""
+    from farcast.formats import pipelines
+
+    assert isinstance(tasks.value, list)
+    if (execution := heading.get("execution")) and execution.value != "serial":
+        message = "this is a SkyPilot job group, whose tasks reach each other by name. Farcast runs only `serial` ones."
+        report.error(execution, "execution", message)
+        return []
+    jobs = [job for task in tasks.value for job in _translated("skypilot", task, folder, overrides, None, report)]
+    return _native(pipelines.chain(heading.get("name"), jobs), (), script, report) if jobs else []
 
 
 def _translated(
@@ -142,10 +168,23 @@ def _translated(
 
 
 def _reading(
-    file: str, format: str | None, trees: list[Node], folder: str, report: Report, *, smoke: bool = False
+    file: str,
+    format: str | None,
+    trees: list[Node],
+    folder: str,
+    report: Report,
+    *,
+    smoke: bool = False,
+    is_step: bool = False,
 ) -> Reading:
-    jobs = [job for tree in trees for job in native.read(tree, folder, report, smoke=smoke)]
-    name = "".join(filter(str.isprintable, os.path.basename(folder)))[:200] or "job"
+    name, pipeline = "".join(filter(str.isprintable, os.path.basename(folder)))[:200] or "job", None
+    if len(trees) == 1 and isinstance(trees[0].value, dict) and "steps" in trees[0].value:
+        from farcast.formats import pipelines
+
+        pipeline = pipelines.read(trees[0], file, folder, name, report)
+        jobs = [step.job for step in pipeline.steps] if pipeline else []
+    else:
+        jobs = [job for tree in trees for job in native.read(tree, folder, report, smoke=smoke, is_step=is_step)]
     return Reading(
         file=file,
         format=format,
@@ -154,6 +193,7 @@ def _reading(
         warnings=_safe_to_show(report.warnings, report),
         secret_values=report.secret_values,
         array=report.array,
+        pipeline=pipeline,
         places=_shared_places(trees, file),
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from farcast.model.pipeline import step_part
 from farcast.formats.decode import INVALID, Decoder
 from farcast.formats.environments import without_index_logins
 from farcast.formats.paths import check_exists, client_path
@@ -22,14 +23,14 @@ _TOKEN_START = r"gh[a-z]_|github_pat_|glpat-|hf_"
 _SCRIPTS = ("setup", "prepare", "run", "teardown")
 
 
-def read(root: Node, folder: str, report: Report, *, smoke: bool = False) -> list[Job]:
+def read(root: Node, folder: str, report: Report, *, smoke: bool = False, is_step: bool = False) -> list[Job]:
     """The job in `root`. Relative paths on the client start from `folder`."""
     if isinstance(root.value, dict):
         changes = smoke and (root.get("test") or root).get("smoke")
         if changes and isinstance(changes.value, dict):
             root = root.holding(root.value | changes.value)
         root = without_index_logins(_with_unix_scripts(_without_secret_values(root, report)), report)
-    job = _NativeDecoder(root, folder, report).value(root, Job)
+    job = _NativeDecoder(root, folder, report, is_step=is_step).value(root, Job)
     return [] if job is INVALID else [job]
 
 
@@ -79,8 +80,9 @@ def _without_secret_values(root: Node, report: Report) -> Node:
 class _NativeDecoder(Decoder):
     """Adds the rules that span several keys. Each runs as soon as its own keys are valid, whatever else is wrong."""
 
-    def __init__(self, root: Node, folder: str, report: Report) -> None:
+    def __init__(self, root: Node, folder: str, report: Report, *, is_step: bool = False) -> None:
         super().__init__(report)
+        self._is_step = is_step
         self._root = root
         self._folder = folder
 
@@ -154,8 +156,12 @@ class _NativeDecoder(Decoder):
         source = client_path(given.source, self._folder)
         place = node.get("from") or node
         check_exists(source, place, place.origin or key, self._report)
-        if (part := job_part(source)) and (not part[0] or ".." in part[1].split("/")):
-            self._error(place, key, "names no part of a job's outputs. Write `job://ID` or `job://ID/PATH`.")
+        if step_part(source) and not self._is_step:
+            self._error(place, key, "is a step's output, and this file has no `steps`. Write `job://ID/PATH`.")
+        if (part := job_part(source) or step_part(source)) and (not part[0] or ".." in part[1].split("/")):
+            kind, name = ("step", "NAME") if step_part(source) else ("job", "ID")
+            advice = f"Write `{kind}://{name}` or `{kind}://{name}/PATH`."
+            self._error(place, key, f"names no part of a {kind}'s outputs. {advice}")
         elif part and (given.mode == "stream" or given.writable):
             self._error(node, key, "is another job's output, which can only be copied. Remove `mode` and `writable`.")
         elif given.mode == "stream" and not is_url(source):
@@ -173,7 +179,7 @@ class _NativeDecoder(Decoder):
 
     def _check_url(self, url: str, node: Node, key: str, *, written: bool) -> None:
         scheme, _, rest = url.partition("://")
-        if job_part(url):
+        if job_part(url) or step_part(url):
             if written:
                 self._error(node, key, "is another job's output, which never changes. Name a folder or a bucket.")
         elif is_url(url) and not rest.partition("/")[0]:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from farcast.model.pipeline import StepKeys
 from farcast.formats.shapes import Shape, fields_of, is_struct, shape_of
 from farcast.model.job import Job
 
@@ -10,7 +11,21 @@ _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "le": "maximum", "pattern"
 
 
 def job_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Farcast job", **_struct(Job)}
+    """A pipeline has `steps`, and then `run` may be with the defaults or with each step."""
+    job, own = _struct(Job), _struct(StepKeys)["properties"]
+    own["reuse"]["anyOf"].append({"type": "boolean"})
+    shared = {key: {"$ref": f"#/properties/{key}"} for key in (*job["properties"], *own)}
+    step = {"anyOf": [job | {"properties": shared, "required": []}, {"type": ["string", "null"]}]}
+    steps = {"description": "Makes the file a pipeline.", "type": "object", "additionalProperties": step}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Farcast job",
+        **job,
+        "properties": job["properties"] | own | {"steps": steps},
+        "required": [],
+        "anyOf": [{"required": job["required"]}, {"required": ["steps"]}],
+        "dependentRequired": {key: ["steps"] for key in own},
+    }
 
 
 def _schema(annotation: Any, *, nullable: bool = False) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 
 from farcast.model.errors import InputError
@@ -142,3 +142,9 @@ def _literal(text: str) -> str:
     if len(text) > 1 and text[0] in "'\"" and _TOKEN.findall(text) == [text]:
         return text[1:-1].replace("\\" + text[0], text[0])
     return text if text.startswith(("[", "{")) else re.sub(r"\\([\\()\[\]{}:=, \t])", r"\1", text)
+
+
+def sweep_overrides(values: Mapping[str, Sequence[str]]) -> list[str]:
+    """Returns the overrides for the `sweep` of a step. A lone value may be a sweep itself, and several are text."""
+    quoted = {key: ",".join("'" + value.replace("'", "\\'") + "'" for value in own) for key, own in values.items()}
+    return [f"{key}={own[0] if len(own) == 1 else quoted[key]}" for key, own in values.items()]

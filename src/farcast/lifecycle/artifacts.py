@@ -49,7 +49,9 @@ def _entries(context: Context, job: str) -> list[Entry]:
 def _delivered(context: Context, job: str) -> Iterator[Entry]:
     submission = context.jobs.submission(job)
     sweep = submission.group if submission.trial_worker else None
-    own = os.path.join(os.path.realpath(os.path.join(submission.origin, OUTPUTS_FOLDER)), sweep or job)
+    own = os.path.join(
+        os.path.realpath(os.path.join(submission.origin, OUTPUTS_FOLDER)), submission.outputs_folder(job)
+    )
     trials = {str(trial.number) for trial in context.groups.trials(sweep) if trial.job == job} if sweep else None
     for folder, folders, files in () if os.path.islink(own) else os.walk(own):
         if folder == own and trials is not None:  # The workers of a sweep share this folder.

@@ -106,7 +106,11 @@ class Context(Store):
 
     def has_files(self, launch: "Launch") -> bool:
         """Returns False once the launch's folders have gone with its nodes. A rental's record may be gone too."""
-        return not launch.released or (not rental_of(launch.target) and self.scheduler(launch.target).keeps_files)
+        return not launch.released or self.keeps_files(launch)
+
+    def keeps_files(self, launch: "Launch") -> bool:
+        """Returns whether the launch's folders outlast its nodes."""
+        return not rental_of(launch.target) and self.scheduler(launch.target).keeps_files
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 
+from farcast.model.groups import outermost
 from farcast.data import checkouts
 from farcast.lifecycle.clusters import teardown_holders
 from farcast.lifecycle.context import Context
@@ -25,12 +26,16 @@ def collect_garbage(
     """`force` also deletes outputs that exist nowhere else with the nodes that hold them, and forgets silent nodes."""
     old = [job for job in context.jobs.ended_before(time.time() - older_than) if only is None or job.id in only]
     at_work = {job.group for job in context.jobs.open() if job.group and job.active} | {*context.groups.unfinished()}
-    old = [job for job in old if job.group not in at_work]
+    at_work |= set(map(outermost, at_work))
+    old = [job for job in old if not (job.group and outermost(job.group) in at_work)]
     needed = {job.id: job.cluster for c in context.clusters.statuses() for job in teardown_holders(context, c.name)}
     kept = {job.id: why for job in old if (why := _reason_to_keep(job, needed, force=force, replaced=replaced))}
     for reader in (job.id for job in context.jobs.open() if job.active):
         read = {source for source, _ in context.jobs.submission(reader).sources.values()}
-        kept |= {job.id: f"job {reader} has its outputs as an input" for job in old if job.id in read}
+        kept |= {job.id: f"job {reader} has its outputs as an input" for job in old if {job.id, job.group} & read}
+    for source, pipeline in context.groups.sources().items():
+        needed_by = (job for job in old if source in (job.id, job.group, outermost(job.group or "")))
+        kept |= {job.id: f"pipeline {pipeline} needs it" for job in needed_by}
     folders: dict[Route, dict[str, str]] = {}
     for job in old:
         try:
@@ -58,7 +63,9 @@ def collect_garbage(
             kept |= {folders[route][name]: f"{route.name} still runs it, or holds outputs of it" for name in left}
     doomed = [job for job in old if job.id not in kept]
     unheard = {job.id for job in doomed if context.jobs.is_open(job.id) and job.unreachable}
-    freed += _forget(context, [job.id for job in doomed], dry_run=dry_run)
+    # A pipeline whose steps were all reused or skipped has no job.
+    groups = {group.id for group in context.groups.before(time.time() - older_than, -1) if only is None}
+    freed += _forget(context, [job.id for job in doomed], groups, dry_run=dry_run)
     return Cleanup(
         jobs=tuple(job.id for job in doomed),
         bytes=freed,
@@ -97,11 +104,12 @@ def _reason_to_keep(job: JobStatus, needed: dict[str, str], *, force: bool, repl
     return None
 
 
-def _forget(context: Context, jobs: list[str], *, dry_run: bool) -> int:
+def _forget(context: Context, jobs: list[str], groups: set[str], *, dry_run: bool) -> int:
     folders = [os.path.join(context.home.path, "jobs", job) for job in jobs]
     freed = sum(map(tree_size, folders))
     if not dry_run:
-        groups = {group for job in jobs if (group := context.jobs.get(job).group)}
+        groups |= {group for job in jobs if (group := context.jobs.get(job).group)}
+        groups |= set(map(outermost, groups))
         context.jobs.remove(jobs)
         context.groups.remove_empty(groups)
         folders += [os.path.join(context.home.path, "jobs", group) for group in groups if not context.groups.get(group)]

@@ -4,6 +4,7 @@ Once the other job has ended, a part is a snapshot whose contents stay where the
 folders copies them from there, also if the job was submitted earlier. Any other node gets what it lacks as an upload.
 """
 
+import functools
 import json
 from collections.abc import Collection
 
@@ -28,6 +29,9 @@ def bound(context: Context, submission: Submission, awaited: Collection[str] = (
         if (named := job_part(given.source)) and named[0] not in awaited and path not in submission.parts:
             inputs[path] = replace(given, source=_by_id(context, *named))
     submission = replace(submission, job=replace(submission.job, inputs=inputs))
+    sweeps = (source for source, _ in submission.sources.values() if context.groups.get(source))
+    workers = {sweep: tuple(job.id for job in context.jobs.of_group(sweep)) for sweep in sweeps}
+    submission = replace(submission, workers=workers | submission.workers)
     frozen = {
         key: _freeze(context, submission, key)
         for key, (job, _) in submission.sources.items()
@@ -40,7 +44,8 @@ def for_nodes(context: Context, launch: Launch, submission: Submission) -> Submi
     """Leaves out of the upload what the launch's nodes can copy by themselves, and gets ready to send the rest."""
     submission = _completed(context, launch.job, submission, {})
     _offer(context, submission)
-    near = (key for key in submission.parts if _shares_files(context, launch, submission.sources[key][0]))
+    jobs = {key: submission.jobs_of(submission.sources[key][0]) for key in submission.parts}
+    near = (key for key, own in jobs.items() if all(_shares_files(context, launch, job) for job in own))
     return replace(submission, near=tuple(near))
 
 
@@ -61,7 +66,8 @@ def _completed(context: Context, job: str, submission: Submission, problems: dic
     """Freezes the parts of the jobs that have ended since this one was submitted."""
     frozen = {}
     for key, (source, _) in submission.sources.items():
-        if key not in submission.parts and context.jobs.launches(source) and not context.jobs.get(source).active:
+        records = context.jobs.records(submission.jobs_of(source)) if key not in submission.parts else ()
+        if records and not any(record.active and not record.parent for record in records):
             try:
                 frozen[key] = _freeze(context, submission, key)
             except UnreachableError as error:
@@ -75,11 +81,20 @@ def _completed(context: Context, job: str, submission: Submission, problems: dic
 
 
 def _by_id(context: Context, reference: str, path: str) -> str:
-    """A sweep's path starts with the number of a trial, and is found with the job that ran it."""
+    """A pipeline's path starts with the name of a step. A sweep's may start with the number of a trial."""
     group = context.groups.find(reference) if reference != "last" else None
+    if group and group.kind == "pipeline" and reference in (group.id, group.name):
+        name, _, path = path.partition("/")
+        steps = {step.name: step.job for step in context.groups.trials(group.id) if step.job}
+        if name not in steps:
+            example = f"{JOB_SCHEME}{reference}/{next(reversed(steps), 'STEP')}/PATH"
+            raise InputError(f"{reference} is a pipeline. Name a step that has run: `{example}`.")
+        return _by_id(context, steps[name], path)
+    job: str | None
     if group and group.kind == "sweep" and reference in (group.id, group.name):
-        number = path.partition("/")[0]
-        job = next((one.job for one in context.groups.trials(group.id) if str(one.number) == number), None)
+        number, job = path.partition("/")[0], group.id
+        if number.isdigit():
+            job = next((one.job for one in context.groups.trials(group.id) if str(one.number) == number), None)
         if job is None:
             raise InputError(f"{reference} is a sweep. Name a trial that has run: `{JOB_SCHEME}{reference}/0/PATH`.")
     else:
@@ -89,22 +104,28 @@ def _by_id(context: Context, reference: str, path: str) -> str:
 
 def _freeze(context: Context, submission: Submission, key: str) -> Snapshot:
     job, path = submission.sources[key]
-    if (status := context.jobs.get(job)).active:
+    for one in submission.jobs_of(job):
+        _require_ended(context, one)
+    outputs = sealed.read(context, *submission.jobs_of(job))
+    earlier = submission.continues.paths if submission.continues else ()
+    if path is None:
+        part = outputs.everything([0, *(number for number, one in enumerate(earlier, 1) if one)])
+    else:
+        part = outputs.part(path, submission.job.inputs[key].filters)
+    may_be_empty = "" in earlier if path is None else submission.step and not path
+    if not (part or may_be_empty):
+        raise InputError(f"job {job} has left {_nothing_at(path, outputs.names())}")
+    return context.snapshots.add(f"{JOB_SCHEME}{job}/{path or ''}", parts.manifest_of(part), parts.links_of(part))
+
+
+def _require_ended(context: Context, job: str) -> None:
+    if context.jobs.get(job).active:
         from farcast.lifecycle.observing import report
 
         launch = context.jobs.launches(job)[-1]
         report(context, launch, context.scheduler(launch.target).observe([launch], seconds=None, may_prompt=True)[0])
         if (status := context.jobs.get(job)).active:
             raise InputError(f"job {job} is {status.state}, and has outputs once it ends. Run `farcast wait {job}`.")
-    outputs = sealed.read(context, job)
-    earlier = submission.continues.paths if submission.continues else ()
-    if path is None:
-        part = outputs.everything([0, *(number for number, one in enumerate(earlier, 1) if one)])
-    else:
-        part = outputs.part(path, submission.job.inputs[key].filters)
-    if not (part or (path is None and "" in earlier)):
-        raise InputError(f"job {job} has left {_nothing_at(path, outputs.names())}")
-    return context.snapshots.add(f"{JOB_SCHEME}{job}/{path or ''}", parts.manifest_of(part), parts.links_of(part))
 
 
 def _nothing_at(path: str | None, names: list[str]) -> str:
@@ -119,17 +140,16 @@ def _nothing_at(path: str | None, names: list[str]) -> str:
 
 def _offer(context: Context, submission: Submission) -> None:
     for key, snapshot in submission.parts.items():
-        job = submission.sources[key][0]
-        context.snapshots.offer(
-            snapshot,
-            lambda wanted, job=job: sealed.Contents(context, job, sealed.read(context, job)).paths(wanted),  # type: ignore[misc]
-        )
+        jobs = submission.jobs_of(submission.sources[key][0])
+        context.snapshots.offer(snapshot, functools.partial(sealed.paths, context, jobs))
 
 
 def _shares_files(context: Context, launch: Launch, job: str) -> bool:
     """Whether each node of the launch sees all folders of the other job."""
-    earlier = context.jobs.launches(job)[-1:]
-    if not earlier or not context.has_files(other := earlier[0]):
+    earlier = context.jobs.launches(job)
+    if not earlier or not context.has_files(other := earlier[-1]):
+        return False
+    if earlier[1:] and context.jobs.submission(job).trial_worker:  # Its earlier launches have trials too.
         return False
     if context.scheduler(launch.target).files_outlast_nodes:
         return other.target == launch.target

@@ -1,6 +1,7 @@
 """An ended job's sealed outputs, wherever they are by now: on its nodes, or delivered to this machine."""
 
 import contextlib
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from farcast.model.launch import Launch
 from farcast.data.download import download
 from farcast.data.merging import OutputFile, checked
 from farcast.data.meter import Meter
@@ -18,7 +20,7 @@ from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import is_url
 from farcast.model.transfers import deliverables
 from farcast.runner.protocol.answers import OutputEntry
-from farcast.runner.protocol.manifest import digest_of_file
+from farcast.runner.protocol.manifest import EMPTY_FOLDER, digest_of_file
 from farcast.runner.shared import parts
 from farcast.runner.shared.files import read_file, remove_file, replace_file
 from farcast.store.database import decoded, encoded
@@ -36,27 +38,72 @@ class _Listing(Struct):
     single: list[int]
 
 
-def keep_listing(context: Context, job: str, files: Iterable[OutputFile], single: Iterable[int]) -> None:
-    """Notes what the last launch has sealed, since its nodes may go. Each file's `source` is its rank."""
-    ranks: list[list[OutputEntry]] = [[] for _ in context.jobs.launches(job)[-1].placements]
-    for file in files:
-        ranks[file.source].append(msgspec.structs.astuple(file)[1:])
-    replace_file(context.job_file(job, _FILE), encoded(_Listing(_FORMAT, ranks, sorted(single))))
+def keep_listing(context: Context, job: str, files: Iterable[tuple[int, OutputFile]], single: Iterable[int]) -> None:
+    """Notes what each rank has sealed, since the nodes may go. A trial worker's files are added to those known."""
+    ranks = len(context.jobs.launches(job)[-1].placements)
+    known = _stored(context, job) if context.jobs.submission(job).trial_worker else None
+    listing = known or _Listing(_FORMAT, [[] for _ in range(ranks)], [])
+    for rank, file in files:
+        listing.ranks[rank].append(msgspec.structs.astuple(file)[1:])
+    listing.single += single
+    replace_file(context.job_file(job, _FILE), encoded(_merged([listing])))
 
 
 def forget_listing(context: Context, job: str) -> None:
     remove_file(context.job_file(job, _FILE))
 
 
-def read(context: Context, job: str) -> parts.Sealed:
-    submission, launch = context.jobs.submission(job), context.jobs.launches(job)[-1]
-    listing = _Listing(_FORMAT, [], [])
-    if (stored := read_file(context.job_file(job, _FILE))) and (data := decoded(stored))["format"] <= _FORMAT:
-        listing = msgspec.convert(data, _Listing)
-    elif context.jobs.get(job).outputs != "none":
-        if not context.has_files(launch):
-            raise InputError(f"the nodes of job {job} are gone, and it has no list of its outputs. Name their copy.")
-        ranks = range(len(launch.placements))
+def read(context: Context, *jobs: str) -> parts.Sealed:
+    """Several jobs are the workers of one sweep."""
+    submission, listing = context.jobs.submission(jobs[0]), _merged([_listing(context, job) for job in jobs])
+    paths, by_trial = list(submission.job.outputs), bool(submission.trial_worker)
+    return parts.Sealed(listing.ranks, paths, listing.single, by_trial=by_trial)
+
+
+@contextlib.contextmanager
+def paths(context: Context, jobs: Sequence[str], contents: "Sequence[Content]") -> Iterator[dict[str, str]]:
+    """Provides a path on this machine for each of these contents of the jobs' outputs, by its digest."""
+    found: dict[str, str] = {}
+    with contextlib.ExitStack() as held:
+        for own in (Contents(context, job, read(context, job)) for job in jobs):
+            found |= held.enter_context(own.paths([one for one in contents if one[0] not in found and own.has(one[0])]))
+        yield found
+
+
+def is_whole(context: Context, job: str) -> bool:
+    """Returns whether every file that the job has left can still be had, from its nodes or from this machine."""
+    outputs, launch = read(context, job), context.jobs.launches(job)[-1]
+    lacking = {entry[6] for _, entry in outputs.files if entry[5] is None and entry[6] not in (None, EMPTY_FOLDER)}
+    for rank in range(len(launch.placements)) if lacking and context.has_files(launch) else ():
+        with contextlib.suppress(FarcastError):
+            held = context.agent(context.route(launch, rank)).outputs(folder=launch.folder(rank))
+            lacking -= {entry[6] for entry in held["files"] or ()}
+    if not outputs.files and context.jobs.get(job).outputs != "none":  # Its folder has been purged unseen.
+        return False
+    contents = Contents(context, job, outputs)
+    return all(contents.is_delivered(str(digest)) for digest in lacking)
+
+
+def _stored(context: Context, job: str) -> _Listing | None:
+    data = decoded(stored) if (stored := read_file(context.job_file(job, _FILE))) else None
+    return msgspec.convert(data, _Listing) if data and data["format"] <= _FORMAT else None
+
+
+def _listing(context: Context, job: str) -> _Listing:
+    """A trial worker has outputs from each of its launches, and what is stored may cover only its first trials."""
+    submission, launches, state = (
+        context.jobs.submission(job),
+        context.jobs.launches(job),
+        context.jobs.get(job).outputs,
+    )
+    stored, is_worker = _stored(context, job), bool(submission.trial_worker)
+    if state == "none" or (stored and not (is_worker and state == "waiting")):
+        return stored or _Listing(_FORMAT, [], [])
+    if not (stored or context.has_files(launches[-1])):
+        raise InputError(f"the nodes of job {job} are gone, and it has no list of its outputs. Name their copy.")
+
+    def ask(launch: Launch) -> _Listing:
+        ranks, listing = range(len(launch.placements)), _Listing(_FORMAT, [], [])
         asked = do_each(
             lambda rank: context.agent(context.route(launch, rank)).outputs(folder=launch.folder(rank)), ranks
         )
@@ -64,8 +111,17 @@ def read(context: Context, job: str) -> parts.Sealed:
             listing.ranks.append([*(asked[rank]["files"] or ()), *asked[rank]["gone"]])
             listing.single += asked[rank]["single"]
             checked(rank, listing.ranks[rank], len(deliverables(submission.job)) + 1, launch.node_name(rank))
-    paths, by_trial = list(submission.job.outputs), bool(submission.trial_worker)
-    return parts.Sealed(listing.ranks, paths, listing.single, by_trial=by_trial)
+        return listing
+
+    asked = filter(context.has_files, launches if is_worker else launches[-1:])
+    return _merged([*filter(None, [stored]), *map(ask, asked)])
+
+
+def _merged(listings: Sequence[_Listing]) -> _Listing:
+    """Of two files with one name, the later counts."""
+    by_rank = itertools.zip_longest(*(listing.ranks for listing in listings), fillvalue=list[OutputEntry]())
+    ranks = [list({entry[:2]: entry for own in rank for entry in own}.values()) for rank in by_rank]
+    return _Listing(_FORMAT, ranks, sorted({number for listing in listings for number in listing.single}))
 
 
 class Contents:
@@ -75,6 +131,12 @@ class Contents:
         self._context = context
         self._job = job
         self._files = {entry[6]: OutputFile(rank, *entry) for rank, entry in reversed(sealed.files) if entry[6]}
+
+    def is_delivered(self, digest: str) -> bool:
+        return self._delivered(self._files[digest]) is not None
+
+    def has(self, digest: str) -> bool:
+        return digest in self._files
 
     @contextlib.contextmanager
     def paths(self, contents: "Sequence[Content]") -> Iterator[dict[str, str]]:
@@ -89,8 +151,7 @@ class Contents:
 
     def _delivered(self, file: OutputFile) -> str | None:
         submission = self._context.jobs.submission(self._job)
-        owner = (submission.trial_worker and submission.group) or self._job
-        folders = [own := os.path.join(submission.origin, OUTPUTS_FOLDER, owner)]
+        folders = [own := os.path.join(submission.origin, OUTPUTS_FOLDER, submission.outputs_folder(self._job))]
         if file.number:
             path, output = list(submission.job.outputs.items())[file.number - 1]
             folders = [inner := os.path.join(own, parts.plain(path)), os.path.dirname(inner)]

@@ -1,7 +1,7 @@
 """The status of a sweep or suite, from its stored trials and its jobs. It asks no node."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -21,7 +21,9 @@ def trials_of(store: Store, group: Group) -> list[Trial]:
     found = []
     for number in group.numbers:
         trial = stored.get(number) or Trial(number=number, state=state, reason=reason)
-        if job := jobs.get(trial.job or ""):
+        if group.kind == "pipeline":
+            trial = _as_step(trial, jobs)
+        elif job := jobs.get(trial.job or ""):
             if shared := _shared_state(group, trial.state, trial.outputs, job, is_planned=is_planned):
                 reason_ = job.reason if trial.active else f"its outputs were lost with its node: {job.reason}"
                 trial = replace(trial, state=shared, reason=reason_, exit_code=job.exit_code, ended=job.ended)
@@ -29,6 +31,17 @@ def trials_of(store: Store, group: Group) -> list[Trial]:
                 trial = replace(trial, outputs=job.outputs)
         found.append(described(group, trial))
     return found
+
+
+def _as_step(step: Trial, jobs: Mapping[str, JobStatus]) -> Trial:
+    """A step that waits to be submitted has an id, and no job yet."""
+    own = (
+        [jobs[step.job]]
+        if step.job in jobs
+        else [job for job in jobs.values() if "-" in str(step.job) and job.group == step.job]
+    )
+    outputs = min((job.outputs for job in own), key=_MOST_URGENT.index, default=step.outputs)
+    return replace(step, job=step.job if own or not step.active else None, outputs=outputs)
 
 
 def described(group: Group, trial: Trial) -> Trial:
@@ -40,7 +53,8 @@ def described(group: Group, trial: Trial) -> Trial:
 def _counts(store: Store, group: Group, jobs: Sequence[JobStatus], *, is_planned: bool) -> Counter[State]:
     by_id, counts = {job.id: job for job in jobs}, Counter[State]()
     for state, job, outputs, count in store.groups.tally(group.id):
-        shared = _shared_state(group, state, outputs, by_id[job], is_planned=is_planned) if job in by_id else None
+        has_job = job in by_id and group.kind != "pipeline"
+        shared = _shared_state(group, state, outputs, by_id[str(job)], is_planned=is_planned) if has_job else None
         counts[shared or state] += count
     counts[_unstarted(jobs, is_planned=is_planned)[0]] += group.size - counts.total()
     return +counts
@@ -56,11 +70,14 @@ def status_of(store: Store, group: Group) -> JobStatus:
     told = [f"{counts.pop('succeeded', 0)} of {group.size} succeeded"]
     told += [f"{count} {name.replace('_', ' ')}" for name, count in sorted(counts.items())]
     why = next((job.reason for job in reversed(jobs) if job.reason and job.state == state), None)
+    if group.kind == "pipeline" and state != "paused":
+        steps = (step for step in store.groups.trials(group.id) if step.state not in ("succeeded", "skipped"))
+        why = next((f"{step.name}: {step.reason}" for step in steps if step.reason and step.state != "queued"), None)
     return JobStatus(
         id=group.id,
         name=group.name,
         state=state,
-        exit_code={"succeeded": 0, "failed": 1}.get(state),
+        exit_code=_exit_code(store, group, state),
         reason=", ".join(told) + (f"; {why}" if why else ""),
         target=group.target,
         cluster=jobs[-1].cluster if jobs else "",
@@ -84,6 +101,13 @@ def _dropped(store: Store, group: Group, jobs: Sequence[JobStatus]) -> Counter[S
     stopped = {job.id for job in jobs if job.state == "cancelled"}
     rows = store.groups.tally(group.id) if group.kind == "sweep" else []
     return Counter({"cancelled": sum(n for state, job, _, n in rows if state == "cancelled" and job not in stopped)})
+
+
+def _exit_code(store: Store, group: Group, state: State) -> int | None:
+    """A job that runs after another is a pipeline of one step, and keeps its own exit code."""
+    if state == "failed" and (group.kind, group.size) == ("pipeline", 1):
+        return store.groups.trials(group.id)[0].exit_code
+    return {"succeeded": 0, "failed": 1}.get(state)
 
 
 def _state(counts: Counter[State], jobs: Sequence[JobStatus]) -> State:

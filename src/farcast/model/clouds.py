@@ -1,10 +1,11 @@
 """Machines for rent: what is offered, what a cloud can do, and what has been rented."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from farcast.model.errors import InputError
 from farcast.model.resources import Machine
 
 DEFAULT_DISK = 200
@@ -141,6 +142,27 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 Consent = bool | Callable[[Plan], bool]
 """Whether money may be spent, or a function that is shown the plan and says so."""
+
+
+class Budget:
+    """A consent that was given earlier, for one job. It has a limit in dollars an hour for each question, in order."""
+
+    def __init__(self, limits: Sequence[float]) -> None:
+        self._limits = list(limits)
+
+    @property
+    def ceiling(self) -> float:
+        """The limit for the next question. Dearer offers that have appeared meanwhile are left out of it."""
+        return self._limits[0] + 1e-6 if self._limits else 0
+
+    def __call__(self, plan: Plan) -> bool:
+        if plan.most_hourly > self.ceiling:
+            raise InputError(
+                f"its machines would cost up to ${plan.most_hourly:.2f} an hour now, and ${self.ceiling:.2f} was "
+                "agreed to. `farcast rerun --failed` asks again."
+            )
+        self._limits = self._limits[1:] or self._limits
+        return True
 
 
 class Rental(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,8 @@ class Step(Struct, frozen=True):
     attempt: int | None
     """With `started`, the attempt that begins; with `retrying`, the one that failed."""
     detail: str = ""
+    label: str | None = None
+    """In a pipeline, the step's name."""
 
 
 class LogChunk(Struct, frozen=True):
@@ -35,6 +37,8 @@ class LogChunk(Struct, frozen=True):
     node: int
     stream: Literal["stdout", "stderr"]
     data: bytes | memoryview
+    label: str | None = None
+    """In a pipeline: the step's name, with the trial of a sweep and the rank if it has several nodes."""
 
 
 class Delivery(Struct, frozen=True):

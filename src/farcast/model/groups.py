@@ -1,4 +1,4 @@
-"""Sweeps and suites: many trials that count as one job. Stored, so a new field needs a default."""
+"""Sweeps, suites and pipelines: many trials that count as one job. Stored, so a new field needs a default."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,12 @@ from farcast.model.status import ACTIVE, Outputs, State
 if TYPE_CHECKING:
     from farcast.model.job import Job
 
-Kind = Literal["sweep", "suite"]
+Kind = Literal["sweep", "suite", "pipeline"]
+
+
+def outermost(group: str) -> str:
+    """Returns the id of the pipeline if the group is a step of one, and otherwise the group's own."""
+    return group.partition("-")[0]
 
 
 class Axis(Struct, frozen=True):
@@ -68,7 +73,7 @@ class Group(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    """One point of a sweep, or one test of a suite. The fields are the keys of `farcast trials --json`."""
+    """A sweep's point, a suite's test or a pipeline's step. The fields are the keys of `farcast trials --json`."""
 
     number: int
     name: str = ""
@@ -83,6 +88,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     started: float | None = None
     ended: float | None = None
     outputs: Outputs = "none"
+    needs: tuple[int, ...] = ()
+    """The numbers of the steps that this step waits for."""
 
     @property
     def active(self) -> bool:

@@ -53,3 +53,10 @@ def _folded(text: str) -> str:
         # Input methods for Chinese and Japanese type full-width letters.
         text = unicodedata.normalize("NFKC", text)
     return text.strip().lower()
+
+
+def job_id(random: bytes) -> str:
+    """An id starts with a letter, so that nothing takes it for a number, and has no look-alike characters."""
+    letters = "abcdefghjkmnpqrstuvwxyz"
+    first, *rest = random
+    return letters[first % len(letters)] + "".join((letters + "23456789")[byte % (len(letters) + 8)] for byte in rest)

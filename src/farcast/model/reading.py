@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from farcast.model.pipeline import Pipeline
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 
@@ -42,6 +43,8 @@ class Reading(Struct, frozen=True, kw_only=True):
     """`file:line` for each of `dependencies` by its text, and for `python`, `setup` and `run` by their keys."""
     array: Array | None = None
     """If it is set, the job is the array's first element."""
+    pipeline: Pipeline | None = None
+    """If it is set, the jobs are its steps."""
 
     @property
     def ok(self) -> bool:
@@ -64,3 +67,12 @@ class ArrayError(InputError):
         variable = array.override.partition("=")[0]
         super().__init__(f"{file} is an array of jobs. Start it as a sweep, or give `{variable}=N` for one of them.")
         self.array = array
+
+
+class PipelineError(InputError):
+    """One job was asked for, and the file describes a pipeline."""
+
+    def __init__(self, file: str) -> None:
+        super().__init__(
+            f"{file} is a pipeline, and this takes one job. `farcast run` and `Client.pipeline` start a pipeline."
+        )

@@ -18,6 +18,7 @@ EndCode = Literal[
     "preemption",
     "infrastructure",
     "lost",
+    "skipped",
     "not_submitted",
     "given_up",
 ]
@@ -40,6 +41,7 @@ END_STATES: dict[EndCode, State] = {
     "preemption": "failed",
     "infrastructure": "failed",
     "lost": "lost",
+    "skipped": "skipped",
     "not_submitted": "failed",
     "given_up": "cancelled",
 }

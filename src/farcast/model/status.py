@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-State = Literal["queued", "starting", "running", "paused", "succeeded", "failed", "timed_out", "cancelled", "lost"]
+State = Literal[
+    "queued", "starting", "running", "paused", "succeeded", "failed", "timed_out", "cancelled", "lost", "skipped"
+]
 ACTIVE: tuple[State, ...] = ("queued", "starting", "running")
 
 Outputs = Literal["none", "waiting", "delivered", "replaced", "lost"]
@@ -38,9 +40,9 @@ class JobStatus(Struct, frozen=True):
     commit: str | None = None
     dirty: bool | None = None
     group: str | None = None
-    """The sweep or suite that it works for."""
-    kind: Literal["job", "sweep", "suite"] = "job"
-    """A sweep or suite is listed as one row, which stands for all its jobs."""
+    """The sweep, suite or pipeline that it works for."""
+    kind: Literal["job", "sweep", "suite", "pipeline"] = "job"
+    """A sweep, suite or pipeline is listed as one row, which stands for all its jobs."""
 
     @property
     def active(self) -> bool:

@@ -49,6 +49,38 @@ class Continuation(Struct, frozen=True):
     """That job's `outputs`. One that comes from its bucket instead is empty."""
 
 
+class AwaitedLaunch(Struct, frozen=True):
+    job: str
+    attempt: int
+    hosts: tuple[str, ...]
+
+    def folders(self) -> list[str]:
+        return [f"{self.job}-{self.attempt}-{rank}" for rank in range(len(self.hosts))]
+
+
+class Need(Struct, frozen=True, kw_only=True):
+    """A job or a sweep that had not ended when a step that needs it was submitted."""
+
+    id: str
+    name: str
+    launches: tuple[AwaitedLaunch, ...]
+    trials: int | None = None
+    """For a sweep: how many trials have to succeed."""
+
+
+class StepOf(Struct, frozen=True, kw_only=True):
+    """Makes a job a step of a pipeline."""
+
+    pipeline: str
+    name: str
+    token: str
+    """The secret by which the pipeline's hosts recognise each other."""
+    needs: tuple[Need, ...] = ()
+    """The nodes or their batch system hold the job back until these have succeeded."""
+    key: str | None = None
+    """A later step with the same key may reuse this one's result."""
+
+
 class Submission(Struct, frozen=True, kw_only=True):
     job: Job
     project: str
@@ -62,6 +94,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     continues: Continuation | None = None
     parts: dict[str, Snapshot] = {}
     """Those of `sources` whose jobs have ended."""
+    workers: dict[str, tuple[str, ...]] = {}
+    """The jobs of each sweep among `sources`."""
     near: tuple[str, ...] = ()
     """Those of `parts` that the nodes copy by themselves. It is set for a hand-over, and not stored."""
     environment: Environment | None = None
@@ -81,6 +115,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     group: str | None = None
     adopted: bool = False
     """Another client has sent it. This one knows only what it takes to follow, cancel and fetch it."""
+    step: StepOf | None = None
     home: str | None = None
     """The id of the client that hands the job over. It is set for that moment, and not stored."""
     lane: TrialWorker | None = None
@@ -89,6 +124,15 @@ class Submission(Struct, frozen=True, kw_only=True):
     @property
     def trial_worker(self) -> TrialWorker | None:
         return self.lane
+
+    def outputs_folder(self, job: str) -> str:
+        """Returns the folder under `farcast-outputs` that takes what this job leaves in `FARCAST_OUTPUT_DIR`."""
+        if self.step:
+            return f"{self.step.pipeline}/{self.step.name}"
+        return (self.trial_worker and self.group) or job
+
+    def jobs_of(self, source: str) -> tuple[str, ...]:
+        return self.workers.get(source, (source,))
 
     @property
     def snapshots(self) -> list[Snapshot]:

@@ -1,12 +1,18 @@
 """The optional protocols of a scheduler. A scheduler inherits those that it implements, and callers use `isinstance`.
 
-Each was released as a boolean on `Scheduler`. The protocol sets its boolean for code that still reads it, and a plugin
-that only sets the boolean counts as an instance of the protocol.
+Most were released as a boolean on `Scheduler`. Such a protocol sets its boolean for code that still reads it, and a
+plugin that only sets the boolean counts as an instance of the protocol.
 """
 
 import abc
+from typing import TYPE_CHECKING
 
 from farcast.model.launch import Launch
+
+if TYPE_CHECKING:
+    from farcast.model.job import Job
+    from farcast.model.launch import Cluster
+    from farcast.model.submission import Submission
 
 
 class _Capability(abc.ABCMeta):
@@ -53,3 +59,18 @@ class WithTransientNodes(metaclass=_Capability):
     @abc.abstractmethod
     def release_launch(self, launch: Launch) -> None:
         """Gives back the nodes of a launch that has ended and has nothing left to fetch. It may be repeated."""
+
+
+class WithOrdering(metaclass=_Capability):
+    """The target holds a pipeline's step back until the launches in `Submission.step.needs` have succeeded.
+
+    It skips the step if one of them has not. A pipeline on such a target needs no client.
+    """
+
+    @abc.abstractmethod
+    def can_wait_for(self, launch: Launch, job: "Job", cluster: "Cluster") -> bool:
+        """Returns whether this job, in this cluster, can be held back for a launch on the same target."""
+
+    def is_stranded(self, launch: Launch, submission: "Submission") -> bool:
+        """Returns whether a step whose needs have succeeded will never hear of that."""
+        return False

@@ -21,7 +21,7 @@ from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.schedulers import fitting, pool
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
-from farcast.schedulers.capabilities import WithMixedMachines, WithTransientNodes
+from farcast.schedulers.capabilities import WithMixedMachines, WithOrdering, WithTransientNodes
 from farcast.schedulers.handover import Probe, probe, share_snapshots, submit_to_agents, warm_up
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.settings import HostSettings, SshAddress
@@ -55,7 +55,7 @@ class SshSettings(HostSettings, frozen=True, kw_only=True):
     python: Line | None = None
 
 
-class HostsScheduler(WithMixedMachines, Scheduler):
+class HostsScheduler(WithMixedMachines, WithOrdering, Scheduler):
     honours = frozenset(
         {"priority", "resources.gpus", "resources.cpus", "resources.memory", "resources.disk", "resources.arch"}
         | {"resources.any_of", "resources.ordered"}
@@ -93,12 +93,28 @@ class HostsScheduler(WithMixedMachines, Scheduler):
             for placement in launch.placements
             if placement.host in self._fresh
         }
+        if step := submission.step:
+            from farcast.schedulers import ordering
+
+            for spec, placement in zip(specs, launch.placements, strict=True):
+                spec["order"] = ordering.order_of(step, self.settings.peers(step.token, placement.addresses), placement)
         submit_to_agents(self, launch, submission, specs, secrets, probes)
+        if step and step.needs:  # Its nodes may be told to start at different times, so none is `confirmed`.
+            ordering.ask_for_word(self, submission, specs)
+            return replace(launch, submitted=True)
         for route, ranks in routes.items() if len(launch.placements) > 1 else ():
             with sessions.borrow(route) as session:
                 for rank in ranks:
                     AgentSession(session).confirm(folder=launch.folder(rank))
         return replace(launch, submitted=True)
+
+    def can_wait_for(self, launch: Launch, job: Job, cluster: Cluster) -> bool:
+        return not isinstance(self, WithTransientNodes)
+
+    def is_stranded(self, launch: Launch, submission: Submission) -> bool:
+        from farcast.schedulers import ordering
+
+        return ordering.is_stranded(self, launch, submission)
 
     @accepts_released_keywords
     def place_trial_workers(

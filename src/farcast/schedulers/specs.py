@@ -122,6 +122,7 @@ def spec_of(
         "ray": None,
         "retry": _WORKER_RETRY if submission.trial_worker else _retry(job),
         "lane": _worker(launch, submission),
+        "order": None,
     }
     if job.ray:
         from farcast.schedulers.ray_specs import add_ray
@@ -199,6 +200,7 @@ def _job_inputs(submission: Submission, on_node: dict[str, str]) -> "list[JobInp
                     "path": posixpath.join(on_node[key], "") if key and names_folder(key) else on_node.get(key, ""),
                     "existing": given.existing,
                     "job": job,
+                    "workers": list(submission.workers.get(job, ())),
                     "part": part,
                     "filters": list(given.filters),
                     "numbers": [0, *(own.get(posixpath.normpath(path)) if path else None for path in earlier)],

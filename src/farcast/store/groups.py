@@ -1,4 +1,4 @@
-"""The record of sweeps and suites. A sweep's trial has a row only once it has started."""
+"""The record of sweeps, suites and pipelines. A sweep's trial has a row only once it has started."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,9 @@ from farcast.store.database import Database, decoded, encoded
 
 if TYPE_CHECKING:
     from farcast.model.launch import Snapshot
+
+_OUTERMOST = "NOT instr(id, '-')"
+"""A sweep that is a step of a pipeline is not listed by itself."""
 
 
 class Groups:
@@ -40,11 +43,16 @@ class Groups:
         self._database.query("UPDATE groups SET plan = NULL WHERE id = ?", (group,))
 
     def snapshots(self) -> "list[Snapshot]":
-        """Returns those that the unfinished groups have frozen. Every plan lists its own under `snapshots`."""
+        """Returns those that plans have frozen. A finished pipeline has its plan in its progress, for `rerun`."""
         from farcast.model.launch import Snapshot
 
-        plans = filter(None, map(self.plan, self.unfinished()))
-        return [msgspec.convert(snapshot, Snapshot) for plan in plans for snapshot in plan["snapshots"]]
+        finished = self._database.query("SELECT progress FROM groups WHERE plan IS NULL AND progress IS NOT NULL")
+        plans = [*map(self.plan, self.unfinished()), *((decoded(one) or {}).get("plan") for (one,) in finished)]
+        return [msgspec.convert(snapshot, Snapshot) for plan in filter(None, plans) for snapshot in plan["snapshots"]]
+
+    def sources(self) -> dict[str, str]:
+        """Returns the jobs and sweeps that unfinished plans need, each with the id of such a plan."""
+        return {one: group for group in self.unfinished() for one in (self.plan(group) or {}).get("sources", ())}
 
     def get(self, group: str) -> Group | None:
         return next(iter(self._select("id = ?", group)), None)
@@ -54,18 +62,20 @@ class Groups:
         reference = reference.encode(errors="replace").decode()
         found = self.newest(1) if reference == "last" else self._select("id = ?", reference)
         found = found or self._select("name = ?", reference, limit=1)
-        found = found or (self._select("id > ? AND id < ?", reference, reference + "~", limit=2) if reference else [])
+        if reference and not found:
+            found = self._select(f"id > ? AND id < ? AND {_OUTERMOST}", reference, reference + "~", limit=2)
         return found[0] if len(found) == 1 else None
 
     def newest(self, limit: int | None = None) -> list[Group]:
-        return self._select("1", limit=limit)
+        return self._select(_OUTERMOST, limit=limit)
 
     def before(self, moment: float, limit: int) -> list[Group]:
-        return self._select("created < ?", moment, limit=limit)
+        return self._select(f"created < ? AND {_OUTERMOST}", moment, limit=limit)
 
     def remove_empty(self, groups: Iterable[str]) -> None:
-        """Removes those of the groups that have no job left."""
-        sql = 'DELETE FROM groups WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE "group" = ?1)'
+        """Removes those of the groups that have finished, and have no job left."""
+        jobs = 'SELECT 1 FROM jobs WHERE "group" >= ?1 AND "group" < ?1 || \'.\''
+        sql = f"DELETE FROM groups WHERE id = ?1 AND plan IS NULL AND NOT EXISTS ({jobs})"
         self._database.run_many(sql, [(group,) for group in groups])
 
     def save_trials(self, group: str, trials: Iterable[Trial]) -> None:

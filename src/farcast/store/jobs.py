@@ -28,6 +28,8 @@ _RECORD_COLUMNS = (
     *("ended", "cancel", "open", "unreachable", "last_contact", "outputs", "paused"),
 )
 """The fields of a `JobRecord` that queries need. The others are in the column `facts`, as JSON."""
+_IN_GROUP = '"group" >= {0} AND "group" < {0} || \'.\''
+"""The id of a sweep that is a step is its pipeline's, a dash and more. Its jobs count as the pipeline's too."""
 _DIRTY = _FIELDS.index("dirty")
 _BOOLEANS = {None: None, 0: False, 1: True}
 
@@ -68,8 +70,8 @@ class Jobs:
 
     def records(self, jobs: Sequence[str] = (), groups: Sequence[str] = ()) -> "list[JobRecord]":
         """Returns the records of these jobs, of the jobs of these groups, and of the jobs that serve any of those."""
-        listed = "SELECT value FROM json_each(?{})".format
-        chosen = f'SELECT id FROM jobs WHERE id IN ({listed(1)}) OR "group" IN ({listed(2)})'
+        of_groups = f"SELECT jobs.id FROM json_each(?2) CROSS JOIN jobs WHERE {_IN_GROUP.format('value')}"
+        chosen = f"SELECT id FROM jobs WHERE id IN (SELECT value FROM json_each(?1)) UNION {of_groups}"
         condition = f"id IN ({chosen} UNION SELECT id FROM jobs WHERE parent IN ({chosen}))"
         return self._records(condition, encoded(jobs).decode(), encoded(groups).decode())
 
@@ -122,7 +124,12 @@ class Jobs:
         return self._select('"group" IS NULL', limit=limit, order="created")
 
     def of_group(self, group: str) -> list[JobStatus]:
-        return self._select('"group" = ?', group)
+        return self._select(_IN_GROUP.format("?1"), group)
+
+    def named_with(self, name: str, text: str) -> list[str]:
+        """Returns the jobs of this name whose submissions may hold the text, newest first."""
+        sql = "SELECT id FROM jobs JOIN submissions ON job = id WHERE name = ? AND instr(body, ?) ORDER BY seq DESC"
+        return [job for (job,) in self._database.query(sql, (name, text.encode()))]
 
     def open(self) -> list[JobStatus]:
         return self._select("open")

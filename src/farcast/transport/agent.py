@@ -77,6 +77,13 @@ class AgentClient:
     def cancel(self, **request: Unpack[requests.Folder]) -> None:
         self._ask("cancel", request, answers.Empty)
 
+    def add_recipient(self, **request: Unpack[requests.AddRecipient]) -> None:
+        self._ask("add_recipient", request, answers.Empty)
+
+    def is_stranded(self, **request: Unpack[requests.Folder]) -> bool:
+        """Returns whether a step still lacks word from another host, and none is arriving."""
+        return self._ask("is_stranded", request, answers.Stranded)["stranded"]
+
     def trials(self, **request: Unpack[requests.Trials]) -> dict[str, TrialPage]:
         from farcast.runner.protocol.trial_records import TrialPages
 

@@ -46,6 +46,10 @@ def _show(reading: Reading) -> None:
     for warning in reading.warnings:
         click.echo(f"warning: {warning.describe(file)}", err=True)
     facts = [reading.format] if reading.format else []
-    facts.append(counted(len(reading.jobs), "job") if reading.ok else counted(len(reading.errors), "error"))
+    facts.append(
+        counted(len(reading.jobs), "step" if reading.pipeline else "job")
+        if reading.ok
+        else counted(len(reading.errors), "error")
+    )
     facts += [counted(len(reading.warnings), "warning")] if reading.warnings else []
     click.echo(f"{file}: {'ok' if reading.ok else 'failed'} ({', '.join(facts)})")

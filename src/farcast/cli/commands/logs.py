@@ -15,7 +15,7 @@ from farcast.cli.screen import connected
 @click.option(
     "-n", "--tail", type=click.IntRange(0), metavar="LINES", help="Start this many lines from each node's end."
 )
-@click.option("--trial", type=click.IntRange(0), metavar="NUMBER", help="Of a sweep or suite, only this trial.")
+@click.option("--trial", type=click.IntRange(0), metavar="NUMBER", help="Of a sweep, suite or pipeline, only this one.")
 def command(job: str, follow: bool, node: int | None, tail: int | None, trial: int | None) -> None:
     """Print a job's output: its stdout on stdout, and its stderr on stderr."""
     with connected() as (client, screen):

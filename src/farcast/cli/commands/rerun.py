@@ -19,7 +19,7 @@ from farcast.cli.screen import connected
 @arguments.detach
 @arguments.setup
 @arguments.yes
-@click.option("--failed", is_flag=True, help="Of a sweep, only the trials that did not succeed.")
+@click.option("--failed", is_flag=True, help="Of a sweep or pipeline, only the trials or steps that did not succeed.")
 def command(
     job: str,
     overrides: tuple[str, ...],
@@ -33,7 +33,7 @@ def command(
     yes: bool,
     failed: bool,
 ) -> int:
-    """Run a job or a sweep again, with the settings and files that it had, whatever has been edited since.
+    """Run a job, sweep or pipeline again, with the settings and files that it had, whatever has been edited since.
 
     KEY=VALUE changes a setting of a job, as in `env.STEPS=2000`, and COMMAND replaces its `run`.
     """
@@ -43,8 +43,8 @@ def command(
         if not isinstance(handle, JobHandle):
             if overrides or words is not None or continuing or interactive:
                 raise click.UsageError(f"{handle.id} is a {handle.group.kind}, which runs again only as it was.")
-            return attached.launch_sweep(screen, lambda: handle.rerun(failed=failed, **options), detach=detach)
+            return attached.launch_group(screen, lambda: handle.rerun(failed=failed, **options), detach=detach)
         if failed:
-            raise click.UsageError(f"`--failed` is for a sweep, and {handle.id} is one job.")
+            raise click.UsageError(f"`--failed` is for a sweep or pipeline, and {handle.id} is one job.")
         options |= {"command": words, "continuing": continuing, "interactive": interactive}
         return attached.launch(screen, lambda: handle.rerun(overrides, **options), detach=detach)

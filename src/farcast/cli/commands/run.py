@@ -6,16 +6,24 @@ import click
 
 from farcast.cli import arguments, attached
 from farcast.cli.screen import connected
-from farcast.model.reading import ArrayError
+from farcast.model.reading import ArrayError, PipelineError
 
 
 @click.command("run", cls=arguments.WithCommand)
 @arguments.given("[FILE] [KEY=VALUE...] [-- COMMAND...]")
+@click.option(
+    "--after",
+    multiple=True,
+    metavar="JOB",
+    shell_complete=arguments.job_names,
+    help="Start once this job, sweep or pipeline has succeeded. May be repeated.",
+)
 @arguments.launching
 @arguments.interactive
 def command(
     given: tuple[str, ...],
     words: list[str] | None,
+    after: tuple[str, ...],
     on: str | None,
     cluster: str | None,
     detach: bool,
@@ -24,7 +32,7 @@ def command(
     yes: bool,
     interactive: bool,
 ) -> int:
-    """Run a job, follow it, and bring its outputs back.
+    """Run a job or a pipeline, follow it, and bring its outputs back.
 
     FILE is a job file, or a folder with a farcast.yaml; the default is the current folder. KEY=VALUE overrides a
     setting, as in `nodes=2` or `env.LR=1e-4`. COMMAND replaces `run`, and needs no job file. For a Slurm
@@ -38,10 +46,16 @@ def command(
         options: dict[str, Any] = {"on": on, "cluster": cluster, "command": words, "setup": setup, "format": format}
         options["yes"] = arguments.consent(yes)
         try:
-            return attached.launch(
-                screen, lambda: client.run(file, overrides, interactive=interactive, **options), detach=detach
-            )
-        except ArrayError:
+            if not after:
+                return attached.launch(
+                    screen, lambda: client.run(file, overrides, interactive=interactive, **options), detach=detach
+                )
+        except (ArrayError, PipelineError) as error:
             if interactive:
                 raise
-            return attached.launch_sweep(screen, lambda: client.sweep(file, overrides, **options), detach=detach)
+            if isinstance(error, ArrayError):
+                return attached.launch_group(screen, lambda: client.sweep(file, overrides, **options), detach=detach)
+        if interactive:
+            raise click.UsageError("`-i` is for a job that starts now. Leave out `--after`.")
+        options["after"] = after
+        return attached.launch_group(screen, lambda: client.pipeline(file, overrides, **options), detach=detach)

@@ -35,7 +35,7 @@ def command(
     file, overrides = arguments.file_and_overrides(given)
     metric = arguments.metric(least, most)
     with connected(remind=True) as (client, screen):
-        return attached.launch_sweep(
+        return attached.launch_group(
             screen,
             lambda: client.sweep(
                 file,

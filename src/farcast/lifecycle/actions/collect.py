@@ -149,11 +149,8 @@ class _Collector:
         unsent = [f for f in held.gone if f.number in self._remote and f.number not in held.uploaded.get(f.source, ())]
         self.loss = self._loss(held, arrival.lost + unsent)
         self._had_files = any(not file.is_folder for file in (*held.files, *held.gone))
-        last = [file for file in (*held.files, *held.gone) if self._sources[file.source].rank is not None]
-        if last and not held.failures:
-            from farcast.lifecycle.sealed import keep_listing
-
-            keep_listing(self._context, self._record.id, last, held.single)
+        if not held.failures:
+            self._keep_listing(held)
         holders = [source for source, count in held.counts.items() if count]
         do_each(lambda source: self._context.agent(source.route).delivered(folder=source.folder), holders)
         self._conclude(held.failures)
@@ -164,6 +161,7 @@ class _Collector:
         local = [file for file in files if file.number not in self._remote]
         with self._context.job_lock(self._record.id, "live"):
             arrival = self._deliverer.bring(local, [], is_all=False)
+        self._keep_listing(held)
         is_flawed = held.failures or held.gone or held.unreadable or arrival.lost
         return arrival.deliveries, not is_flawed and len(local) == len(files)
 
@@ -177,6 +175,18 @@ class _Collector:
         if self.loss:
             return Fetched("lost", began, self.loss)
         return Fetched("delivered" if self._had_files else "none", began)
+
+    def _keep_listing(self, held: Holdings) -> None:
+        """Only a trial worker's earlier launches have results that a later job may ask for."""
+        sources = [(self._sources[file.source], file) for file in (*held.files, *held.gone)]
+        is_worker = bool(self._submission.trial_worker)
+        files = [
+            (int(one.folder.rpartition("-")[2]), file) for one, file in sources if is_worker or one.rank is not None
+        ]
+        if files:
+            from farcast.lifecycle.sealed import keep_listing
+
+            keep_listing(self._context, self._record.id, reversed(files), held.single)
 
     def _list(self, *, is_final: bool) -> Holdings:
         held = holdings.sealed(self._context, self._submission, self._sources, is_final=is_final)

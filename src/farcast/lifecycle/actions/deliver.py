@@ -63,7 +63,7 @@ class Deliverer:
         self._sources = sources
         self._directory = directory and os.path.realpath(directory)
         top = os.path.realpath(os.path.join(submission.origin, OUTPUTS_FOLDER))
-        self._own_folder = os.path.join(top, (submission.trial_worker and submission.group) or job)
+        self._own_folder = os.path.join(top, submission.outputs_folder(job))
         self._succession = Succession(context, job)
         self._folders: dict[str, _Folder] = {}
 

@@ -51,8 +51,11 @@ def drive(context: Context, launch: Launch, call: Phase) -> None:
 
 
 def _variables(context: Context, launch: Launch, submission: Submission, attempt: int) -> dict[str, str]:
-    job, outputs = submission.job, os.path.join(submission.origin, OUTPUTS_FOLDER, launch.job)
-    ignored_folder(os.path.dirname(outputs))
+    job, outputs = (
+        submission.job,
+        os.path.join(submission.origin, OUTPUTS_FOLDER, submission.outputs_folder(launch.job)),
+    )
+    ignored_folder(os.path.join(submission.origin, OUTPUTS_FOLDER))
     os.makedirs(outputs, exist_ok=True)
     folder = os.path.expanduser(job.workdir.path) if job.workdir and job.workdir.path else submission.origin
     env = {

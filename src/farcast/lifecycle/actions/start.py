@@ -103,6 +103,8 @@ def resend(context: Context, launch: Launch, ranks: Sequence[int]) -> None:
 
 def _for_nodes(context: Context, launch: Launch, submission: Submission) -> Submission:
     scheduler = context.scheduler(launch.target)
+    if launch.earlier and (step := submission.step) and context.jobs.get(launch.job).started:
+        submission = replace(submission, step=replace(step, needs=()))  # They have succeeded, and may be far away.
     if submission.sources:
         from farcast.lifecycle import job_inputs
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from farcast.model.names import job_id
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
 from farcast.lifecycle.context import Context
@@ -22,7 +23,6 @@ from farcast.transport.parallel import Task
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
-_ID_LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _HEAD_START = 0.005
 
 Placement = tuple[Cluster, tuple[RankPlacement, ...]]
@@ -78,6 +78,7 @@ def submit_again(
     parent: str | None = None,
     given_secrets: Mapping[str, str] | None = None,
     awaited: Collection[str] = (),
+    avoid: Collection[str] = (),
 ) -> str:
     """Does `submit` for a new job whose files are frozen already.
 
@@ -95,6 +96,7 @@ def submit_again(
         identifier,
         parent,
         awaited=awaited,
+        avoid=avoid,
     )
 
 
@@ -152,11 +154,12 @@ def _submit(
     parent: str | None = None,
     meanwhile: Callable[[], object] | None = None,
     awaited: Collection[str] = (),
+    avoid: Collection[str] = (),
 ) -> str:
     job = with_destinations(job, templates, identifier := identifier or new_id())
     secrets = validation.secret_values(context, job, given_secrets)
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
-    placement = Task(lambda: place(context, job, owned, known) if owned else None)
+    placement = Task(lambda: place(context, job, owned, known, avoid) if owned else None)
     # The nodes' answer is what a launch waits for longest, so the question goes out before other work slows it down.
     placement.outcome(time.monotonic() + _HEAD_START)
     from farcast.lifecycle.actions import start
@@ -174,25 +177,14 @@ def _submit(
         placed = placement.outcome()
         # Money is spent only once the files are safe, and only on a job that no target of the user's can ever run.
         if len(owned) < len(clusters) and (placed is None or isinstance(placed, InputError)):
-            from farcast.fleet import renting
-            from farcast.lifecycle.environments import check_before_renting
-
-            check_before_renting(context, submission, given_secrets)
-            if job.ray:
-                from farcast.lifecycle.ray.renting import arrange
-
-                rented, submission = arrange(context.fleet, submission, clusters[-1], yes, placed)
-            else:
-                project, once = submission.project, not submission.group
-                rented = renting.arrange(context.fleet, job, project, clusters[-1], yes, placed, runs_once=once)
-            submission = submission if submission.joins else replace(submission, job=renting.adapted(submission.job))
+            rented, submission = rent(context, submission, clusters[-1], yes, placed, given_secrets)
             placed = rented, context.scheduler(rented.target).place(job, rented, known, ())
         if isinstance(placed, FarcastError):
             raise placed
         assert placed is not None
         cluster = placed[0]
         for warning in () if submission.joins else validation.unhonoured(job, context.scheduler(cluster.target)):
-            context.warn(warning)
+            (context.warn_once if submission.step else context.warn)(warning)
         launch = new_launch(identifier, 1, placed, time.time_ns())
         held.enter_context(context.job_lock(identifier))
         try:
@@ -213,6 +205,31 @@ def with_input(submission: Submission, *, interactive: bool) -> Submission:
     from farcast.lifecycle.keyboard import window
 
     return replace(submission, interactive=True, window=window())
+
+
+def rent(
+    context: Context,
+    submission: Submission,
+    cluster: Cluster,
+    yes: "Consent",
+    refusal: InputError | None,
+    given_secrets: Mapping[str, str],
+    *,
+    dry_run: bool = False,
+) -> tuple[Cluster, Submission]:
+    """Returns the cluster with running machines, and the job as it runs there. `dry_run` stops after the questions."""
+    from farcast.fleet import renting
+    from farcast.lifecycle.environments import check_before_renting
+
+    check_before_renting(context, submission, given_secrets)
+    if submission.job.ray:
+        from farcast.lifecycle.ray.renting import arrange
+
+        rented, submission = arrange(context.fleet, submission, cluster, yes, refusal, dry_run=dry_run)
+    else:
+        job, project, once = submission.job, submission.project, bool(submission.step or not submission.group)
+        rented = renting.arrange(context.fleet, job, project, cluster, yes, refusal, runs_once=once, dry_run=dry_run)
+    return rented, submission if submission.joins else replace(submission, job=renting.adapted(submission.job))
 
 
 def with_parts(context: Context, submission: Submission, awaited: Collection[str] = ()) -> Submission:
@@ -241,7 +258,4 @@ def record(store: Store, launch: Launch, cluster: Cluster, submission: Submissio
 
 
 def new_id() -> str:
-    """An id starts with a letter, so that nothing takes it for a number, and has no look-alike characters."""
-    first, *rest = os.urandom(8)
-    alphabet = _ID_LETTERS + "23456789"
-    return _ID_LETTERS[first % len(_ID_LETTERS)] + "".join(alphabet[byte % len(alphabet)] for byte in rest)
+    return job_id(os.urandom(8))

@@ -21,7 +21,13 @@ _WORKER_IDLE = 60
 
 
 def arrange(
-    fleet: Fleet, submission: Submission, cluster: Cluster, yes: Consent, refusal: FarcastError | None
+    fleet: Fleet,
+    submission: Submission,
+    cluster: Cluster,
+    yes: Consent,
+    refusal: FarcastError | None,
+    *,
+    dry_run: bool = False,
 ) -> tuple[Cluster, Submission]:
     """The user agrees to the most that the workers can cost before anything is rented."""
     job, first = submission.job, layout.first_rental(submission.job)
@@ -30,7 +36,7 @@ def arrange(
         group for group, count in enumerate(extra) if count or (layout.is_elastic(job) and group in layout.workers(job))
     ]
     if not groups:
-        return renting.arrange(fleet, first, submission.project, cluster, yes, refusal), submission
+        return renting.arrange(fleet, first, submission.project, cluster, yes, refusal, dry_run=dry_run), submission
     clouds, kinds = (
         renting.usable(fleet, first, cluster, refusal),
         {group: layout.worker_job(job, group) for group in groups},
@@ -48,7 +54,7 @@ def arrange(
         renting.agree(Plan(offers=shown, warnings=(note,)), yes)
     where = {"clouds": (places[0][0],), "regions": tuple(region for _, region in places if region)}
     first = replace(first, resources=replace(first.resources, **where))
-    rented = renting.arrange(fleet, first, submission.project, cluster, yes, refusal, joinable=True)
+    rented = renting.arrange(fleet, first, submission.project, cluster, yes, refusal, joinable=True, dry_run=dry_run)
     return rented, replace(submission, worker_offers=tuple(agreed.get(group, ()) for group in range(len(extra))))
 
 

@@ -15,6 +15,8 @@ _WAIT_FOR_NODES = 600
 """Seconds that a retry looks for nodes, unless `retry.wait_for_capacity` says otherwise."""
 _WAIT_FOR_RESULTS = 120
 """Seconds that a retry waits for a silent node that it would delete, because that node may only be restarting."""
+_NOTE_CONTACT_EVERY = 10
+"""Seconds. Noting every look would cost a write for each waiting job."""
 _SOON = 0.2
 _RESEND_AGAIN = 5
 _RETRY_REASONS = {
@@ -194,7 +196,8 @@ def _reported(record: JobRecord, observation: seen.Reports, now: Now) -> Decisio
 
 def _updated(record: JobRecord, found: Assessment, now: Now) -> JobRecord:
     """An end, once recorded, stands. A node that answers later only shows that it can be reached."""
-    contact = record.last_contact if found.unreachable else now.wall
+    is_noted = not found.cause and 0 <= now.wall - (record.last_contact or 0) < _NOTE_CONTACT_EVERY
+    contact = record.last_contact if found.unreachable or is_noted else now.wall
     record = replace(record, unreachable=found.unreachable, last_contact=contact)
     if not record.active:
         return record

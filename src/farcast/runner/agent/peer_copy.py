@@ -1,7 +1,6 @@
 """Copies snapshots from one node's agent to another's, so that the client has to send them only once.
 
-The link is TLS without certificates. Both ends then prove that they know the client's token, over a value
-unique to this TLS connection (RFC 5929), so nobody can sit between them. What arrives is checked by digest.
+The link is private, and what arrives is checked by digest.
 """
 
 from __future__ import annotations
@@ -17,6 +16,7 @@ import struct
 import threading
 from io import BufferedRWPair
 
+from farcast.runner.gang import tls
 from farcast.runner.gang.links import listen_everywhere
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import CHUNK
@@ -29,12 +29,8 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.shared.objects import Objects, PackWriter
 
-_CIPHERS = "AECDH-AES256-SHA:@SECLEVEL=0"
-"""OpenSSL rates every key exchange without a certificate as level 0."""
 _LENGTH = struct.Struct("!Q")
 _MANIFEST, _CONTENTS = b"m", b"c"
-_PROOF = 32
-_CONNECT_SECONDS, _SILENCE_SECONDS = 2, 30
 _MOST_ADDRESSES, _MOST_LINKS, _CANDIDATE_PORTS = 4, 32, 20
 
 
@@ -42,7 +38,7 @@ def serve(wire: Wire, new_reader: Callable[[], Objects], token: str, ports: list
     """Tells the client the port, or None, and serves until its next message. No thread or socket outlasts this."""
     links: dict[threading.Thread, socket.socket] = {}
     try:
-        context, listener = _context(ssl.PROTOCOL_TLS_SERVER), _listen(ports)
+        context, listener = tls.server_context(), _listen(ports)
     except OSError:
         wire.send({"port": None})
         wire.receive()
@@ -79,7 +75,7 @@ def fetch(objects: Objects, addresses: list[str], port: int, token: str, snapsho
     wanted = [snapshot for snapshot in snapshots if not objects.has_manifest(snapshot)]
     if not wanted:  # The nodes share a disk.
         return
-    with _dial(addresses, port, token) as link, _stream(link) as stream:
+    with _dial(addresses, port, token) as link, tls.stream(link) as stream:
         for snapshot in wanted:
             _send(stream, _MANIFEST + snapshot.encode())
             encoded = _receive(stream)
@@ -112,12 +108,8 @@ def _copy(stream: BufferedRWPair, pack: PackWriter, size: int) -> str:
 
 
 def _answer(context: ssl.SSLContext, plain: socket.socket, objects: Objects, token: str, snapshots: list[str]) -> None:
-    with contextlib.suppress(OSError), plain.dup() as own, contextlib.closing(objects):
-        _prepare(own)
-        with context.wrap_socket(own, server_side=True) as link, _stream(link) as stream:
-            if not hmac.compare_digest(_read(stream, _PROOF), _proof(link, token, b"fetcher")):
-                return
-            link.sendall(_proof(link, token, b"holder"))
+    with contextlib.suppress(OSError), plain.dup() as own, contextlib.closing(objects):  # noqa: SIM117
+        with tls.admit(context, own, token) as link, tls.stream(link) as stream:
             objects.refresh()
             while True:
                 request = _receive(stream)
@@ -137,15 +129,7 @@ def _dial(addresses: list[str], port: int, token: str) -> ssl.SSLSocket:
     problem = OSError("it has no address")
     for address in addresses[:_MOST_ADDRESSES]:
         try:
-            with contextlib.ExitStack() as unproven:
-                plain = unproven.enter_context(socket.create_connection((address, port), _CONNECT_SECONDS))
-                _prepare(plain)
-                link = unproven.enter_context(_context(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(plain))
-                link.sendall(_proof(link, token, b"fetcher"))
-                if not hmac.compare_digest(link.recv(_PROOF), _proof(link, token, b"holder")):
-                    raise OSError("something else answers there")
-                unproven.pop_all()
-                return link
+            return tls.dial(address, port, token)
         except OSError as error:
             problem = OSError(f"{address} port {port}: {error.strerror or error}")
     raise problem
@@ -160,35 +144,9 @@ def _listen(ports: list[int]) -> socket.socket:
     raise OSError("no port is free")
 
 
-def _context(side: ssl._SSLMethod) -> ssl.SSLContext:
-    context = ssl.SSLContext(side)
-    context.check_hostname = False
-    context.verify_mode = ssl.CERT_NONE
-    context.minimum_version = context.maximum_version = ssl.TLSVersion.TLSv1_2  # 1.3 insists on a certificate.
-    context.options |= ssl.OP_NO_TICKET  # The value that the proofs cover is unique only without resumption.
-    context.set_ciphers(_CIPHERS)
-    return context
-
-
-def _prepare(link: socket.socket) -> None:
-    link.settimeout(_SILENCE_SECONDS)
-    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
 def _hang_up(link: socket.socket) -> None:
     with contextlib.suppress(OSError):
         link.shutdown(socket.SHUT_RDWR)
-
-
-def _stream(link: ssl.SSLSocket) -> BufferedRWPair:
-    return BufferedRWPair(link.makefile("rb", 0), link.makefile("wb", 0), 2**16)
-
-
-def _proof(link: ssl.SSLSocket, token: str, role: bytes) -> bytes:
-    unique = link.get_channel_binding("tls-unique")
-    if not unique or link.session_reused:
-        raise OSError("the connection cannot be told from another")
-    return hmac.digest(token.encode(), role + unique, "sha256")
 
 
 def _send(stream: BufferedRWPair, data: bytes) -> None:

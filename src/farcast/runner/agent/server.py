@@ -20,13 +20,14 @@ from farcast.runner.resources import machine
 from farcast.runner.resources.leases import Queue
 from farcast.runner.shared.files import Lock, replace_file
 from farcast.runner.storage import faults, outputs
-from farcast.runner.storage.root import CONTAINER, VERSIONS, NodeError, Root, read_json
+from farcast.runner.storage.root import CONTAINER, ORDERED, VERSIONS, NodeError, Root, read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
+    from farcast.runner.job.ordering import Steps
     from farcast.runner.protocol import answers, requests
     from farcast.runner.protocol.machine import Probe
     from farcast.runner.protocol.pods import PodRequest
@@ -160,12 +161,26 @@ class Agent:
         job.nudge()
 
     def cancel(self, request: requests.Folder) -> answers.Empty:
-        cancel(self._job(request))
+        cancel(job := self._job(request))
+        self._pass_on([job])
         return {}
+
+    def add_recipient(self, request: requests.AddRecipient) -> answers.Empty:
+        """Has word of the job's end sent to another host."""
+        job = self._job(request)
+        self._change_steps(lambda steps: steps.add_recipient(job, request["recipient"]))
+        return {}
+
+    def is_stranded(self, request: requests.Folder) -> answers.Stranded:
+        from farcast.runner.job.ordering import Steps
+
+        return {"stranded": Steps(self._root).is_stranded(self._job(request))}
 
     def status(self, request: requests.Status) -> answers.Status:
         folders, gone = list(map(self._root.job, request["folders"])), request.get("gone") or {}
-        return {"events": {folder.name: report(folder, gone.get(folder.name)) for folder in folders}}
+        events = {folder.name: report(folder, gone.get(folder.name)) for folder in folders}
+        self._pass_on([one for one in folders if any(event["event"] == "ended" for event in events[one.name] or ())])
+        return {"events": events}
 
     def trials(self, request: requests.Trials) -> TrialPages:
         from farcast.runner.trials import records
@@ -382,6 +397,17 @@ class Agent:
 
     def _job(self, request: requests.Folder) -> JobFolder:
         return self._root.job(request["folder"])
+
+    def _pass_on(self, ended: list[JobFolder]) -> None:
+        """A job's monitor starts the steps that follow it, unless the job had none or the machine has restarted."""
+        if ended := [folder for folder in ended if folder.has(ORDERED)]:
+            with faults.UnlessReadOnly():
+                self._change_steps(lambda steps: steps.pass_on(ended))
+
+    def _change_steps(self, change: Callable[[Steps], object]) -> None:
+        from farcast.runner.job import background, starting
+
+        background.start(starting.after_change(self._root, change))
 
     def _hold_snapshots(self) -> None:
         if self._uploading.descriptor < 0:

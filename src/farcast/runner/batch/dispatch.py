@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 
+from farcast.runner.batch import dependencies
 from farcast.runner.batch.allocation import Allocation
 from farcast.runner.batch.system import Missing, NoAnswer, Rejected
 from farcast.runner.shared.files import Lock, private_folder, remove_file
@@ -109,7 +110,7 @@ def _submit(system: System, allocation: Allocation, request: Request, lock: Lock
         allocation.mark("asked")
         try:
             # The command inherits the lock, so a later try waits for it even if this process has been killed.
-            handle = system.submit(allocation.path, request["secrets"], lock.descriptor)
+            handle = dependencies.submit(system, allocation, request["secrets"], lock.descriptor)
         except (Rejected, Missing):
             remove_file(allocation.file("asked"))
             allocation.mark("closed")

@@ -7,11 +7,12 @@ import os
 import signal
 import time
 
-from farcast.runner.batch import endings
+from farcast.runner.batch import dependencies, endings
 from farcast.runner.batch.allocation import request_of
 from farcast.runner.batch.step import Step
 from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected
 from farcast.runner.batch.systems import system_named
+from farcast.runner.job import needs
 from farcast.runner.job.finalize import finalize
 from farcast.runner.job.relaying import WARNINGS
 from farcast.runner.protocol.outcomes import exit_status, is_retried
@@ -20,6 +21,8 @@ from farcast.runner.storage.root import write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from farcast.runner.batch.allocation import Allocation
     from farcast.runner.storage.root import JobFolder
 
@@ -67,8 +70,10 @@ class Head:
             self._hold()
             return 0
         first = allocation.root.job(self._request["folders"][0])
+        if (order := dependencies.order_of(first)) and dependencies.has_moved(self._system, allocation, order):
+            return self._requeue(lambda: dependencies.submit(self._system, allocation, ()))
         if self._run_step(first) and self._is_owed_more(first) and (self._warned_of or not self._signalled):
-            return self._requeue()
+            return self._requeue(lambda: self._system.requeue(self._handle, allocation.path))
         ending = first.ending()
         return exit_status(ending) if ending else 1
 
@@ -117,6 +122,12 @@ class Head:
         step = Step(self._system, self._allocation, request, spec, self._request["seconds"])
         events = [folder.events() for folder in step.folders]
         made, after = max(map(endings.attempts_made, events)), None
+        if not made and (order := dependencies.order_of(first)):
+            verdict = needs.verdict(first.root, order) or needs.skipped(order["needs"][0])
+            if verdict["cause"] == "skipped":
+                for folder in step.folders:
+                    finalize(folder, verdict)
+                return False
         if made:
             after = endings.explain(self._system, self._handle, JobStatus("waiting"), self._allocation.log(), events)
             if first.has("cancel") or not is_retried(spec["retry"], after, made):
@@ -157,9 +168,9 @@ class Head:
             said = {**said, "cause": self._warned_of}
         return bool(spec and said and not first.has("cancel") and is_retried(spec["retry"], said, said["attempt"]))
 
-    def _requeue(self) -> int:
+    def _requeue(self, submit: Callable[[], str]) -> int:
         try:
-            self._allocation.set_handle(self._system.requeue(self._handle, self._allocation.path))
+            self._allocation.set_handle(submit())
         except (NoAnswer, Missing, Rejected) as error:
             return _complain(f"could not requeue the job: {error}")
         return 0

@@ -52,9 +52,9 @@ class Pbs(System):
         (r"PBS: job killed: node", "node_failure"),
     )
 
-    def submit(self, folder: str, hidden: Collection[str], lock: int | None = None) -> str:
+    def submit(self, folder: str, hidden: Collection[str], lock: int | None = None, options: Sequence[str] = ()) -> str:
         # Without -f, qsub leaves a process of its own behind on the login node.
-        command = [self._program("qsub"), "-f", "job.sh"]
+        command = [self._program("qsub"), "-f", *options, "job.sh"]
         status, output, errors = self._call(command, folder=folder, without=[*hidden, "PBS_DPREFIX"], lock=lock)
         if handles := re.findall(r"(?m)^\d+(?:\[\])?(?:\.\S+)?$", output):
             return str(handles[-1])
@@ -64,6 +64,12 @@ class Pbs(System):
 
     def element(self, handle: str, index: int) -> str:
         return handle.replace("[]", f"[{index}]")
+
+    def array_of(self, handle: str) -> str:
+        return re.sub(r"\[\d+\]", "[]", handle)
+
+    def dependency_options(self, dependencies: Sequence[str]) -> list[str]:
+        return ["-W", f"depend={','.join(dependencies)}"]
 
     def find(self, folder: str) -> str | None:
         import pwd

@@ -47,18 +47,18 @@ class Slurm(System):
         (r"\*\*\* JOB .* CANCELLED AT \S+ (DUE (to|TO) SIGNAL Terminated )?\*\*\*", "cancelled"),
     )
 
-    def submit(self, folder: str, hidden: Collection[str], lock: int | None = None) -> str:
+    def submit(self, folder: str, hidden: Collection[str], lock: int | None = None, options: Sequence[str] = ()) -> str:
         program = self._program("sbatch")
         if re.search(r",|^all$", clusters := self._env.get("SBATCH_CLUSTERS", "")):
             raise Rejected(f"SBATCH_CLUSTERS is {clusters} on the login node, and a target is one cluster. Name one")
         with open(os.path.join(folder, "job.sh"), encoding="utf-8", errors="replace") as script:
-            options = re.findall(r"(?m)^#SBATCH --([\w-]+)", script.read())
+            named = re.findall(r"(?m)^#SBATCH --([\w-]+)", script.read())
         # These would win over the script. Those of a job that this command runs in would reach the new one's `srun`.
-        rivals = [_VARIABLES.get(name, "SBATCH_" + name.upper().replace("-", "_")) for name in options]
+        rivals = [_VARIABLES.get(name, "SBATCH_" + name.upper().replace("-", "_")) for name in named]
         rivals += ["SBATCH_WAIT", "SBATCH_ERROR", "SBATCH_ARRAY_INX"]
         if self.id_variable in self._env:
             rivals += [name for name in self._env if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")]
-        command = [program, "--parsable", "job.sh"]
+        command = [program, "--parsable", *options, "job.sh"]
         status, output, errors = self._call(command, folder=folder, without={*hidden, *rivals}, lock=lock)
         if handles := re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", output):
             return str(handles[-1])
@@ -72,6 +72,12 @@ class Slurm(System):
 
     def element(self, handle: str, index: int) -> str:
         return f"{handle}_{index}"
+
+    def array_of(self, handle: str) -> str:
+        return handle.partition("_")[0]
+
+    def dependency_options(self, dependencies: Sequence[str]) -> list[str]:
+        return [f"--dependency={','.join(dependencies)}", "--kill-on-invalid-dep=yes"]
 
     def find(self, folder: str) -> str | None:
         rows = self._queue("%i|%Z") + self._history("JobID,WorkDir", _RECENT)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 
-from farcast.runner.batch import endings
+from farcast.runner.batch import dependencies, endings
 from farcast.runner.batch.allocation import Allocation, request_of
 from farcast.runner.batch.dispatch import dispatch
 from farcast.runner.batch.system import JobStatus, Missing, NoAnswer, Rejected
@@ -106,7 +106,14 @@ def _review(system: System, launch: Open, job_statuses: dict[str, JobStatus]) ->
         return _move(system, launch) if launch.request["cluster"] and not launch.folders[0].has("cancel") else None
     if launch.handle != launch.allocation.handle():  # It has just been submitted anew.
         return None
-    return _follow_up(system, launch, launch.handle, job_statuses.get(launch.handle))
+    job_status, first = job_statuses.get(launch.handle), launch.folders[0]
+    is_dropped = (job_status is None or job_status.phase == "over") and not (
+        launch.request["cluster"] or first.events()
+    )
+    if is_dropped and (why := dependencies.why_never_started(first, job_statuses)):
+        launch.close(why)
+        return None
+    return _follow_up(system, launch, launch.handle, job_status)
 
 
 def _follow_up(system: System, launch: Open, handle: str, job_status: JobStatus | None) -> str | None:

@@ -54,7 +54,7 @@ class System:
         """Seconds that one command may take."""
         self._env = dict(os.environ)
 
-    def submit(self, folder: str, hidden: Collection[str], lock: int | None = None) -> str:
+    def submit(self, folder: str, hidden: Collection[str], lock: int | None = None, options: Sequence[str] = ()) -> str:
         """Submits the folder's `job.sh` from there, and returns the job's id. After NoAnswer, it may have arrived."""
         raise NotImplementedError
 
@@ -64,6 +64,14 @@ class System:
 
     def element(self, handle: str, index: int) -> str:
         """The id of one job of an array."""
+        raise NotImplementedError
+
+    def array_of(self, handle: str) -> str:
+        """The id of the array that a job belongs to, or else the job's own."""
+        raise NotImplementedError
+
+    def dependency_options(self, dependencies: Sequence[str]) -> list[str]:
+        """The options of `submit` that hold a job back, and remove it once one of these can never be met."""
         raise NotImplementedError
 
     def find(self, folder: str) -> str | None:

@@ -54,7 +54,7 @@ def connect(gang: Gang, peers: Peers) -> None:
     if gang.rank:
         threading.Thread(target=_dial, args=(gang, peers), daemon=True).start()
     else:
-        threading.Thread(target=_accept, args=(gang, peers, _listen(peers)), daemon=True).start()
+        threading.Thread(target=_accept, args=(gang, peers, listen(peers)), daemon=True).start()
 
 
 def interface_of(address: str) -> str | None:
@@ -73,7 +73,7 @@ def listen_everywhere(port: int) -> socket.socket:
     return socket.create_server(("", port), backlog=1024)
 
 
-def _ports(peers: Peers) -> list[int]:
+def ports(peers: Peers) -> list[int]:
     lowest, highest = peers["ports"]
     draws = (_proof(peers, b"port", bytes([number])) for number in range(_CANDIDATE_PORTS))
     return [lowest + int.from_bytes(draw[:4], "big") % (highest - lowest + 1) for draw in draws]
@@ -83,8 +83,8 @@ def _proof(peers: Peers, role: bytes, challenge: bytes) -> bytes:
     return hmac.digest(peers["token"].encode(), role + challenge, "sha256")
 
 
-def _listen(peers: Peers) -> socket.socket:
-    for port in _ports(peers):
+def listen(peers: Peers) -> socket.socket:
+    for port in ports(peers):
         with contextlib.suppress(OSError):
             if peers["leader"] == ["127.0.0.1"]:
                 return socket.create_server(("127.0.0.1", port), backlog=1024)
@@ -119,7 +119,7 @@ def _dial(gang: Gang, peers: Peers) -> None:
     began = time.monotonic()
     while True:
         waited = time.monotonic() - began
-        for port in _ports(peers):
+        for port in ports(peers):
             for address in peers["leader"][: None if waited > _OTHER_ADDRESSES_AFTER else 1]:
                 with contextlib.suppress(OSError), socket.create_connection((address, port), timeout=1.5) as link:
                     if _introduce(gang, peers, link):

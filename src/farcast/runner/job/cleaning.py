@@ -121,6 +121,12 @@ def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:
     built = {one for folder in folders for one in (read_json(folder.file(ENVIRONMENTS)) or {}).get("folders", ())}
     built.update(asked["built"] for spec in specs if (asked := spec.get("environment")) and asked["built"])
     freed += Cache(root).keep_only(built, dry_run=dry_run)
+    unended = (folder.spec() for folder in folders if not folder.ending())
+    are_needed = any(spec and (order := spec.get("order")) and order["remote"] for spec in unended)
+    for copy in () if are_needed else map(root.copy_of, list_folder(root.copy_of("").path)):
+        freed += tree_size(copy.path)
+        if not dry_run:
+            remove_tree(copy.path)
     if not dry_run:
         queue.keep_only(root, {spec["lane"]["pool"] for spec in specs if spec["lane"]})
     return freed

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 
 from farcast.runner.protocol import JOB_INPUTS
 from farcast.runner.protocol import manifest as manifests
@@ -108,17 +109,19 @@ def _snapshot(folder: JobFolder, given: JobInput) -> str:
 
 def _borrow(root: Root, given: JobInput, known: str | None) -> str | None:
     """Lets the store read the part where it is sealed. Without the `known` snapshot, that job must have succeeded."""
-    launches = _launches(root, given["job"])
-    ranks = launches[max(launches)] if launches else {}
-    spec = ranks[0].spec() if 0 in ranks else None
-    if spec is None or len(ranks) != len(spec["hosts"]):
+    workers = given.get("workers")
+    launches = [_whole_launches(root, job, is_worker=bool(workers)) for job in workers or [given["job"]]]
+    if not all(launches):
         return None
-    folders = [ranks[rank] for rank in sorted(ranks)]
-    if not known and not all((ending := one.ending()) and ending["cause"] == "succeeded" for one in folders):
+    by_rank = list(zip(*(launch for own in launches for launch in own)))
+    folders, spec = [folder for rank in by_rank for folder in rank], by_rank[0][0].spec()
+    endings = [folder.ending() for folder in folders]
+    if spec is None or not (known or all(one and (workers or one["cause"] == "succeeded") for one in endings)):
         return None
     single = {number for one in folders for number in outputs.single_files(one)}
     paths = [rule["path"] for rule in spec.get("output_rules", ())] or spec["outputs"]
-    sealed = parts.Sealed([outputs.sealed(one)["files"] for one in folders], paths, single, by_trial=bool(spec["lane"]))
+    files = [[entry for folder in rank for entry in outputs.sealed(folder)["files"]] for rank in by_rank]
+    sealed = parts.Sealed(files, paths, single, by_trial=bool(spec["lane"]))
     numbers = range(len(given["numbers"]))
     part = sealed.everything(numbers) if given["part"] is None else sealed.part(given["part"], given["filters"])
     if not known and not part and given["part"]:
@@ -132,13 +135,32 @@ def _borrow(root: Root, given: JobInput, known: str | None) -> str | None:
     return snapshot
 
 
+def _whole_launches(root: Root, job: str, *, is_worker: bool) -> list[list[JobFolder]]:
+    """Returns the folders that have the job's outputs, by launch and rank, or nothing if this node lacks some.
+
+    Those are its last launch's. A trial worker has finished other trials in each of its launches.
+    """
+    launches, found = _launches(root, job), []
+    attempt = max(launches, default=None)
+    while attempt is not None:
+        ranks = launches.get(attempt, {})
+        spec = ranks[0].spec() if 0 in ranks else None
+        if spec is None or len(ranks) != len(spec["hosts"]):
+            return []
+        found.append([ranks[rank] for rank in sorted(ranks)])
+        earlier = spec["lane"]["earlier"] if is_worker and spec["lane"] else None
+        attempt = int(earlier.split("-")[-2]) if earlier else None
+    return found
+
+
 def _launches(root: Root, job: str) -> dict[int, dict[int, JobFolder]]:
-    """Returns the job's folders on this node, by attempt and rank."""
+    """Returns the job's folders on this node, or their copies from other hosts, by attempt and rank."""
     found: dict[int, dict[int, JobFolder]] = {}
-    for name in list_folder(os.path.join(root.path, "jobs")):
-        if name.startswith(f"{job}-"):
-            attempt, rank = map(int, name.split("-")[-2:])
-            found.setdefault(attempt, {})[rank] = root.job(name)
+    for folder_of in (root.copy_of, root.job):
+        for name in list_folder(folder_of("").path):
+            if re.fullmatch(rf"{re.escape(job)}-\d+-\d+", name):
+                attempt, rank = map(int, name.split("-")[-2:])
+                found.setdefault(attempt, {})[rank] = folder_of(name)
     return found
 
 

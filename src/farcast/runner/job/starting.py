@@ -9,7 +9,8 @@ import functools
 import os
 import signal
 
-from farcast.runner.job import relaying
+from farcast.runner.job import background, relaying
+from farcast.runner.job.background import Work
 from farcast.runner.job.finalize import close_abandoned
 from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import outcome
@@ -18,14 +19,20 @@ from farcast.runner.resources.processes import Family, adopt_orphans
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.inputs import claims
 from farcast.runner.storage.record import reserve_space
-from farcast.runner.storage.root import read_json, write_json
+from farcast.runner.storage.root import ORDERED, Root, read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
+    from ssl import SSLSocket
 
-    from farcast.runner.protocol.spec import Outcome, Spec
+    from farcast.runner.job.ordering import Steps
+    from farcast.runner.protocol.spec import Order, Outcome, Recipient, Spec
     from farcast.runner.storage.root import JobFolder
+
+    Monitor = Callable[[JobFolder, Spec, dict[str, str]], None]
+
+_LOG = "runner.log"
 
 
 def stage(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
@@ -37,26 +44,35 @@ def stage(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
             _accept(folder, spec)
 
 
-def start(
-    folder: JobFolder,
-    spec: Spec,
-    secrets: dict[str, str],
-    run: Callable[[JobFolder, Spec, dict[str, str]], None] | None = None,
-) -> None:
-    """Starts the job in the background, with `run` in place of the usual monitor. The secrets stay in its memory."""
+def start(folder: JobFolder, spec: Spec, secrets: dict[str, str], run: Monitor | None = None) -> None:
+    """Starts the job in the background, with `run` in place of the usual monitor. The secrets stay in its memory.
+
+    A step of a pipeline is staged, and starts once it is due.
+    """
+    if order := spec.get("order"):
+        stage(folder, spec, secrets)
+        background.start(after_change(folder.root, lambda steps: steps.add(folder, order), order))
+        return
     with folder.guard():
-        if not folder.is_new():
-            return
-        reserve_space(folder)
-        _accept(folder, spec)
-        alive = _own(folder, spec)
-        if os.fork() == 0:
-            try:
-                _detach(folder, alive.descriptor)
-                (run or _monitor)(folder, spec, secrets)
-            finally:
-                os._exit(0)
-        alive.leave_to_child()
+        if folder.is_new():
+            reserve_space(folder)
+            _accept(folder, spec)
+            background.start([_work(folder, spec, secrets, run)])
+
+
+def after_change(root: Root, change: Callable[[Steps], object], order: Order | None = None) -> list[Work]:
+    """Changes the host's steps, and returns the work that is then due. `order` is that of a step that is new."""
+    from farcast.runner.job.ordering import Steps
+
+    steps = Steps(root)
+    with steps.lock():
+        change(steps)
+        works = [_listening(root, steps, order)] if order and _has_to_listen(steps, order) else []
+        for folder in steps.due():
+            with folder.guard():
+                if (spec := folder.spec()) and folder.is_new():
+                    works.append(_work(folder, spec, _staged_secrets(folder)))
+    return [*works, *(Work(functools.partial(_tell, *pair), pair[0].file(_LOG)) for pair in steps.to_tell)]
 
 
 def run_staged(folder: JobFolder) -> None:
@@ -65,8 +81,7 @@ def run_staged(folder: JobFolder) -> None:
         spec = folder.spec()
         if spec is None or not folder.is_new():
             return
-        secrets = read_json(folder.file("secrets.json")) or {}
-        remove_file(folder.file("secrets.json"))
+        secrets = _staged_secrets(folder)
         _own(folder, spec)
     _monitor(folder, spec, secrets)
 
@@ -89,15 +104,64 @@ def _own(folder: JobFolder, spec: Spec) -> Lock:
     return alive
 
 
-def _detach(folder: JobFolder, keep: int) -> None:
-    os.setsid()
-    os.chdir("/")
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
-    os.dup2(os.open(folder.file("runner.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
-    os.closerange(3, keep)
-    os.closerange(keep + 1, max(256, keep + 1))
+def _staged_secrets(folder: JobFolder) -> dict[str, str]:
+    secrets: dict[str, str] = read_json(folder.file("secrets.json")) or {}
+    remove_file(folder.file("secrets.json"))
+    return secrets
+
+
+def _work(folder: JobFolder, spec: Spec, secrets: dict[str, str], watch_over: Monitor | None = None) -> Work:
+    alive = _own(folder, spec)
+
+    def run() -> list[Work]:
+        own = Root(folder.root.path).job(folder.name) if spec.get("order") else folder
+        (watch_over or _monitor)(own, spec, secrets)
+        if not (spec.get("order") or own.has(ORDERED)):
+            return []
+        alive.release()
+        return after_change(own.root, lambda steps: steps.pass_on([own]))
+
+    return Work(run, folder.file(_LOG), alive)
+
+
+def _tell(folder: JobFolder, recipient: Recipient) -> list[Work]:
+    from farcast.runner.job import word
+
+    word.send(folder, recipient)
+    return []
+
+
+def _has_to_listen(steps: Steps, order: Order) -> bool:
+    return bool(order["remote"]) and steps.is_expecting(order["pipeline"]) and not steps.is_listening(order["pipeline"])
+
+
+def _listening(root: Root, steps: Steps, order: Order) -> Work:
+    """One process on each host takes word from the others, for as long as a step of the pipeline expects any."""
+    from farcast.runner.gang.links import listen
+    from farcast.runner.job import word
+
+    pipeline, log = order["pipeline"], steps.file(order["pipeline"], _LOG)
+    listener, listening = listen(order["peers"]), Lock(steps.file(pipeline, "listening"))
+    listening.acquire()
+
+    def goes_on() -> bool:
+        with steps.lock():
+            if not (is_expecting := steps.is_expecting(pipeline)):
+                listener.close()
+                listening.release()
+        return is_expecting
+
+    def receive(link: SSLSocket) -> list[Work]:
+        with Lock(steps.file(pipeline, "receiving"), shared=True):
+            folder = word.receive(root, link)
+        return after_change(root, lambda steps: steps.pass_on([folder]))
+
+    def run() -> Iterator[Work]:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        for link in word.senders(listener, order["peers"], goes_on):
+            yield Work(functools.partial(receive, link), log, None, link.fileno())
+
+    return Work(run, log, listening, listener.fileno())
 
 
 def _monitor(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
@@ -132,6 +196,6 @@ def monitor(
         family.end(0)
     elif folder.ending() is None:
         killed = os.WIFSIGNALED(status)
-        message = "its runner was killed" if killed else f"its runner crashed; see {folder.file('runner.log')}"
+        message = "its runner was killed" if killed else f"its runner crashed; see {folder.file(_LOG)}"
         with folder.guard():
             abandoned(outcome("lost", message, spec["rank"]), family)

@@ -253,3 +253,7 @@ class Prepared(TypedDict):
     built: str | None
     """The folder of the job's environment, or None if the job is to build it."""
     problem: str | None
+
+
+class Stranded(TypedDict):
+    stranded: bool

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Sequence, TypedDict
 
 from farcast.runner.protocol.environments import EnvironmentSpec
-from farcast.runner.protocol.spec import ImageSpec, Outcome, Release, Spec
+from farcast.runner.protocol.spec import ImageSpec, Outcome, Recipient, Release, Spec
 
 
 class Empty(TypedDict):
@@ -198,3 +198,7 @@ class CheckEnvironment(TypedDict):
     env: dict[str, str]
     secrets: dict[str, str]
     arch: str
+
+
+class AddRecipient(Folder):
+    recipient: Recipient

@@ -42,6 +42,8 @@ class JobInput(TypedDict):
     """It ends with a slash if it can only be a folder."""
     existing: str
     job: str
+    workers: list[str]
+    """If `job` is a sweep: its jobs."""
     part: str | None
     """What follows the id in `job://ID/PATH`. None for the job that this one continues."""
     filters: list[str]
@@ -238,6 +240,37 @@ class TrialWorkerSpec(TypedDict):
     """The script may go on to the next trial by itself."""
 
 
+class Need(TypedDict):
+    """A job or a sweep that has to succeed first."""
+
+    name: str
+    folders: list[str]
+    """Those of every rank of its jobs."""
+    trials: int | None
+    """For a sweep: how many trials it has."""
+
+
+class Order(TypedDict):
+    """Makes a job a step of a pipeline that its nodes, or their batch system, put in order."""
+
+    pipeline: str
+    needs: list[Need]
+    remote: list[str]
+    """Those of the needs' folders that are on other hosts."""
+    peers: Peers
+    """Where this host listens for word of those."""
+
+
+class Recipient(TypedDict):
+    """A host that waits for word of a folder's end."""
+
+    pipeline: str
+    host: str
+    """A name for it that is safe as a file's."""
+    peers: Peers
+    with_outputs: bool
+
+
 class OutputRule(TypedDict):
     path: str
     """As the job file has it."""
@@ -305,3 +338,4 @@ class Spec(TypedDict):
     """A folder that a batch job's scripts expect to exist."""
     ray: RaySpec | None
     lane: TrialWorkerSpec | None
+    order: Order | None

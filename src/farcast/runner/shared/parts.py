@@ -42,8 +42,13 @@ class Sealed:
         return sorted({self._name(entry) for _, entry in self.files})
 
     def part(self, path: str, filters: Sequence[str] = ()) -> Part:
-        """An empty path is `FARCAST_OUTPUT_DIR`. Of two nodes' different files, the later goes under `node-RANK`."""
+        """An empty path is `FARCAST_OUTPUT_DIR`. Of two nodes' different files, the later goes under `node-RANK`.
+
+        A path that starts with no trial's number stands for that path of every trial, each under its number.
+        """
         path, keep = plain(path), Filters(filters).keep
+        if self._by_trial and path and not path.partition("/")[0].isdigit():
+            return self._of_each_trial(path, filters)
         is_top = path.count("/") < self._by_trial or not path
         found: Part = {}
         for rank, entry in sorted(self.files, key=lambda file: (file[0], -file[1][0])):
@@ -65,6 +70,18 @@ class Sealed:
             for rank, entry in self.files
             if entry[0] in numbers
         }
+
+    def _of_each_trial(self, path: str, filters: Sequence[str]) -> Part:
+        trials: dict[str, dict[int, list[OutputEntry]]] = {}
+        for rank, entry in self.files:
+            trials.setdefault(entry[1].partition("/")[0], {}).setdefault(rank, []).append(entry)
+        found: Part = {}
+        for trial, ranks in trials.items():
+            files = [ranks.get(rank, []) for rank in range(max(ranks) + 1)]
+            own = Sealed(files, self._paths[1:], self._single, by_trial=True) if trial.isdigit() else None
+            for name, file in own.part(f"{trial}/{path}", filters).items() if own else ():
+                found[f"{trial}/{os.path.basename(path) if name == '.' else name}"] = file
+        return found
 
     def _name(self, entry: OutputEntry) -> str:
         trial, _, name = entry[1].partition("/") if self._by_trial else ("", "", entry[1])

@@ -31,6 +31,8 @@ ENVIRONMENTS, VERSIONS = "environments.json", "versions.json"
 """In a job's folder: the environments and tools that it uses, and the versions of its packages."""
 ENTERABLE, KNOCK = "enterable", "knock"
 """In a job's folder: its scripts have their variables, and an agent wants its supervisor to take visits."""
+ORDERED = "ordered"
+"""In a job's folder: steps may wait for its end, and have yet to be reviewed."""
 HEARTBEAT = 30
 """Seconds between a supervisor's signs of life, for hosts that see its folder but maybe not its lock."""
 
@@ -125,6 +127,10 @@ class Root:
 
     def job(self, name: str) -> JobFolder:
         return JobFolder(self, name)
+
+    def copy_of(self, name: str) -> JobFolder:
+        """The copy of another host's job folder, which a step here needs."""
+        return Root(os.path.join(self.path, "copies")).job(name)
 
     def jobs(self) -> list[JobFolder]:
         return [self.job(name) for name in list_folder(os.path.join(self.path, "jobs"))]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 import msgspec
 from msgspec.structs import replace
 
+from farcast.schedulers.ordering import order_of
 from farcast.data.meter import Meter
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Notice
@@ -26,7 +27,7 @@ from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequ
 from farcast.schedulers.batch import script, sites
 from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import BatchSettings, merged
-from farcast.schedulers.capabilities import WithQueue, WithSharedWorkspace
+from farcast.schedulers.capabilities import WithOrdering, WithQueue, WithSharedWorkspace
 from farcast.schedulers.handover import Probe, probe, send_snapshots
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import spec_of
@@ -40,11 +41,12 @@ if TYPE_CHECKING:
 
 _USUAL_WORKERS = 32
 """The default number of trial workers. It is below the limits that sites put on one user's queued jobs."""
+_DEPENDS = r"(?m)^#(SBATCH.* (-d|--dependency)|PBS.*\bdepend=)"
 _USUAL_GPUS = 8
 """The GPUs that a node is assumed to have, for a job that gives only a total."""
 
 
-class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
+class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
     honours = frozenset(
         {"login", "idle_timeout", "on_idle", "resources.gpus", "resources.cpus", "resources.memory"}
         | {"resources.any_of", "resources.ordered", "results_dir"}
@@ -129,6 +131,14 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
         return self._submit([launch], [submission], secrets)[0]
 
+    def can_wait_for(self, launch: Launch, job: Job, cluster: Cluster) -> bool:
+        """A held allocation can wait only for its own jobs. A job's own dependencies must not be replaced."""
+        if launch.handle is None or self._is_by_hand(job):
+            return False
+        if launch.named or not cluster.implicit:
+            return launch.cluster == cluster.name
+        return not re.search(_DEPENDS, self._choose(job, None, connected=False).script)
+
     def start_together(
         self, launches: Sequence[Launch], submissions: Sequence[Submission], secrets: dict[str, str]
     ) -> list[Launch] | None:
@@ -168,6 +178,8 @@ class BatchScheduler(WithQueue, WithSharedWorkspace, Scheduler):
         }
         for spec in specs.values():
             spec["unset"] += unset
+            if submission.step:
+                spec["order"] = order_of(submission.step, spec["peers"], launch.placements[0])
         with Meter("Uploading", self.scheduler_context.listener) as meter:
             send_snapshots(self.scheduler_context, self.route(""), submission.snapshots, probed, meter)
         if remote_transfers(job):

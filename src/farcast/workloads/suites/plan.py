@@ -70,6 +70,10 @@ class Step(NamedTuple):
     test: int = -1
     cluster: str = ""
 
+    @property
+    def key(self) -> "Step":
+        return self
+
 
 def schedule(plan: SuitePlan, progress: Progress, jobs: Mapping[str, JobRecord]) -> Progress:
     """Moves judged tests out of their slots and waiting tests in, and notes the jobs that have been recorded."""

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -41,6 +41,8 @@ class Owner(NamedTuple):
 
 
 class Suite:
+    awaited: Sequence[str] = ()
+
     def __init__(self, context: Context, group: str, owner: Owner | None = None) -> None:
         self.id = group
         self._context = context

@@ -14,12 +14,13 @@ from farcast.model.groups import Group
 
 
 def pull(context: Context, group: Group, directory: str | None) -> list[Delivery]:
-    """A sweep's outputs are in a folder for each trial already. Under `directory`, a suite's get one for each job."""
+    """A sweep's outputs are in a folder for each trial already. Under `directory`, each test or step gets one."""
     deliveries = _fetch_finished(context, group, directory)
     losses = []
     for job in context.jobs.of_group(group.id):
         if not job.active:
-            own = os.path.join(directory, job.id) if directory and group.kind == "suite" else directory
+            step = context.jobs.submission(job.id).step if group.kind == "pipeline" else None
+            own = os.path.join(directory, step.name if step else job.id) if directory and group.kind != "sweep" else directory
             try:
                 deliveries += finalize.pull(context, job.id, own, quiet=True)
             except OutputsLostError as error:

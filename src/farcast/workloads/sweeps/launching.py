@@ -1,21 +1,23 @@
 """From a sweep to its trial workers. All are recorded before any starts, so a later command can start the rest."""
 
 import contextlib
+import functools
 import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import environments, packing, summaries, targets, validation
-from farcast.lifecycle.actions import start, submit
+from farcast.lifecycle.actions import start as starting
+from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError
-from farcast.model.groups import Group, TrialBatch
+from farcast.model.groups import Group, TrialBatch, outermost
 from farcast.model.job import Input, Job
 from farcast.model.submission import Submission, TrialWorker
 from farcast.model.transfers import remote_transfers, with_destinations
@@ -44,25 +46,38 @@ def launch(
     """`request` lacks what only the launch decides. Raises InputError only if nothing was launched."""
     origin = os.path.realpath(request.origin)
     group = replace(request, id=submit.new_id(), origin=origin, project=targets.project_of(batches[0].job, origin))
-    jobs = [validation.completed(batch.job, on, of_sweep=context) for batch in batches]
+    frozen = functools.partial(
+        freeze, context, batches, origin, on=on, force_setup=force_setup, given_secrets=given_secrets
+    )
+    return start(context, group, frozen, on, cluster, given_secrets, yes)
 
-    def freeze() -> list[Work]:
-        works = []
-        for job, batch in zip(jobs, batches, strict=True):
-            with tempfile.TemporaryDirectory(dir=context.home.folder()) as folder:
-                with open(path := os.path.join(folder, "trials.json"), "w") as table:
-                    table.write(json.dumps({"format": FORMAT, "trials": batch.trials}))
-                own = replace(_worker_job(context, job), inputs={**job.inputs, TABLE: Input(source=path)})
-                again = force_setup or job.setup_mode == "always"
-                packed = packing.pack(
-                    context, own, group.project, origin, force_setup=again, given_secrets=given_secrets
-                )
-            numbers = tuple(trial[0] for trial in batch.trials) if batches[1:] else None
-            worker = TrialWorker(numbers=numbers, resident=batch.resident, notify=job.notify)
-            works.append((replace(submit.with_parts(context, packed), lane=worker), len(batch.trials)))
-        return works
 
-    return _launch(context, group, freeze, on, cluster, given_secrets, yes)
+def freeze(
+    context: Context,
+    batches: Sequence[TrialBatch],
+    origin: str,
+    *,
+    on: str | None,
+    force_setup: bool,
+    given_secrets: Mapping[str, str],
+    earlier: Submission | None = None,
+) -> list[Work]:
+    """The caller holds the snapshots' lock. The files of `earlier` are used again where the jobs name the same."""
+    project, works = targets.project_of(batches[0].job, origin), []
+    for batch in batches:
+        job = validation.completed(batch.job, on, of_sweep=context)
+        with tempfile.TemporaryDirectory(dir=context.home.folder()) as folder:
+            with open(path := os.path.join(folder, "trials.json"), "w") as table:
+                table.write(json.dumps({"format": FORMAT, "trials": batch.trials}))
+            own = replace(_worker_job(context, job), inputs={**job.inputs, TABLE: Input(source=path)})
+            again = force_setup or job.setup_mode == "always"
+            packed = packing.pack(
+                context, own, project, origin, force_setup=again, given_secrets=given_secrets, earlier=earlier
+            )
+        numbers = tuple(trial[0] for trial in batch.trials) if batches[1:] else None
+        worker = TrialWorker(numbers=numbers, resident=batch.resident, notify=job.notify)
+        works.append((replace(packed, lane=worker), len(batch.trials)))
+    return works
 
 
 def rerun(
@@ -76,6 +91,8 @@ def rerun(
     yes: "Consent",
 ) -> Group:
     """Starts a new sweep from the same files, whose trials keep their numbers."""
+    if outermost(group.id) != group.id:
+        raise InputError(f"sweep {group.id} is a step of a pipeline. Use `farcast rerun {outermost(group.id)}`.")
     trials = summaries.trials_of(context, group)
     if failed and any(trial.active for trial in trials):
         raise InputError(f"sweep {group.id} has not ended. Wait for it, or cancel it first.")
@@ -102,24 +119,24 @@ def rerun(
         raise InputError(f"`gc` has deleted some jobs of {group.id}. Start the sweep anew.")
     only = tuple(numbers) if failed else group.only
     request = replace(group, id=submit.new_id(), size=len(numbers), only=only)
-    return _launch(context, request, lambda: works, on, cluster, {}, yes)
+    return start(context, request, lambda: works, on, cluster, {}, yes)
 
 
-def _launch(
+def start(
     context: Context,
     group: Group,
-    freeze: Callable[[], list[Work]],
+    frozen: Callable[[], list[Work]],
     on: str | None,
     cluster: str | None,
     given_secrets: Mapping[str, str],
     yes: "Consent",
+    awaited: Collection[str] = (),
 ) -> Group:
+    """Records the workers, and makes one try to hand them over. `awaited` is as for `submit_again`."""
     with contextlib.ExitStack() as held:
         held.enter_context(context.snapshots.lock(shared=True))
-        works = [
-            (replace(first, job=with_destinations(first.job, first.templates, group.id)), size)
-            for first, size in freeze()
-        ]
+        works = [(submit.with_parts(context, first, awaited), size) for first, size in frozen()]
+        works = [(replace(one, job=with_destinations(one.job, one.templates, group.id)), size) for one, size in works]
         for job in {repr(remote_transfers(first.job)): first.job for first, _ in works}.values():
             submit.test_buckets(context, job, validation.secret_values(context, job, given_secrets))
         workers = []
@@ -141,10 +158,10 @@ def _launch(
                 for launch, home, submission in workers:
                     submit.record(context, launch, home, submission)
             context.given_secrets |= {launch.job: given_secrets for launch, _, _ in workers}
-            start.hand_over_sweep(context, group.id)
+            starting.hand_over_sweep(context, group.id)
         except (KeyboardInterrupt, FarcastError) as error:
             for launch, _, _ in workers:
-                start.withdraw(context, launch, error)
+                starting.withdraw(context, launch, error)
             raise
     return group
 

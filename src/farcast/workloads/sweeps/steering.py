@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from farcast.lifecycle import summaries
-from farcast.lifecycle.cancel import cancel
+from farcast.lifecycle.cancel import cancel_all
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import trials
 from farcast.model.errors import InputError, NotYetError
@@ -19,9 +19,9 @@ def cancel_trial(context: Context, group: Group, number: int) -> None:
     if not (trial := find(context, group, number)).active:
         return
     if group.kind != "sweep":
-        if trial.job is None or not context.jobs.launches(trial.job):
+        if not (jobs := context.jobs.records([trial.job], [trial.job]) if trial.job else ()):
             raise InputError(f"number {number} of {group.id} has not started. Cancel it once it has.")
-        cancel(context, trial.job)
+        cancel_all(context, [job.id for job in jobs if not job.parent])
         return
     workers = [context.jobs.launches(job.id)[-1] for job in context.jobs.of_group(group.id) if job.active]
     workers = [launch for launch in workers if trial.job in (None, launch.job)]

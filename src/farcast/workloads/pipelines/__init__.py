@@ -1,0 +1,1 @@
+"""Pipelines: steps that are jobs or sweeps, each of which starts once those that it needs have succeeded."""
