@@ -210,7 +210,9 @@ class Client(Records, Suites, Nodes, SshHosts):
         if reference not in ("last", job.name, group.name):
             raise InputError(f"`{reference}` starts several ids: {job.id}, {group.id}. Type more.")
         is_meant = reference == group.name != job.name
-        is_newer = reference in ("last", group.name) and (str(job.group).startswith(group.id) or group.created >= job.created)
+        is_newer = reference in ("last", group.name) and (
+            str(job.group).startswith(group.id) or group.created >= job.created
+        )
         return self._group_handle(group) if is_meant or is_newer else self._handle(job.id)
 
     def group(self, reference: str) -> "GroupHandle":

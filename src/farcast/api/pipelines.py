@@ -1,13 +1,11 @@
 """Starts a pipeline, or a job that is to run after others."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from farcast.api import sweeps
 from farcast.api.sources import read_any
-from farcast.controller import commands
 from farcast.formats.files import read_job_data
 from farcast.formats.sweeps import sweep_overrides
 from farcast.lifecycle.context import Context
@@ -15,7 +13,6 @@ from farcast.model.errors import InputError
 from farcast.model.groups import Group
 from farcast.model.job import Job, long_form
 from farcast.model.pipeline import Pipeline, PipelineStep
-from farcast.model.reading import FileError
 from farcast.workloads.pipelines import freezing
 
 if TYPE_CHECKING:

@@ -47,7 +47,19 @@ def show(
         )
         for trial in ranked(trials, metric, maximize=maximize)
     ]
-    print_table(("STEP" if group.group.kind == "pipeline" else "TRIAL", *named, *keys, "STATE", "TOOK", *metrics, "JOB", "NOTE"), rows)
+    print_table(
+        (
+            "STEP" if group.group.kind == "pipeline" else "TRIAL",
+            *named,
+            *keys,
+            "STATE",
+            "TOOK",
+            *metrics,
+            "JOB",
+            "NOTE",
+        ),
+        rows,
+    )
     if metric and (best := best_of(trials, metric, maximize=maximize)):
         screen.say(
             f"Best: trial {best.number} ({_settings(best)}) with {metric}={_value(best.metrics[metric])}", "good"

@@ -78,7 +78,9 @@ def started(context: Context, group: str, *, is_watched_over: bool = False) -> N
     if (names := pipeline.unsubmitted()) and not is_watched_over:
         steps = f"{', '.join(names[:3])} and {len(names) - 3} more" if names[3:] else ", ".join(names)
         advice = f"`farcast wait {group}` is one, and `--controller TARGET` needs none"
-        context.listener(Notice(f"The nodes cannot start {steps} by themselves, so that takes an attached command. {advice}."))
+        context.listener(
+            Notice(f"The nodes cannot start {steps} by themselves, so that takes an attached command. {advice}.")
+        )
 
 
 def follow(context: Context, job: str, following: Following, deadline: float | None = None) -> Iterator[Event]:

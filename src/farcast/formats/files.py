@@ -127,6 +127,8 @@ def _native(root: Node, overrides: Sequence[str], script: str | None, report: Re
     for tree in root.value if isinstance(root.value, list) and root.value else [root]:
         if isinstance(tree.value, dict):
             tree = apply_overrides(tree, overrides, report)
+            assert isinstance(tree.value, dict)
+            tree = tree.without("steps") if "steps" in tree.value and tree.value["steps"].is_removal else tree
             if script is not None and tree.get("steps"):
                 report.error(None, "steps", "a pipeline has no one `run` to replace. Give `steps.NAME.run=COMMAND`.")
             elif script is not None:

@@ -7,13 +7,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from farcast.model.pipeline import step_part
 from farcast.formats.decode import INVALID, Decoder
 from farcast.formats.environments import without_index_logins
 from farcast.formats.paths import check_exists, client_path
 from farcast.formats.tree import Node, Report
 from farcast.model.errors import InputError
 from farcast.model.job import Input, Job, Output, Volume, Workdir, is_url, job_part
+from farcast.model.pipeline import step_part
 from farcast.model.ray import RayWorkers
 from farcast.model.resources import Gpus, Machine, Resources, combined
 from farcast.model.transfers import is_web

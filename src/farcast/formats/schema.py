@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from farcast.model.pipeline import StepKeys
 from farcast.formats.shapes import Shape, fields_of, is_struct, shape_of
 from farcast.model.job import Job
+from farcast.model.pipeline import StepKeys
 
 _SCALAR = ["string", "number", "boolean"]
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "le": "maximum", "pattern": "pattern"}

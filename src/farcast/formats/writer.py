@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
-from farcast.model.pipeline import Pipeline, StepKeys
 from farcast.formats.shapes import fields_of, is_struct, shape_of
 from farcast.formats.tree import Node
 from farcast.model.job import Job
+from farcast.model.pipeline import Pipeline, StepKeys
 from farcast.model.resources import Gpus
 
 _WIDTH = 100
@@ -17,7 +17,7 @@ _WIDTH = 100
 def native_text(jobs: Sequence[Job]) -> str:
     """A file that reads back as `jobs`, wherever it is saved."""
     data = [tidy_job(job) for job in jobs]
-    return _text(data[0] if len(data) == 1 else data)
+    return _dumped(data[0] if len(data) == 1 else data)
 
 
 def pipeline_text(pipeline: Pipeline) -> str:
@@ -26,10 +26,10 @@ def pipeline_text(pipeline: Pipeline) -> str:
     for step in pipeline.steps:
         keys = StepKeys(needs=step.needs, reuse=step.reuse, sweep=step.sweep, parallel=step.parallel)
         steps[step.name] = _changed(keys) | tidy_job(step.job)
-    return _text({"name": pipeline.name, "steps": steps})
+    return _dumped({"name": pipeline.name, "steps": steps})
 
 
-def _text(data: object) -> str:
+def _dumped(data: object) -> str:
     return "# format: farcast\n" + yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from farcast.model.launch import Launch
 from farcast.data.download import download
 from farcast.data.merging import OutputFile, checked
 from farcast.data.meter import Meter
@@ -18,6 +17,7 @@ from farcast.lifecycle.context import Context
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import is_url
+from farcast.model.launch import Launch
 from farcast.model.transfers import deliverables
 from farcast.runner.protocol.answers import OutputEntry
 from farcast.runner.protocol.manifest import EMPTY_FOLDER, digest_of_file

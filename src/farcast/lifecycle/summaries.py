@@ -35,11 +35,8 @@ def trials_of(store: Store, group: Group) -> list[Trial]:
 
 def _as_step(step: Trial, jobs: Mapping[str, JobStatus]) -> Trial:
     """A step that waits to be submitted has an id, and no job yet."""
-    own = (
-        [jobs[step.job]]
-        if step.job in jobs
-        else [job for job in jobs.values() if "-" in str(step.job) and job.group == step.job]
-    )
+    name = step.job or ""
+    own = [jobs[name]] if name in jobs else [job for job in jobs.values() if job.group == name] if "-" in name else []
     outputs = min((job.outputs for job in own), key=_MOST_URGENT.index, default=step.outputs)
     return replace(step, job=step.job if own or not step.active else None, outputs=outputs)
 

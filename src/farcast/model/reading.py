@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from farcast.model.pipeline import Pipeline
 from farcast.model.errors import InputError
 from farcast.model.job import Job
+from farcast.model.pipeline import Pipeline
 
 
 class Diagnostic(Struct, frozen=True):

@@ -17,8 +17,10 @@ from farcast.model.pipeline import step_part
 from farcast.model.submission import Submission
 from farcast.model.units import counted
 
-_OF_THE_PLACE = ("target", "login", "cluster", "nodes", "resources", "image", "shell", "ray", "volumes", "timeout")
-_OF_THE_PLACE += ("slurm", "pbs", "kubernetes", "python", "dependencies", "batch_script")
+_OF_THE_PLACE = (
+    *("target", "login", "cluster", "nodes", "resources", "image", "shell", "ray", "volumes", "timeout"),
+    *("slurm", "pbs", "kubernetes", "python", "dependencies", "batch_script"),
+)
 
 
 class Quote(NamedTuple):

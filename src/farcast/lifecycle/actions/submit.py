@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.model.names import job_id
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Launch, RankPlacement
+from farcast.model.names import job_id
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers, templates_of, with_destinations
 from farcast.store.store import Store

@@ -53,5 +53,5 @@ def _detach(work: Work) -> None:
     os.dup2(nothing, 0)
     os.dup2(nothing, 1)
     os.dup2(os.open(work.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
-    for number in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, *work.descriptors}:
-        os.closerange(number, number + 1)
+    for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, *work.descriptors}:
+        os.closerange(descriptor, descriptor + 1)

@@ -32,7 +32,7 @@ def send(folder: JobFolder, recipient: Recipient) -> None:
         with contextlib.suppress(OSError), tls.dial(address, port, peers["token"]) as link, tls.stream(link) as stream:
             link.sendall((_EVERYTHING if has_outputs else _FACTS) + folder.name.encode() + b"\n")
             if stream.read(1) != _NOTHING:
-                copies.write(folder, stream, with_outputs=has_outputs)  # type: ignore[arg-type]
+                copies.write(folder, stream.write, with_outputs=has_outputs)
                 stream.flush()
                 link.settimeout(None)
                 stream.read(1)  # Closing before the other end has read everything could reset the connection.
@@ -62,5 +62,5 @@ def receive(root: Root, link: ssl.SSLSocket) -> JobFolder:
             link.sendall(_NOTHING)
             return root.job(name) if root.job(name).exists() else root.copy_of(name)
         link.sendall(kind)
-        copies.read(root.copy_of(name), stream)  # type: ignore[arg-type]
+        copies.read(root.copy_of(name), stream.read1)
         return root.copy_of(name)

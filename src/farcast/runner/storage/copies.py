@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tarfile
+from types import SimpleNamespace
 
 from farcast.runner.protocol.trials import RECORDS
 from farcast.runner.protocol.wire import CHUNK
@@ -13,7 +14,8 @@ from farcast.runner.storage.root import VERSIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO
+    from collections.abc import Callable
+    from typing import Any
 
     from farcast.runner.storage.root import JobFolder
 
@@ -22,7 +24,7 @@ _LAST = "events.jsonl"
 """A stream that lacks this file has been cut short."""
 
 
-def write(folder: JobFolder, stream: IO[bytes], *, with_outputs: bool) -> None:
+def write(folder: JobFolder, send: Callable[[bytes], object], *, with_outputs: bool) -> None:
     """Links and empty folders need no entry, since the manifest says all about them."""
     files = [(folder.file(name), name, None) for name in (*_FACTS, *[outputs.MANIFEST] * with_outputs)]
     contents = [
@@ -30,7 +32,9 @@ def write(folder: JobFolder, stream: IO[bytes], *, with_outputs: bool) -> None:
         for path, entry in (outputs.listing(folder) if with_outputs else ())
         if entry[5] is None
     ]
-    with tarfile.open(fileobj=stream, mode="w|", bufsize=CHUNK, copybufsize=CHUNK) as archive:  # type: ignore[call-overload]
+    stream: Any = SimpleNamespace(write=send)
+    with tarfile.open(fileobj=stream, mode="w|", bufsize=CHUNK) as archive:
+        archive.copybufsize = CHUNK  # type: ignore[attr-defined]
         for path, name, sealed_at in (*files, *contents, (folder.file(_LAST), _LAST, None)):
             if os.path.exists(path):
                 with open(path, "rb") as file:
@@ -40,8 +44,12 @@ def write(folder: JobFolder, stream: IO[bytes], *, with_outputs: bool) -> None:
                         archive.addfile(member, file)
 
 
-def read(folder: JobFolder, stream: IO[bytes]) -> None:
-    """The folder appears whole or not at all, in place of any earlier copy. Raises OSError if the stream is damaged."""
+def read(folder: JobFolder, receive: Callable[[int], bytes]) -> None:
+    """The folder appears whole or not at all, in place of any earlier copy. Raises OSError if the stream is damaged.
+
+    `receive` returns the next bytes that have arrived.
+    """
+    stream: Any = SimpleNamespace(read=receive)
     unfinished = folder.root.job(os.path.basename(temporary_name(folder.path)))
     try:
         with tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive:

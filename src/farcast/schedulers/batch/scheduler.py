@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from farcast.schedulers.ordering import order_of
 from farcast.data.meter import Meter
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Notice
@@ -29,6 +28,7 @@ from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import BatchSettings, merged
 from farcast.schedulers.capabilities import WithOrdering, WithQueue, WithSharedWorkspace
 from farcast.schedulers.handover import Probe, probe, send_snapshots
+from farcast.schedulers.ordering import order_of
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import spec_of
 from farcast.transport.channel import Route

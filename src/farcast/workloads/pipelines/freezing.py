@@ -207,7 +207,7 @@ def _placed(context: Context, steps: Mapping[int, PlannedStep], options: Options
         alike.setdefault(msgspec.json.encode([step.on, step.cluster, step.has_own_target, parallel, needs]), []).append(
             number
         )
-    placed = {}
+    placed: dict[int, PlannedStep] = {}
     for numbers in alike.values():
         step, names = steps[numbers[0]], [steps[number].name for number in numbers]
         first = step.works[0][0]

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from farcast.model.errors import FarcastError, InputError
 from farcast.model.job import is_url, job_part
 from farcast.model.pipeline import PipelineStep, step_part
 from farcast.model.submission import Submission
-from farcast.runner.protocol.manifest import Manifest, digest_of
+from farcast.runner.protocol.manifest import digest_of
 from farcast.workloads.pipelines.works import Works
 
 
@@ -67,7 +67,7 @@ def is_usable(context: Context, work: str) -> bool:
         return False
 
 
-def _named(manifest: Manifest, pattern: str, step: PipelineStep, place: str) -> list[bytes]:
+def _named(manifest: Collection[bytes], pattern: str, step: PipelineStep, place: str) -> list[bytes]:
     """A pattern names files, or folders with all that is in them."""
     plain = os.fsencode(posixpath.normpath(pattern))
     if plain == b".":

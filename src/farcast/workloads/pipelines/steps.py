@@ -107,7 +107,7 @@ class Pipeline:
         return isinstance(scheduler, WithOrdering) and scheduler.can_wait_for(need.jobs[0].launch, first.job, cluster)
 
     def _submit_all(self, numbers: Sequence[int]) -> None:
-        """A step that turns out not to be due, because a need has not got as far as expected, waits for a later look."""
+        """A step whose need has not got as far as expected waits for a later look."""
         context, works = self._context, self._works.of(self._plan.after, self.id)
         rows, hosts = context.groups.trials(self.id), dict[int, Counter[str]]()
         for row in rows:

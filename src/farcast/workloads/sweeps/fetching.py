@@ -20,7 +20,11 @@ def pull(context: Context, group: Group, directory: str | None) -> list[Delivery
     for job in context.jobs.of_group(group.id):
         if not job.active:
             step = context.jobs.submission(job.id).step if group.kind == "pipeline" else None
-            own = os.path.join(directory, step.name if step else job.id) if directory and group.kind != "sweep" else directory
+            own = (
+                os.path.join(directory, step.name if step else job.id)
+                if directory and group.kind != "sweep"
+                else directory
+            )
             try:
                 deliveries += finalize.pull(context, job.id, own, quiet=True)
             except OutputsLostError as error:
