@@ -12,11 +12,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.api.client import Client as Client
     from farcast.api.client import run as run
+    from farcast.api.executor.executor import Executor as Executor
     from farcast.api.files import check as check
     from farcast.api.files import convert as convert
     from farcast.api.files import schema as schema
     from farcast.api.group import GroupHandle as GroupHandle
     from farcast.api.handle import JobHandle as JobHandle
+    from farcast.model.errors import CallError as CallError
     from farcast.model.errors import Detached as Detached
     from farcast.model.errors import FarcastError as FarcastError
     from farcast.model.errors import InfrastructureError as InfrastructureError
@@ -30,10 +32,11 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.client": ("Client", "run"),
+    "api.executor.executor": ("Executor",),
     "api.files": ("check", "convert", "schema"),
     "api.group": ("GroupHandle",),
     "api.handle": ("JobHandle",),
-    "model.errors": ("Detached", "FarcastError", "InfrastructureError", "InputError", "UnreachableError"),
+    "model.errors": ("CallError", "Detached", "FarcastError", "InfrastructureError", "InputError", "UnreachableError"),
     "model.groups": ("Trial",),
     "model.job": ("Job",),
     "model.reading": ("FileError",),

@@ -332,3 +332,19 @@ def test_every_page_fits_a_phone_and_has_a_dark_theme(farcast, catalog, new_cons
         expect(page.locator("html")).to_have_css("background-color", "rgb(15, 17, 21)")
     page.goto(f"{console.url}/targets")
     expect(page.locator("#list")).to_contain_text("1 jobs recorded")
+
+
+def test_a_pipelines_graph_shows_its_steps_live(farcast, new_console, visit, signals):
+    steps = {"prep": "true", "tune": {"needs": "prep", "sweep": {"env.N": [1, 2]}, "run": signals.wait()}}
+    steps |= {"check": {"needs": "prep", "run": "false"}, "report": {"needs": ["prep", "tune", "check"], "run": "true"}}
+    farcast.job_file(name="flow", steps=steps)
+    pipeline = farcast.submit()
+    page = visit(console := new_console())
+    page.goto(f"{console.url}/groups/{pipeline}")
+    states = page.locator(".graph .step text.muted")
+    expect(states).to_have_text(["succeeded", "running", "failed", "skipped"])
+    expect(page.locator(".graph path")).to_have_count(5)
+    signals.send()
+    expect(states).to_have_text(["succeeded", "succeeded", "failed", "skipped"])
+    page.locator(".graph a", has_text="tune").click()
+    expect(page.locator("tbody tr")).to_have_count(2)

@@ -145,7 +145,7 @@ def test_a_chain_of_one_task_is_that_task(desk):
     ("text", "words"),
     [
         (BASE + "pool: {workers: 2}", "SkyPilot pool"),
-        ("name: chain\n---\nrun: a\n---\nrun: b", "SkyPilot pipeline"),
+        ("name: group\nexecution: parallel\n---\nrun: a\n---\nrun: b", "SkyPilot job group"),
     ],
 )
 def test_what_is_no_single_task_is_refused_by_name(desk, text, words):

@@ -2,7 +2,8 @@
 
 Options, output and errors follow OpenPBS's manual pages for qsub, qstat, qselect, qdel and pbsdsh, the folding of long
 values follows qstat.c, and the exit statuses job.h. The variables, TMPDIR and umask of a script and of a task follow
-qsub.c and start_exec.c. It has `-F json` only to fail a client that uses it.
+qsub.c and start_exec.c, and dependencies follow `depend_on_term` in req_register.c. It has `-F json` only to fail a
+client that uses it.
 """
 
 import contextlib
@@ -52,9 +53,11 @@ class Job:
         self.variables = {} if index is None else {"PBS_ARRAY_INDEX": str(index)}
         self.log = options.get("-o", "STDIN.o").replace("^array_index^", str(index))
         self.variables |= {} if index is None else {"PBS_ARRAY_ID": f"{number}[].pbs.lab.example.org"}
-        self.runs, self.fails_to_start = 0, False
+        self.runs, self.fails_to_start, self.is_aborted = 0, False, False
         self.options, self.resources, self.folder, self.script = options, resources, folder, script
         self.state, self.comment, self.exit_status = "H" if "-h" in options else "Q", "", None
+        self.depends = [one.split(":") for one in options.get("-W", "").partition("depend=")[2].split(",") if one]
+        self.state = "H" if self.depends else self.state
         self.hosts, self.tasks, self.started, self.verdict = [], [], None, None
         count, *rest = resources.get("select", "1").split(":")
         self.count, self.chunk = int(count), dict(part.split("=") for part in rest)
@@ -99,6 +102,7 @@ class Pbs(Site):
         with self._lock:
             self.scheduling = True
             for job in self.jobs:
+                self._review_dependencies(job)
                 if job.state == "Q" and job.count <= len(self.nodes):
                     job.state, job.hosts, job.started, job.verdict = "R", self.nodes[: job.count], time.time(), None
                     threading.Thread(target=self._execute, args=(job,), daemon=True).start()
@@ -126,6 +130,21 @@ class Pbs(Site):
         self._server.shutdown()
         self._server.server_close()
         super().stop()
+
+    def _review_dependencies(self, job):
+        """A job that `afterok` waits for in vain is deleted, and takes the whole chain behind it along."""
+        if job.state != "H" or not job.depends:
+            return
+        needs = [(kind, other) for kind, name in job.depends for other in self._named(name)]
+        if any(
+            one.state == "F" and (one.is_aborted or (kind == "afterok" and one.exit_status != 0)) for kind, one in needs
+        ):
+            job.state, job.comment, job.is_aborted = "F", "Job deleted as result of dependency", True
+        elif all(other.state == "F" for _, other in needs):
+            job.state = "Q"
+
+    def _named(self, name):
+        return [job for job in self.jobs if name in (job.id, job.variables.get("PBS_ARRAY_ID"))]
 
     def _install_commands(self):
         for name in ("qsub", "qstat", "qselect", "qdel", "pbsdsh"):
@@ -211,6 +230,8 @@ class Pbs(Site):
         if job.state == "F":
             raise Refusal(35, f"Job has finished {job.id}")
         self.end(job)
+        if self.scheduling:
+            self.schedule()
         return 0, "", ""
 
     def _pbsdsh(self, arguments, folder, env):
@@ -299,6 +320,8 @@ class Pbs(Site):
         job.exit_status = job.verdict if isinstance(job.verdict, int) else code
         job.comment += " and " + ("terminated" if job.verdict == "terminated" else "failed" if code else "finished")
         job.state = "F"
+        if self.scheduling:
+            self.schedule()
 
     def _kill_later(self, job, tasks):
         time.sleep(_KILL_DELAY)

@@ -255,3 +255,16 @@ def test_console(farcast, block, second_block):
     (address,) = scrape["static_configs"][0]["targets"]
     metrics = httpx.get(f"http://{address}/metrics", headers={"Authorization": f"Bearer {link.partition('token=')[2]}"})
     assert 'farcast_jobs{state="running"} 1' in metrics.text
+
+
+@follows("docs/pipelines.md")
+def test_pipelines(farcast, block):
+    farcast.copy_example("pipeline", "examples/pipeline")
+    said = follow(farcast, block)
+    assert said.count("wrote two shards") == 1
+    assert json.loads((farcast.project / "examples/pipeline/results/report.json").read_text())["epochs"] == 60
+
+
+@follows("docs/executor.md", "python")
+def test_executor(farcast, block):
+    assert run_python(farcast, block) == "[0, 3, 6, 9]\nZeroDivisionError\n"

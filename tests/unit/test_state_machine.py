@@ -117,6 +117,7 @@ TABLE = {
             "timeout": "timed_out",
             "cancelled": "cancelled",
             "lost": "lost",
+            "skipped": "skipped",
         }.items()
     },
     "a newer runner's cause": (RUNNING, says(ended("meteor")), {"state": "failed", "code": "infrastructure"}, "Notify"),

@@ -1,7 +1,7 @@
 """The loop for a sweep or suite: its trials as they end, its jobs' output, and a suite's report as it grows."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -28,6 +28,18 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None,
 
     With `logs`, the output of a pipeline's steps goes to the client's listener meanwhile.
     """
+    told: set[int] = set()
+    with contextlib.closing(changes(context, group, pull=pull, deadline=deadline, logs=logs)) as changed:
+        for trial in (trial for trials in changed for trial in trials):
+            if not trial.active and trial.number not in told:
+                told.add(trial.number)
+                yield trial
+
+
+def changes(
+    context: Context, group: Group, *, pull: bool, deadline: float | None, logs: bool = False
+) -> Generator[list[Trial], None, None]:
+    """Yields the trials that have changed in each step of the loop. The arguments are those of `watch`."""
     if group.kind == "suite":  # A test is finalized when it is judged.
         scope = Scope(lifetime="ended", groups=[group.id], following=replace(_TESTS, logs=False))
     else:
@@ -35,7 +47,7 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None,
         following = steps if group.kind == "pipeline" else None
         scope = Scope(lifetime="ended", groups=[group.id], following=following, saves_logs=True, fetches=pull)
     labels = _StepLabels(context, group)
-    controller, cursor, told, said = Controller(context, scope), 0, set[int](), None
+    controller, cursor, said = Controller(context, scope), 0, None
     try:
         with contextlib.closing(controller.run(deadline)) as running:
             for news in running:
@@ -44,10 +56,8 @@ def watch(context: Context, group: Group, *, pull: bool, deadline: float | None,
                         context.listener(labels.on(*news))
                     continue
                 cursor, changed = context.groups.changes(group.id, cursor)
-                for trial in changed:
-                    if not trial.active and trial.number not in told:
-                        told.add(trial.number)
-                        yield summaries.described(group, trial)
+                if changed:
+                    yield [summaries.described(group, trial) for trial in changed]
                 if (notice := _why_it_waits(context, group)) and notice != said:
                     context.listener(said := notice)
     except TimeoutError:

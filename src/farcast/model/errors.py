@@ -60,3 +60,7 @@ class OutputsLostError(InfrastructureError):
 
 class Detached(BaseException):
     """The user has left a job that this process was attached to, or another client has attached. The job goes on."""
+
+
+class CallError(FarcastError):
+    """An executor's call has no result or exception of its own to give, as after a crash."""

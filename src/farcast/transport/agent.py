@@ -89,6 +89,10 @@ class AgentClient:
 
         return self._ask("trials", request, TrialPages)["pages"]
 
+    def take_trial(self, **request: Unpack[requests.TakeTrial]) -> bool:
+        """Returns whether this request has taken it. If it is repeated after a lost answer, that is False."""
+        return self._ask("take_trial", request, answers.Taken)["taken"]
+
     def excerpt(self, **request: Unpack[requests.Excerpt]) -> tuple[answers.Excerpt, bytes]:
         answer = self._ask("excerpt", request, answers.Excerpt)
         return answer, answer.pop("bytes").encode("latin-1")

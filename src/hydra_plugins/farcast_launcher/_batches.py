@@ -13,7 +13,7 @@ from omegaconf import DictConfig, open_dict
 
 from farcast.api.group import GroupHandle
 from farcast.api.handle import JobHandle
-from farcast.api.launchers import LauncherClient
+from farcast.api.launchers import LauncherClient, inside
 from farcast.model.errors import FarcastError
 from farcast.model.job import Job
 from hydra_plugins.farcast_launcher import _bundle, _jobs, _returns
@@ -91,7 +91,7 @@ class Batches:
         self, batch: Sequence[Sequence[str]], configs: list[DictConfig], folder: str
     ) -> tuple[Job, JobHandle | GroupHandle]:
         client, settings, name = self._client, self._settings, self._config.hydra.job.name
-        in_place, there = _jobs.runs_in_place(self._kind, settings), _bundle.inside(folder, ".") or "multirun"
+        in_place, there = _jobs.runs_in_place(self._kind, settings), inside(folder, ".") or "multirun"
         if self._kind == "farcast_ray_aws":
             job = _jobs.cluster_job(client, settings, name, folder, there)
         else:

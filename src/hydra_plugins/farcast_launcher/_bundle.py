@@ -5,7 +5,6 @@ import json
 import os
 import pathlib
 import pickle
-import shutil
 import sys
 import zlib
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from hydra.types import TaskFunction
 from msgspec import Struct
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from farcast.api.launchers import add_worker
 from farcast.model.errors import InputError
 
 PLACE = ".farcast-hydra"
@@ -44,12 +44,6 @@ def this_application() -> Application:
     return Application(module=main.__spec__.name) if main.__spec__ else Application(script=os.path.realpath(script))
 
 
-def inside(path: str, folder: str) -> str | None:
-    """The path relative to the folder, if it lies there."""
-    relative = os.path.relpath(os.path.realpath(path), os.path.realpath(folder))
-    return None if relative.split(os.sep)[0] == os.pardir else relative
-
-
 def write(
     folder: str,
     application: Application,
@@ -57,7 +51,7 @@ def write(
     configs: Sequence[DictConfig],
     request: dict[str, Any],
 ) -> None:
-    shutil.copy(os.path.join(os.path.dirname(__file__), "_worker.py"), os.path.join(folder, "worker.py"))
+    add_worker(folder, os.path.join(os.path.dirname(__file__), "_worker.py"))
     by_value = not (application.script or application.module)
     try:
         parts = {str(number): _pickled(_portable(config), by_value=by_value) for number, config in enumerate(configs)}

@@ -12,11 +12,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from farcast.api.launchers import LauncherClient
+from farcast.api.launchers import LauncherClient, import_places, inside
 from farcast.model.errors import InputError, suggest
 from farcast.model.job import Input, Job, Output, Workdir
 from farcast.model.reading import FileError
-from hydra_plugins.farcast_launcher._bundle import PLACE, Application, inside
+from hydra_plugins.farcast_launcher._bundle import PLACE, Application
 from hydra_plugins.farcast_launcher._defaults import DEFAULTS, JOB_KEYS
 
 Settings = Mapping[str, Any]
@@ -118,14 +118,13 @@ def completed(
         request["path"], workdir = [path or os.getcwd() for path in sys.path], None
     else:
         top = os.path.expanduser(workdir.path) if workdir and workdir.path else None
-        request["cwd"] = (top and inside(".", top)) or "."
+        request["cwd"], own = import_places(workdir, sys.path)
 
         def there(path: str) -> str | None:
             relative = top and inside(path, top)
             return relative and os.path.relpath(relative, request["cwd"])
 
-        own = [found for path in sys.path if not inside(path or ".", sys.prefix) and (found := there(path or "."))]
-        request["path"] = [*own, ".", *filter(None, [settings.get("sync_up", {}).get("target_dir")])]
+        request["path"] = [*own, *filter(None, [settings.get("sync_up", {}).get("target_dir")])]
         if script := application.script:
             request["installed"] = os.path.dirname(script) == os.path.realpath(os.path.dirname(sys.executable))
             request["script"] = (not request["installed"] and there(script)) or os.path.basename(script)

@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import pickle
-import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +11,13 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import CompactHydraException
 from omegaconf import DictConfig, OmegaConf
 
+from farcast.api import launchers
+from farcast.api.launchers import RemoteTraceback
 from hydra_plugins.farcast_launcher._worker import FILES, RESULT
 
 
 class LauncherError(CompactHydraException):
     """Hydra prints these without a traceback."""
-
-
-class RemoteTraceback(Exception):
-    """The cause of an exception that was raised on a node."""
 
 
 def job_return(
@@ -56,14 +53,8 @@ def job_return(
 
 def tidy(fetched: str) -> None:
     """Removes what only this launcher had use for, and keeps anything else that a job wrote to its output folder."""
-    for folder, _, names in os.walk(fetched, topdown=False):
-        if os.path.dirname(folder) == fetched:
-            for name in {RESULT, "metrics.json"} & {*names}:
-                os.remove(os.path.join(folder, name))
-        if not os.listdir(folder):
-            os.rmdir(folder)
-    if os.path.isdir(top := os.path.dirname(fetched)) and os.listdir(top) == [".gitignore"]:
-        shutil.rmtree(top)
+    launchers.tidy(fetched, {RESULT, "metrics.json"})
+    launchers.remove_if_unused(os.path.dirname(fetched))
 
 
 def _decoded(result: dict[str, Any], warn: Callable[[str], None]) -> Any:

@@ -99,23 +99,13 @@ def _pickled_function(request: dict[str, Any]) -> Callable[..., Any]:
 def _serve(request: dict[str, Any], function: Callable[..., Any]) -> NoReturn:
     if request["ray"]:
         _drive_ray(request, function)
-    number, outputs = os.environ["FARCAST_TRIAL"], os.path.dirname(os.environ["FARCAST_OUTPUT_DIR"])
-    channel = os.environ.get("FARCAST_NEXT_TRIAL")
-    while number:
-        own = os.path.join(outputs, number)
-        os.environ.update(FARCAST_TRIAL=number, FARCAST_OUTPUT_DIR=own, FARCAST_METRICS=f"{own}/metrics.json")
-        result = _run(function, _load(request, number), None if request["in_place"] else os.path.join(own, FILES))
+    for number in runpy.run_path(os.path.join(request["bundle"], "resident.py"))["each_trial"]():
+        own = os.environ["FARCAST_OUTPUT_DIR"]
+        result = _run(function, _load(request, str(number)), None if request["in_place"] else os.path.join(own, FILES))
         if os.environ["FARCAST_NODE_RANK"] == "0":
             _keep(own, result)
         if result["traceback"]:
             sys.exit(1)
-        if not channel:
-            break
-        sys.stdout.flush()
-        with open(f"{channel}/done", "w") as done:
-            done.write("\n")
-        with open(f"{channel}/next") as answer:
-            number = answer.readline().strip()
     sys.exit(0)
 
 

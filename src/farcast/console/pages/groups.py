@@ -1,4 +1,4 @@
-"""Sweeps and suites."""
+"""Sweeps, suites and pipelines."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from farcast.console.backend import Shared
-from farcast.console.pages import charts
+from farcast.console.pages import charts, graphs
 from farcast.console.rendering import render
 from farcast.model.groups import Trial, best_of, is_number
 
@@ -50,6 +50,8 @@ def group_page(
         metric=metric,
         best=best,
         plots=_plots(scored, parameters, metric, best),
+        graph=graphs.graph(trials) if group.kind == "pipeline" else None,
+        box=(graphs.WIDTH, graphs.HEIGHT),
         sort=sort,
         trials=_sorted(trials, sort)[page * _TRIALS_SHOWN :][:_TRIALS_SHOWN],
         page=page,

@@ -85,7 +85,7 @@ const actions = {
       new Option("The cheapest cloud", "cloud"),
     ];
     const on = element("select", {}, new Option("The same place", ""), ...others);
-    const [only, label] = checkbox(`Only the trials that did not succeed (${failed})`);
+    const [only, label] = checkbox(`Only what did not succeed (${failed})`);
     const details = [
       "It gets the same settings and files, whatever has been edited since.",
       element("label", {}, "Run it on", on),

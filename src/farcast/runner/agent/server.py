@@ -187,6 +187,12 @@ class Agent:
 
         return {"pages": {name: records.page(self._root.job(name), at) for name, at in request["offsets"].items()}}
 
+    def take_trial(self, request: requests.TakeTrial) -> answers.Taken:
+        """Takes a trial off its queue, so that no worker runs it."""
+        from farcast.runner.trials import queue
+
+        return {"taken": queue.take(self._root, request["queue"], request["number"])}
+
     def tail(self, request: requests.Tail) -> answers.Tail:
         """Finds where the journal's last lines start."""
         try:

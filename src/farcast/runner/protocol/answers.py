@@ -257,3 +257,7 @@ class Prepared(TypedDict):
 
 class Stranded(TypedDict):
     stranded: bool
+
+
+class Taken(TypedDict):
+    taken: bool

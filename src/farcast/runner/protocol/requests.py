@@ -202,3 +202,8 @@ class CheckEnvironment(TypedDict):
 
 class AddRecipient(Folder):
     recipient: Recipient
+
+
+class TakeTrial(TypedDict):
+    queue: str
+    number: int

@@ -25,6 +25,15 @@ def join(folder: JobFolder, worker: TrialWorkerSpec) -> None:
     replace_file(os.path.join(workers, str(worker["index"])), folder.name.encode())
 
 
+def take(root: Root, queue: str, number: int) -> bool:
+    """Returns False if someone else has. It uses `mkdir`, which alone has one winner on every parallel file system."""
+    try:
+        os.mkdir(os.path.join(root.folder("sweeps", queue, "taken"), str(number)))
+    except FileExistsError:
+        return False
+    return True
+
+
 def _restore(root: Root, queue: str) -> None:
     """Makes a purged queue again from its workers' folders."""
     specs = {folder: folder.spec() for folder in root.jobs()}
@@ -64,18 +73,11 @@ class TrialQueue:
         return False
 
     def take(self) -> int | None:
-        """Takes the lowest number that is free.
-
-        It uses `mkdir`, which alone has one winner on every parallel file system.
-        """
+        """Takes the lowest number that is free."""
         self._look()
         while self.has_more():
-            number = self._left.pop()
-            try:
-                os.mkdir(os.path.join(self._taken, str(number)))
-            except FileExistsError:
-                continue
-            return number
+            if take(self._root, self._worker["pool"], number := self._left.pop()):
+                return number
         return None
 
     def idle_workers(self) -> list[JobFolder]:

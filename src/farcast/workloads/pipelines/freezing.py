@@ -236,7 +236,7 @@ def _quieted(context: Context, step: PlannedStep, number: int, steps: Sequence[P
     for first, size in step.works:
         job, worker = first.job, first.trial_worker
         wanted = notify_of(context, replace(job, notify=worker.notify) if worker else job)
-        when = tuple(event for event in (wanted["when"] if wanted else ()) if event != "succeeded")
+        when = tuple(event for event in (wanted["when"] if wanted else ()) if event != "finished")
         quiet = replace(first, lane=replace(worker, notify=when)) if worker else None
         works.append((quiet or replace(first, job=replace(job, notify=when)), size))
     return replace(step, works=tuple(works))

@@ -8,7 +8,7 @@ from farcast.lifecycle import summaries
 from farcast.lifecycle.cancel import cancel_all
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import trials
-from farcast.model.errors import InputError, NotYetError
+from farcast.model.errors import InputError, NotYetError, UnreachableError
 from farcast.model.groups import Group, Trial
 from farcast.runner.protocol.trials import CANCEL
 from farcast.transport.parallel import do_each
@@ -39,6 +39,23 @@ def cancel_trial(context: Context, group: Group, number: int) -> None:
         if context.groups.trial(group.id, number) is None:
             dropped = replace(trial, state="cancelled", reason="never started", ended=time.time())
             context.groups.save_trials(group.id, [dropped])
+
+
+def withdraw_trial(context: Context, group: Group, number: int) -> bool:
+    """Takes a trial off its queue, unless a worker has taken it. The sweep must have all the trials of one table."""
+    workers = {job.id: context.jobs.submission(job.id).trial_worker for job in context.jobs.of_group(group.id)}
+    job, worker = next((job, one) for job, one in workers.items() if one and one.index == number % one.count)
+    try:
+        agent = context.agent(context.route(context.jobs.launches(job)[-1], 0), may_prompt=False)
+        if context.groups.trial(group.id, number) or not agent.take_trial(queue=worker.queue, number=number):
+            return False
+    except UnreachableError:
+        return False
+    dropped = Trial(number=number, state="cancelled", reason="never started", ended=time.time())
+    context.groups.save_trials(group.id, [dropped])
+    if sum(count for state, _, _, count in context.groups.tally(group.id) if state == "cancelled") == group.size:
+        cancel_all(context, list(workers))  # They may be in a queue, only to find nothing to do.
+    return True
 
 
 def find(context: Context, group: Group, number: int) -> Trial:

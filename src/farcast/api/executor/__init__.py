@@ -1,0 +1,1 @@
+"""Calls of Python functions as the trials of sweeps."""
