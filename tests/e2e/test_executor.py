@@ -79,7 +79,7 @@ def test_what_cannot_travel_or_start_fails_its_own_calls(executor):
 
 
 def test_a_large_argument_travels_once(executor, own_pool):
-    data, host = os.urandom(2**22), own_pool[0]
+    data, host = os.urandom(2**24), own_pool[0]
     with executor(on=f"ssh://{host.name}") as pool:
         assert pool.submit(abs, -1).result() == 1
         before = host.received_over_ssh()

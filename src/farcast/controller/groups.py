@@ -56,8 +56,7 @@ def changes(
                         context.listener(labels.on(*news))
                     continue
                 cursor, changed = context.groups.changes(group.id, cursor)
-                if changed:
-                    yield [summaries.described(group, trial) for trial in changed]
+                yield [summaries.described(group, trial) for trial in changed]
                 if (notice := _why_it_waits(context, group)) and notice != said:
                     context.listener(said := notice)
     except TimeoutError:

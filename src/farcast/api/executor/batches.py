@@ -38,14 +38,14 @@ class Batch:
         self._futures = futures
         self._folder = os.path.join(handle.group.origin, "farcast-outputs", handle.id)
         self._workers = len(handle.jobs())
-        self._unfinished = len(futures)
+        self._finished: set[int] = set()
         for number, future in enumerate(futures):
             future.sweep, future.trial = handle.id, number
 
     @property
     def workers(self) -> int:
         """How many it still keeps busy."""
-        return min(self._workers, self._unfinished)
+        return min(self._workers, len(self._futures) - len(self._finished))
 
     def withdraw(self, future: Future) -> bool:
         assert future.trial is not None
@@ -53,13 +53,16 @@ class Batch:
 
     def follow(self, on_progress: Callable[[], None]) -> list[Future]:
         """Settles each future as its trial ends. Returns those that another call's mishap has kept from running."""
+        unsettled: dict[int, Trial] = {}
         for trials in self._client.changes(self._handle):
-            ended = [trial for trial in trials if not trial.active]
-            if any(trial.attempts and not os.path.exists(self._path(trial)) for trial in ended):
+            if any(trial.attempts and not (trial.active or os.path.exists(self._path(trial))) for trial in trials):
                 self._client.fetch_finished(self._handle)
-            for trial in trials:
+            unsettled |= {trial.number: trial for trial in trials}  # The loop brings those of a worker that has ended.
+            for trial in list(unsettled.values()):
                 self._note(trial, is_final=False)
-            self._unfinished = sum(not future.done() for future in self._futures) if ended else self._unfinished
+                if self._futures[trial.number].done():
+                    del unsettled[trial.number]
+                    self._finished.add(trial.number)
             on_progress()
         self._handle.wait()
         trials = self._handle.trials(refresh=False)
