@@ -56,7 +56,9 @@ def rerun(
         if continuing:
             submission = _continuing(context, job, submission)
         clusters = targets.destinations(context, submission.job, submission.project, on, cluster)
-        submission = with_input(replace(submission, force_setup=force_setup, group=None, step=None), interactive=interactive)
+        submission = with_input(
+            replace(submission, force_setup=force_setup, group=None, step=None), interactive=interactive
+        )
         return submit_again(context, submission, clusters, yes, given_secrets=secrets)
 
 
