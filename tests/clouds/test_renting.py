@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 
@@ -150,6 +151,20 @@ def test_a_tpu_is_rented_and_ends_itself(farcast, new_cloud):
     assert (tpu.details["acceleratorType"], tpu.details["runtimeVersion"]) == ("v6e-8", "v2-alpha-tpuv6e")
     eventually(tpu.hurry_timer)
     eventually(lambda: not cloud.existing())
+
+
+def test_a_rented_machine_has_its_port_and_terminal_reached(farcast, new_cloud):
+    cloud = new_cloud("lambda")
+    farcast.job_file(ports=["0:8000"], run="read -r word; echo $word > said; python3 -m http.server -b 127.0.0.1")
+    terminal = farcast.terminal("run", "-i", "-y", "--on", "lambda")
+    terminal.expect(r"(http://127.0.0.1:\d+/)")
+    link = terminal.match[1]
+    terminal.sendline("hello")
+    terminal.expect("Serving HTTP")
+    assert urllib.request.urlopen(f"{link}said").read() == b"hello\n"
+    terminal.sendintr()
+    terminal.read()
+    assert (terminal.wait(), cloud.existing()) == (0, [])
 
 
 def test_only_the_pinned_host_key_is_accepted(farcast, new_cloud):

@@ -1,27 +1,13 @@
 """Two clients that share a login, and a client that has lost its home."""
 
 import json
+import re
 import shutil
 
 import pytest
 
-from driver import Farcast, eventually, files_in
-
-
-@pytest.fixture
-def other(farcast, tmp_path):
-    """Returns a function that makes a second client, with the first one's targets."""
-
-    def make():
-        (tmp_path / "other").mkdir()
-        clients.append(Farcast(tmp_path.resolve() / "other"))
-        shutil.copy(farcast.home / "config.yaml", clients[-1].home)
-        return clients[-1]
-
-    clients = []
-    yield make
-    for client in clients:
-        client.clean_up()
+from driver import eventually, files_in
+from lab import gpus, hosts, kubernetes
 
 
 def test_outputs_land_under_the_current_folder_whatever_the_node_says(farcast, other, tmp_path):
@@ -81,3 +67,79 @@ def test_a_sweep_is_adopted_after_the_home_is_lost(farcast, ssh_target, signals)
         ({"env.N": str(n)}, {"n": n}) for n in (1, 2, 3)
     ]
     assert [farcast.outputs()[f"ck/{n}/m"] for n in range(3)] == ["1\n", "2\n", "3\n"]
+
+
+def test_pods_that_another_client_has_fetched_end_and_are_not_retried(farcast, other, kube):
+    farcast.job_file(name="sent", retry=3, env={"N": "1"}, run="echo $N > $FARCAST_OUTPUT_DIR/n")
+    job = farcast.submit("--on", "kube", "secrets.KEY=hidden")
+    waiting = farcast.submit("--on", "kube", "name=big", "resources.cpus=999")
+    second = other()
+
+    def listed():
+        return [
+            (row["id"], row["state"], "cannot be scheduled" in (row["reason"] or ""))
+            for row in second.jobs("--on", "kube")
+        ]
+
+    eventually(lambda: sorted(listed()) == sorted([(waiting, "queued", True), (job, "succeeded", False)]))
+    assert re.search(rf"{waiting} +big +queued +999\b", second("top", "--on", "kube").stdout)
+    assert "once it has started" in second("adopt", "big", "--on", "kube", status=2).stderr
+    farcast("cancel", waiting)
+    second("adopt", "sent", "--on", "kube")
+    second("wait", job)
+    kube("wait", "--for", "condition=complete", "--timeout", "90s", "jobs", "--all")
+    assert (second.outputs(), listed(), [name for name in kube.leftovers() if name.endswith("secrets")]) == (
+        {"n": "1\n"},
+        [],
+        [],
+    )
+    assert "another client has adopted it" in farcast("wait", job, status=130).stderr
+    eventually(lambda: kube.leftovers() == [])
+
+
+@pytest.mark.thorough
+def test_a_job_on_a_volume_is_adopted_after_its_pods_have_ended(farcast, other, kube):
+    kubernetes.make_claim(kube.name, "shared")
+    kube.target(volume="shared")
+    job = farcast.submit("--on", "kube", "retry=3", "--", "sh", "-c", "echo 1 > $FARCAST_OUTPUT_DIR/n")
+    kube("wait", "--for", "condition=complete", "--timeout", "90s", "jobs", "--all")
+    second = other()
+    second("adopt", job, "--on", "kube")
+    for client in second, farcast:
+        client("wait", job)
+        assert (client.outputs(), client.status(job)["attempts"]) == ({"n": "1\n"}, 1)
+
+
+def test_what_is_free_is_shown_to_one_who_may_list_the_nodes(farcast, kube):
+    farcast.await_state(
+        farcast.submit("--on", "kube", "-c", "dev", "resources.memory=100MB", "--", "sleep", "600"), "running"
+    )
+    assert "to see the nodes" in farcast("top", "--on", "kube").stdout
+    farcast.env["KUBECONFIG"] = str(kubernetes.FOLDER / "admin")
+    kube.target(namespace=kube.name)
+    usage = json.loads(farcast("top", "--on", "kube", "--json").stdout)
+    (node,), (_, pods) = usage["hosts"], usage["claims"]
+    assert (node["host"], pods["name"], pods["hosts"]) == (kubernetes.NODE, "the cluster dev", [kubernetes.NODE])
+    assert node["memory"] - node["free_memory"] >= pods["memory"] - 1e-6 > 0.09
+
+
+def test_slurm_shows_who_holds_its_gpus_and_who_waits(farcast, new_slurm):
+    slurm = new_slurm()
+    slurm.install("nvidia-smi", gpus.nvidia_smi(gpus.A100, gpus.A100))
+    mine = farcast.submit("--on", "hpc", "resources.gpus=A100:1", "--", "sleep", "600")
+    farcast.await_state(mine, "running")
+    slurm.login.run("sbatch -J 'a|b' --gpus=4 --wrap 'sleep 600'; sbatch -J held --hold -N2 --gres=gpu:2 --wrap true")
+    usage = json.loads(farcast("top", "--on", "hpc", "--json").stdout)
+    main = next(host for host in usage["hosts"] if host["host"] == "main")
+    assert [main[key] for key in ("gpus", "free_gpus", "gpu_name", "cpus", "note")] == [
+        4,
+        3,
+        "a100",
+        16,
+        "1 of 2 nodes idle",
+    ]
+    first, *others = usage["claims"]
+    assert (first["job"], first["gpus"], first["user"]) == (mine, 1, None)
+    assert sorted((one["name"], one["state"], one["gpus"], one["user"]) for one in others) == [
+        (name, "queued", 4, hosts.USER) for name in ("a|b", "held")
+    ]

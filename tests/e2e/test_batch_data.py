@@ -97,6 +97,18 @@ def test_under_pyxis_a_job_has_cuda_its_results_folder_and_no_invented_world(far
     assert sorted(files_in(with_pyxis.home / word)) == ["0", "1"]
 
 
+def test_a_script_under_pyxis_has_a_terminal_and_a_shell_beside_it(farcast, with_pyxis):
+    farcast.job_file(image=containers.IMAGE, env={"MINE": "set"}, run="sh")
+    terminal = farcast.terminal("run", "-i", "--on", "hpc")
+    terminal.expect("Ctrl-] detaches")
+    terminal.sendline("[ -t 0 ] && echo $MINE-up | tee /opt/made")
+    terminal.expect("set-up")
+    assert farcast("ssh", "last", "--", "cat /opt/made").stdout == "set-up\n"
+    terminal.sendline("exit 5")
+    terminal.read()
+    assert terminal.wait() == 5
+
+
 def test_a_job_under_pyxis_gets_its_grace(farcast, with_pyxis, word):
     saves = "trap 'sleep 0.5; echo saved > $FARCAST_OUTPUT_DIR/state; exit' TERM"
     farcast.job_file(image=containers.IMAGE, run=f"{saves}; bash -c 'sleep 1000; :' {word} & echo ready; wait")

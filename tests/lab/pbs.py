@@ -1,9 +1,9 @@
 """A stand-in for OpenPBS, for which no server can be installed. Its jobs really run, on the lab's hosts.
 
-Options, output and errors follow OpenPBS's manual pages for qsub, qstat, qselect, qdel and pbsdsh, the folding of long
-values follows qstat.c, and the exit statuses job.h. The variables, TMPDIR and umask of a script and of a task follow
-qsub.c and start_exec.c, and dependencies follow `depend_on_term` in req_register.c. It has `-F json` only to fail a
-client that uses it.
+Options, output and errors follow OpenPBS's manual pages for qsub, qstat, qselect, qdel, pbsdsh and pbsnodes, the
+folding of long values follows qstat.c, and the exit statuses job.h. The variables, TMPDIR and umask of a script and of
+a task follow qsub.c and start_exec.c, and dependencies follow `depend_on_term` in req_register.c. It has `-F json` only
+to fail a client that uses it.
 """
 
 import contextlib
@@ -147,7 +147,7 @@ class Pbs(Site):
         return [job for job in self.jobs if name in (job.id, job.variables.get("PBS_ARRAY_ID"))]
 
     def _install_commands(self):
-        for name in ("qsub", "qstat", "qselect", "qdel", "pbsdsh"):
+        for name in ("qsub", "qstat", "qselect", "qdel", "pbsdsh", "pbsnodes"):
             self.install(name, _COMMAND.format(address=self._address))
 
     def _outside(self, path):
@@ -198,7 +198,7 @@ class Pbs(Site):
     def _qstat(self, arguments, folder, env):
         if arguments == ["--version"]:
             return 0, "pbs_version = 23.06.06\n", ""
-        options, names = getopt.getopt(arguments, "xfQF:")
+        options, names = getopt.getopt(arguments, "xftQF:")
         options = dict(options)
         if "-Q" in options:
             return 0, "Queue Max Tot\n----- --- ---\n" + "".join(f"{name} 0 0\n" for name in _QUEUES), ""
@@ -206,7 +206,7 @@ class Pbs(Site):
             return 0, '{"Jobs":{"1.pbs":{"Variable_List":{"CODE":005}}}}\n', ""
         self._check_history(options)
         status, output, errors = 0, "", ""
-        for name in names:
+        for name in names or [job.id for job in self.queue()]:
             job = self._find(name)
             if job is None:
                 status, errors = 153, errors + f"qstat: Unknown Job Id {name}\n"
@@ -217,6 +217,16 @@ class Pbs(Site):
                 folded = (_fold(key, str(value)) for key, value in _attributes(job, self.login.name).items())
                 output += f"Job Id: {job.id}\n{''.join(folded)}\n"
         return status, output, errors
+
+    def _pbsnodes(self, arguments, folder, env):
+        text = ""
+        for host in self.nodes:
+            chunks = [job.chunk for job in self.jobs if job.state == "R" and host in job.hosts]
+            lines = {"Mom": host.name, "ntype": "PBS", "state": "free", "resources_available.mem": f"{2**26}kb"}
+            lines |= {"resources_available.ncpus": 16, "resources_assigned.mem": "0kb"}
+            lines["resources_assigned.ncpus"] = sum(int(chunk.get("ncpus", 1)) for chunk in chunks)
+            text += f"{host.name}\n" + "".join(f"     {name} = {value}\n" for name, value in lines.items()) + "\n"
+        return 0, text, ""
 
     def _qselect(self, arguments, folder, env):
         options = dict(getopt.getopt(arguments, "xu:")[0])
@@ -359,6 +369,8 @@ def _attributes(job, login):
         "exec_host": "+".join(f"{host.name}/0" for host in job.hosts),
         "Output_Path": f"{login}:{os.path.join(job.folder, job.options.get('-o', 'STDIN.o'))}",
         **{f"Resource_List.{name}": value for name, value in job.resources.items()},
+        "Resource_List.ncpus": job.count * int(job.chunk.get("ncpus", 1)),
+        "Resource_List.mem": re.sub(r"\d+", lambda size: str(job.count * int(size[0])), job.chunk.get("mem", "")),
         "Variable_List": f"PBS_O_HOME={HOME},CODE=005,PBS_O_WORKDIR={job.folder},PBS_O_HOST={socket.gethostname()}",
         "run_count": job.runs,
         "comment": job.comment,

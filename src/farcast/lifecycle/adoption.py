@@ -15,7 +15,7 @@ from farcast.lifecycle.context import Context
 from farcast.lifecycle.inventory import Found
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.lifecycle.state import writer
-from farcast.model.errors import InfrastructureError, InputError, UnreachableError, suggest
+from farcast.model.errors import InfrastructureError, InputError, NotYetError, UnreachableError, suggest
 from farcast.model.events import Notice
 from farcast.model.groups import Axis, Group
 from farcast.model.job import Job
@@ -64,7 +64,12 @@ def _record(context: Context, jobs: list[Found], origin: str) -> None:
                 f"{one.launch.node_name(missing[0])} of job {one.status.id} is none of the hosts of "
                 f"{one.status.target} that answer. Adopt it with a target that has all its hosts."
             )
-    answers = [context.agent(context.route(one.launch, 0)).describe(folder=one.launch.folder(0)) for one in jobs]
+    try:
+        answers = [context.agent(context.route(one.launch, 0)).describe(folder=one.launch.folder(0)) for one in jobs]
+    except NotYetError:
+        raise InputError(
+            f"{jobs[0].status.name} has no node yet that could describe it. Adopt it once it has started."
+        ) from None
     with context.database.transaction():
         if (sweep := jobs[0].status.group) and not context.groups.get(sweep):
             context.groups.add(_sweep(sweep, jobs, answers, origin))

@@ -17,7 +17,6 @@ from farcast.runner.protocol.answers import FolderSummary
 from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 from farcast.transport.parallel import try_each
 
-_TIMEOUT = 60
 _ID = re.compile(r"[a-z0-9]{1,40}")
 """An id names files on the client, so no other is taken from a node."""
 
@@ -42,7 +41,7 @@ def find(context: Context, name: str, *, active: bool = False) -> list[Found]:
 
     def ask(index: int) -> list[FolderSummary]:
         target, host = places[index]
-        return context.agent(context.scheduler(target).route(host), timeout=_TIMEOUT).inventory(active=active)
+        return context.scheduler(target).folders_on(host, active=active)
 
     answers = try_each(ask, range(len(places)))
     problems = [answer for answer in answers.values() if isinstance(answer, FarcastError)]

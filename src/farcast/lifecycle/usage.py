@@ -51,4 +51,6 @@ def of_target(context: Context, name: str) -> TargetUsage:
         hosts = tuple(dict.fromkeys(placement.host for placement in found.launch.placements))
         claim = claims.get(job) or Claim(job=job, name="", state="queued", hosts=hosts)
         claims[job] = replace(claim, name=found.status.name, state=found.status.state, reason=found.status.reason)
-    return replace(usage, claims=sorted(claims.values(), key=lambda claim: claim.state == "queued"))
+    return replace(
+        usage, claims=sorted(claims.values(), key=lambda claim: (claim.job not in jobs, claim.state == "queued"))
+    )

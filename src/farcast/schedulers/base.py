@@ -29,6 +29,7 @@ from farcast.transport.session import Sessions
 
 if TYPE_CHECKING:
     from farcast.model.usage import TargetUsage
+    from farcast.runner.protocol.answers import FolderSummary
 
 ANSWER_TIMEOUT = 30
 """Seconds within which a node that is there answers a small request."""
@@ -260,15 +261,15 @@ class Scheduler(abc.ABC):
 
     def node_route(self, launch: Launch, rank: int) -> Route:
         """The route to an agent on the very machine of a running rank. Raises NotYetError if it has none."""
-        if self.shares_workspace:
-            from farcast.schedulers.entering import allocated_route
-
-            return allocated_route(self.scheduler_context.sessions, self.route(""), launch, rank)
         return self.route(launch.placements[rank].host)
 
     def places_of_jobs(self) -> list[tuple[Target, str]]:
         """Each host that may have jobs of this login, from any client, with the target that reaches it."""
         raise InputError(f"a target of type {self.target.type} cannot list the jobs on its nodes.")
+
+    def folders_on(self, host: str, *, active: bool) -> "list[FolderSummary]":
+        """The jobs at one of those places. With `active`, it may leave out those that have ended."""
+        return self.scheduler_context.agent(self.route(host), timeout=2 * ANSWER_TIMEOUT).inventory(active=active)
 
     def usage(self) -> "TargetUsage":
         """What each host has free, and which jobs hold or wait for the rest. A job of Farcast's is named by its id."""

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from farcast.model.errors import FarcastError
+from farcast.model.units import counted
 from farcast.model.usage import Claim, HostRoom, TargetUsage
 from farcast.runner.protocol.answers import Load
+from farcast.runner.protocol.batch import SiteLoad, SiteNode
 
 
 def of_queues(target: str, loads: Mapping[str, Load | FarcastError]) -> TargetUsage:
@@ -45,6 +47,46 @@ def of_queues(target: str, loads: Mapping[str, Load | FarcastError]) -> TargetUs
             for ticket in sorted(load["tickets"], key=lambda ticket: ticket["priority"])
         ]
     return TargetUsage(target=target, hosts=rooms, claims=by_job(claims))
+
+
+def of_site(target: str, load: SiteLoad) -> TargetUsage:
+    """A batch system may have thousands of nodes, so those of one pool and kind of GPU are added up."""
+    pools: dict[tuple[str, str], list[SiteNode]] = {}
+    for node in load["nodes"]:
+        pools.setdefault((node["pool"], node["gpu_name"]), []).append(node)
+    claims = [
+        Claim(
+            job=(own := load["own"].get(job["handle"].partition(".")[0])) or job["handle"],
+            name=job["name"],
+            state="queued" if job["is_waiting"] else "running",
+            hosts=tuple(job["hosts"]),
+            cpus=job["takes"][0],
+            memory=job["takes"][1],
+            gpus=job["takes"][2],
+            reason=job["reason"] or None,
+            user=None if own else job["user"],
+        )
+        for job in load["jobs"]
+    ]
+    return TargetUsage(target=target, hosts=[_pool(*key, nodes) for key, nodes in pools.items()], claims=claims)
+
+
+def _pool(name: str, gpu_name: str, nodes: list[SiteNode]) -> HostRoom:
+    usable = [node for node in nodes if node["is_open"]]
+    has = [sum(node["has"][index] for node in nodes) for index in range(3)]
+    free = [sum(max(0, node["has"][index] - node["held"][index]) for node in usable) for index in range(3)]
+    idle, closed = sum(not any(node["held"]) for node in usable), len(nodes) - len(usable)
+    return HostRoom(
+        host=name,
+        cpus=has[0],
+        free_cpus=free[0],
+        memory=has[1],
+        free_memory=free[1],
+        gpus=int(has[2]),
+        free_gpus=int(free[2]),
+        gpu_name=gpu_name or None,
+        note=f"{idle} of {counted(len(nodes), 'node')} idle" + f", {closed} closed" * bool(closed),
+    )
 
 
 def by_job(claims: Iterable[Claim]) -> list[Claim]:

@@ -70,6 +70,9 @@ class LoginClient:
     def node_kinds(self) -> list[batch.NodeKind]:
         return self._ask("node_kinds", {}, batch.NodeKinds)["kinds"]
 
+    def load(self, **request: Unpack[batch.Examine]) -> batch.SiteLoad:
+        return self._ask("load", request, batch.SiteLoad)
+
     def examine(self, **request: Unpack[batch.Examine]) -> batch.Examination:
         return self._ask("examine", request, batch.Examination)
 

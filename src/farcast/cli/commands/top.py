@@ -15,6 +15,7 @@ from farcast.model.units import format_bytes
 from farcast.model.usage import NodeUsage, TargetUsage
 
 _EVERY = 2
+_MOST_JOBS = 50
 _OF_A_TARGET = 5
 """Seconds between two looks at a target, whose scheduler many people share."""
 
@@ -111,8 +112,10 @@ def _target_tables(usage: TargetUsage) -> tuple[str, bool]:
             f"{claim.memory:.3g} GB" if claim.memory else "",
             claim.reason,
         )
-        for claim in usage.claims
+        for claim in usage.claims[:_MOST_JOBS]
     ]
     first = format_table(("HOST", "FREE GPUS", "FREE CPUS", "FREE MEMORY", "GPUS BUSY", "NOTE"), hosts)
     second = format_table(("JOB", "NAME", "STATE", "HOSTS", "GPUS", "CPUS", "MEMORY", "NOTE"), claims)
+    if usage.claims[_MOST_JOBS:]:
+        second += f"\nAnd {len(usage.claims) - _MOST_JOBS:,} more, which `--json` lists."
     return f"{first}\n\n{second if claims else 'No job runs or waits there.'}", True

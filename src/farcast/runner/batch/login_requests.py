@@ -129,6 +129,18 @@ class LoginRequests:
 
         return {"kinds": Slurm().node_kinds()}
 
+    def load(self, request: batch.Examine) -> batch.SiteLoad:
+        nodes, jobs = system_named(request["system"]).load()
+        own = {}
+        for folder in self._root.jobs():
+            if (
+                not folder.ending()
+                and (allocation := Allocation.of(folder))
+                and allocation.path.startswith(folder.path)
+            ):
+                own[(allocation.handle() or "").partition(".")[0]] = folder.name.partition("-")[0]
+        return {"nodes": nodes, "jobs": jobs, "own": own}
+
     def examine(self, request: batch.Examine) -> batch.Examination:
         local = self._root.path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/"))
         return {"summary": system_named(request["system"]).summary(), "root": self._root.path, "local": local}

@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
 
+    from farcast.runner.protocol.batch import SiteJob, SiteNode
+
 _CAUSES = {
     -29: "timeout",
     -28: "timeout",
@@ -97,6 +99,13 @@ class Pbs(System):
     def summary(self) -> str:
         queues = [row.split()[0] for row in self._answer("qstat", "-Q").splitlines()[2:] if row.strip()]
         return f"PBS {self._answer('qstat', '--version').split()[-1]}; queues {', '.join(queues)}"
+
+    def load(self) -> tuple[list[SiteNode], list[SiteJob]]:
+        from farcast.runner.batch import load
+
+        return load.pbs_nodes(self._answer("pbsnodes", "-av")), load.pbs_jobs(
+            parse_jobs(self._answer("qstat", "-f", "-t"))
+        )
 
     def hosts(self) -> list[str]:
         return list(dict.fromkeys(_node_file()))

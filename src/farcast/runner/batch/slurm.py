@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
 
-    from farcast.runner.protocol.batch import NodeKind
+    from farcast.runner.protocol.batch import NodeKind, SiteJob, SiteNode
 
 _OVER = {
     "COMPLETED": None,
@@ -135,6 +135,14 @@ class Slurm(System):
                     }
                 )
         return kinds
+
+    def load(self) -> tuple[list[SiteNode], list[SiteJob]]:
+        from farcast.runner.batch import load
+
+        nodes = self._answer("sinfo", "--noheader", "--Node", f"--Format={load.SINFO}")
+        return load.slurm_nodes(nodes), load.slurm_jobs(
+            self._answer("squeue", "--noheader", "--array", f"--Format={load.SQUEUE}")
+        )
 
     def hosts(self) -> list[str]:
         listed = os.environ["SLURM_JOB_NODELIST"]

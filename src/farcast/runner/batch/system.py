@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
 
+    from farcast.runner.protocol.batch import SiteJob, SiteNode
+
 _USUAL_PLACES = ("/opt/slurm/bin", "/opt/pbs/bin", "/usr/local/bin")
 
 
@@ -90,6 +92,10 @@ class System:
         raise NotImplementedError
 
     def summary(self) -> str:
+        raise NotImplementedError
+
+    def load(self) -> tuple[list[SiteNode], list[SiteJob]]:
+        """Lists its nodes, and the unfinished jobs of all users."""
         raise NotImplementedError
 
     def hosts(self) -> list[str]:

@@ -109,6 +109,34 @@ class Examination(TypedDict):
     """`root` is on a disk of the login node."""
 
 
+class SiteNode(TypedDict):
+    pool: str
+    """Its partition or queue."""
+    gpu_name: str
+    is_open: bool
+    """It can be given jobs."""
+    has: tuple[float, float, int]
+    """CPUs, gigabytes and GPUs, as in `held` and `takes`."""
+    held: tuple[float, float, int]
+
+
+class SiteJob(TypedDict):
+    handle: str
+    name: str
+    user: str
+    is_waiting: bool
+    hosts: list[str]
+    reason: str
+    takes: tuple[float, float, int]
+
+
+class SiteLoad(TypedDict):
+    nodes: list[SiteNode]
+    jobs: list[SiteJob]
+    own: dict[str, str]
+    """Farcast's jobs, by the batch system's id without its server."""
+
+
 class Failure(TypedDict, total=False):
     """Takes the place of any answer, with exactly one of these keys."""
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from farcast.data.meter import Meter
-from farcast.model.errors import FarcastError, InputError
+from farcast.model.errors import FarcastError, InputError, NotYetError
 from farcast.model.events import Notice
 from farcast.model.job import Input, Job, is_url
 from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
@@ -37,6 +37,7 @@ from farcast.transport.login_node import LoginClient, NoAnswerError, RejectedErr
 from farcast.transport.parallel import Task
 
 if TYPE_CHECKING:
+    from farcast.model.usage import TargetUsage
     from farcast.runner.protocol.batch import Request, Submitted
 
 _USUAL_WORKERS = 32
@@ -191,7 +192,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
 
             login = script.module_commands(merged(getattr(job, self.system), self.settings))
             provide_environment(self.scheduler_context, self.route(""), list(specs.values()), secrets, login)
-        is_fetching = offline and (job.image or any(is_url(given.source) for given in job.inputs.values()))
+        is_fetching = offline and (job.image or specs[launch.folder(0)]["remote_inputs"])
         if is_fetching:
             self.scheduler_context.listener(Notice("The login node is fetching what the compute nodes cannot reach"))
         array = script.as_array(batch_request.script, self.system, len(launches)) if launches[1:] else None
@@ -228,6 +229,26 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
         if words is None:
             self.scheduler_context.listener(Notice("It holds no nodes now, so this is the login node."))
         return self.route("").shell(f"exec {shlex.join(words)}" if words else script, terminal=terminal)
+
+    def node_route(self, launch: Launch, rank: int) -> Route:
+        from farcast.transport.entered import EnteredRoute
+
+        def enter(script: str, terminal: bool) -> str:
+            words = self._login().enter(folder=launch.folder(0), rank=rank, script=script, terminal=terminal)
+            if words is None:
+                raise NotYetError("it holds no nodes now", time.sleep)
+            # `srun` would otherwise hold output back until a line ends.
+            return f"exec env SLURM_UNBUFFEREDIO=1 {shlex.join(words)}"
+
+        return EnteredRoute(launch.node_name(rank), self.route(""), self.settings.python, enter)
+
+    def places_of_jobs(self) -> list[tuple[Target, str]]:
+        return [(self.target, self.target.name)]
+
+    def usage(self) -> "TargetUsage":
+        from farcast.schedulers.occupancy import of_site
+
+        return of_site(self.target.name, self._login().load(system=self.system))
 
     def diagnose(self) -> list[Finding]:
         from farcast.schedulers.checkup import findings

@@ -18,7 +18,7 @@ from farcast.transport import bootstrap
 Object = dict[str, Any]
 
 OWNER, WORKLOAD, CLUSTER, JOB = "farcast/owner", "farcast/workload", "farcast/cluster", "farcast/job"
-SHAPE = "farcast/shape"
+SHAPE, FETCHED = "farcast/shape", "farcast/fetched"
 QUEUE = "kueue.x-k8s.io/queue-name"
 RANK_KEYS = {"Job": "batch.kubernetes.io/job-completion-index", "PyTorchJob": "training.kubeflow.org/replica-index"}
 STANDBY = "standby"
@@ -70,6 +70,11 @@ def valid_name(text: str, unique: str) -> str:
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:30].strip("-")
     plain = plain if plain[:1].isalpha() else f"job-{plain}".strip("-")
     return f"{plain}-{digest_of(unique.encode(errors='replace'))[:8]}"
+
+
+def cluster_name(cluster: str, owner: str) -> str:
+    """The name of the workload of a named cluster."""
+    return valid_name(cluster, f"{owner} {cluster}")
 
 
 def label_value(text: str) -> str:

@@ -30,6 +30,7 @@ _WORTH_REPORTING = (
     "Pulling",
 )
 _DELETION_TIMEOUT = 120
+_NOTE_STAYS = 30 * 86400
 
 
 class PodStatus(Struct, frozen=True, kw_only=True):
@@ -58,7 +59,7 @@ class Namespace:
         return _COLLECTIONS[kind].format(urllib.parse.quote(self.name, "")) + (f"/{name}" if name else "")
 
     def statuses(self, places: Collection[tuple[str, int]]) -> dict[tuple[str, int], PodStatus]:
-        """The status of each workload and rank. It takes one request, and one more if a pod is missing."""
+        """The status of each workload and rank. It takes one request, and one more if a pod is missing or over."""
         names = {name for name, _ in places}
         pods, version = self.api.items(self.path("Pod"), labelSelector=self._selector(names))
         self._versions |= dict.fromkeys(names, version)
@@ -68,14 +69,10 @@ class Namespace:
         pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
         by_place = {(pod["metadata"]["labels"].get(manifests.WORKLOAD), states.rank_of(pod)): pod for pod in pods}
         workloads = {}
-        if not by_place.keys() >= set(places):
+        may_be_fetched = not self._durable and any(map(states.termination_of, pods))
+        if may_be_fetched or not by_place.keys() >= set(places):
             workloads = {one["metadata"]["name"]: one for one in self.workloads(self._selector(names))}
-        return {
-            place: PodStatus(pod=pod, container=states.open_container(pod), termination=states.termination_of(pod))
-            if (pod := by_place.get(place))
-            else self._without_pod(place, workloads.get(place[0]))
-            for place in places
-        }
+        return {place: self._status(place, by_place.get(place), workloads.get(place[0])) for place in places}
 
     def explain(self, status: PodStatus) -> str | None:
         """Why the pod has not started, if there is more to say than that it takes a moment."""
@@ -127,13 +124,22 @@ class Namespace:
         if "backoffLimitPerIndex" in workload["spec"].keys() - made["spec"].keys():
             changes["backoffLimit"] = 0  # Before 1.29. Without either limit, a failed pod's job would run again.
         if changes:
-            spec = changes if self.kind == "Job" else {"runPolicy": changes}
-            self.api.request("PATCH", self.path(self.kind, name), {"spec": spec})
+            self.api.request("PATCH", self.path(self.kind, name), {"spec": self._policy(changes)})
 
     def delete(self, kind: str, name: str) -> None:
         """With all that it owns."""
         try:
             self.api.request("DELETE", self.path(kind, name), {"propagationPolicy": "Background"})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def leave_fetched(self, name: str) -> None:
+        """Keeps another client's workload for a while as a note, without which that would retry its job."""
+        expiry = {"ttlSecondsAfterFinished": _NOTE_STAYS}
+        note = {"metadata": {"annotations": {manifests.FETCHED: "true"}}}
+        try:
+            self.api.request("PATCH", self.path(self.kind, name), note | {"spec": self._policy(expiry)})
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -161,6 +167,17 @@ class Namespace:
                 raise InputError(NO_PYTORCHJOB) from None
             advice = "Ask for those rights, or choose another `namespace`" if "cannot create" in str(error) else _FIX
             raise InputError(f"{error}. {advice}.") from None
+
+    def _policy(self, changes: Object) -> Object:
+        return changes if self.kind == "Job" else {"runPolicy": changes}
+
+    def _status(self, place: tuple[str, int], pod: Object | None, workload: Object | None) -> PodStatus:
+        is_fetched = workload and manifests.FETCHED in workload["metadata"].get("annotations", {})
+        if is_fetched and (pod is None or states.termination_of(pod)):
+            return PodStatus(workload=workload, termination=states.FETCHED)
+        if pod is None:
+            return self._without_pod(place, workload)
+        return PodStatus(pod=pod, container=states.open_container(pod), termination=states.termination_of(pod))
 
     def _without_pod(self, place: tuple[str, int], workload: Object | None) -> PodStatus:
         if workload is None or workload["metadata"].get("deletionTimestamp"):

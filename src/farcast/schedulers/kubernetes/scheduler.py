@@ -34,6 +34,8 @@ from farcast.transport.kubernetes.credentials import access, default_kubeconfig
 from farcast.transport.parallel import Task, do_each, try_each
 
 if TYPE_CHECKING:
+    from farcast.model.usage import TargetUsage
+    from farcast.runner.protocol.answers import FolderSummary
     from farcast.runner.protocol.spec import Peers, Spec
 
 _PACKAGES_THROUGH_CLIENT = "`run` or `wait` has to stay until the pods run, because they get their packages through it."
@@ -174,6 +176,10 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
 
     def release_launch(self, launch: Launch) -> None:
         routes = self._routes_of(launch)
+        name = routes[0].place[0]
+        is_left = self._owner != self.scheduler_context.identity() and not (launch.named or self.settings.volume)
+        if is_left:
+            self._namespace.leave_fetched(name)
         if not self.settings.volume:  # Until it hears this, a pod holds on even when it is deleted.
             answers = try_each(
                 lambda rank: self.scheduler_context.agent(routes[rank]).delivered(folder=launch.folder(rank)),
@@ -186,12 +192,12 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
                     and not isinstance(answer, GoneError | NotYetError)
                 ):
                     raise answer
-        if not launch.named:
-            self._namespace.delete(self._namespace.kind, routes[0].place[0])
-        elif launch.handle:
+        if not (launch.named or is_left):
+            self._namespace.delete(self._namespace.kind, name)
+        elif launch.handle or is_left:
             from farcast.schedulers.kubernetes.creation import edition
 
-            self._namespace.delete("Secret", f"{routes[0].place[0]}-{edition(launch)}secrets")
+            self._namespace.delete("Secret", f"{name}-{edition(launch)}secrets")
 
     def delete_cluster(self, cluster: Cluster) -> None:
         found = self._namespace.workloads(f"{manifests.CLUSTER}={manifests.label_value(cluster.name)}")
@@ -199,6 +205,25 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
             self._namespace.delete(self._namespace.kind, workload["metadata"]["name"])
         for workload in found:
             self._namespace.await_no_pods(workload["metadata"]["name"])
+
+    def places_of_jobs(self) -> list[tuple[Target, str]]:
+        from farcast.schedulers.kubernetes.neighbours import pods_of_jobs
+
+        here = self.pin(Job(run="true")).settings
+        return [(replace(self.target, settings=here | own), host) for own, host in pods_of_jobs(self._namespace)]
+
+    def folders_on(self, host: str, *, active: bool) -> "list[FolderSummary]":
+        from farcast.schedulers.kubernetes.neighbours import labelled_folder
+
+        status = (route := self.route(host)).look()
+        if not (status.container or (status.termination and self.settings.volume)):
+            return labelled_folder(status, *route.place)
+        return [one for one in super().folders_on(host, active=active) if one["hosts"][one["rank"]] == host]
+
+    def usage(self) -> "TargetUsage":
+        from farcast.schedulers.kubernetes.neighbours import usage
+
+        return usage(self.target.name, self._namespace)
 
     def diagnose(self) -> list[Finding]:
         return fitness.findings(self.target.name, self._namespace, self.settings)
@@ -211,7 +236,8 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
 
     @functools.cached_property
     def _owner(self) -> str:
-        return self.scheduler_context.identity()
+        """The client whose pods these are. That is another one for a job that was adopted."""
+        return self.target.settings.get("owner") or self.scheduler_context.identity()
 
     @property
     def _root(self) -> str:
@@ -222,7 +248,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
     def _name(self, job: Job, cluster: Cluster) -> str:
         if cluster.implicit:
             return manifests.valid_name(job.name or "job", os.urandom(8).hex())
-        return manifests.valid_name(cluster.name, f"{self._owner} {cluster.name}")
+        return manifests.cluster_name(cluster.name, self._owner)
 
     def _workload(
         self, name: str, job: Job, cluster: str | None, settings: KubernetesSettings | None = None

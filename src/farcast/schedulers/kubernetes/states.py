@@ -38,7 +38,7 @@ def open_container(pod: Object | None) -> str | None:
 
 def termination_of(pod: Object) -> Termination | None:
     status, main = pod.get("status", {}), _main(pod)
-    disruption = _condition(pod, "DisruptionTarget")
+    disruption = condition(pod, "DisruptionTarget")
     if disruption.get("status") == "True" or status.get("reason") in (
         "Evicted",
         "Preempting",
@@ -70,11 +70,12 @@ def termination_of(pod: Object) -> Termination | None:
 
 
 DELETED = Termination("preemption", "its pod was deleted")
+FETCHED = Termination("cancelled", "another client has adopted it, and has fetched its log and outputs")
 
 
 def wait_of(pod: Object) -> str | None:
     """Why a pod has not started, if its status says."""
-    scheduled = _condition(pod, "PodScheduled")
+    scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
         why = str(scheduled.get("message") or scheduled.get("reason"))
         return f"its pod cannot be scheduled: {why.partition(' preemption:')[0].rstrip('. ')}"
@@ -92,14 +93,14 @@ def has_had_pods(workload: Object) -> bool:
 
 
 def is_finished(workload: Object) -> bool:
-    return any(_condition(workload, kind).get("status") == "True" for kind in ("Complete", "Succeeded", "Failed"))
+    return any(condition(workload, kind).get("status") == "True" for kind in ("Complete", "Succeeded", "Failed"))
 
 
 def kueue_reason(workload: Object) -> str | None:
     """Why one of Kueue's Workloads has not been admitted."""
     for kind in ("QuotaReserved", "Admitted"):
-        if (condition := _condition(workload, kind)).get("status") == "False":
-            return str(condition.get("message") or condition["reason"])
+        if (found := condition(workload, kind)).get("status") == "False":
+            return str(found.get("message") or found["reason"])
     checks = workload.get("status", {}).get("admissionChecks", ())
     return next(
         (f"{one['name']}: {one.get('message') or one['state']}" for one in checks if one["state"] != "Ready"), None
@@ -136,7 +137,7 @@ def _waits(pod: Object) -> list[Object]:
     return [status["state"]["waiting"] for status in statuses if "waiting" in status.get("state", {})]
 
 
-def _condition(thing: Object, kind: str) -> Object:
+def condition(thing: Object, kind: str) -> Object:
     return next((one for one in thing.get("status", {}).get("conditions") or () if one["type"] == kind), {})
 
 
