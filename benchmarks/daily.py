@@ -89,11 +89,11 @@ def copy(report: Report) -> None:
         ours, theirs = in_turns(
             5,
             command(FARCAST, "cp", f"{job.id}:big", "big"),
-            command("scp", f"{host.name}:{workspace}/big", "big"),
+            command("scp", "-O", f"{host.name}:{workspace}/big", "big"),
             before=lambda: (Path("big").unlink(missing_ok=True), os.sync()),
         )
         host.run(f"rm {workspace}/big")
-    report.ratio("`cp` of 1 GB", ours, "`scp`", theirs, 1.43)
+    report.ratio("`cp` of 1 GB", ours, "`scp -O`", theirs, 1.43)
 
 
 def many_jobs(report: Report) -> None:

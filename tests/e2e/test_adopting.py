@@ -87,7 +87,7 @@ def test_pods_that_another_client_has_fetched_end_and_are_not_retried(farcast, o
     farcast("cancel", waiting)
     second("adopt", "sent", "--on", "kube")
     second("wait", job)
-    kube("wait", "--for", "condition=complete", "--timeout", "90s", "jobs", "--all")
+    eventually(lambda: kube.get("pods") == [])
     assert (second.outputs(), listed(), [name for name in kube.leftovers() if name.endswith("secrets")]) == (
         {"n": "1\n"},
         [],

@@ -135,8 +135,9 @@ class Namespace:
                 raise
 
     def leave_fetched(self, name: str) -> None:
-        """Keeps another client's workload for a while as a note, without which that would retry its job."""
-        expiry = {"ttlSecondsAfterFinished": _NOTE_STAYS}
+        """Ends the pods of another client's workload, and keeps that as a note, or the client would retry its job."""
+        expiry: Object = {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": _NOTE_STAYS}
+        expiry |= {"cleanPodPolicy": "All"} if self.kind == "PyTorchJob" else {}
         note = {"metadata": {"annotations": {manifests.FETCHED: "true"}}}
         try:
             self.api.request("PATCH", self.path(self.kind, name), note | {"spec": self._policy(expiry)})
