@@ -20,8 +20,9 @@ from driver import eventually, files_in, processes
 from farcast.runner.containers import registry
 from farcast.runner.shared.masking import EchoingMasker
 from farcast.runner.storage.root import NodeError
-from lab import containers, gpus, hosts
+from lab import TOOLS, containers, gpus, hosts, kubernetes
 from lab.containers import IMAGE
+from lab.services import Relay
 
 
 def get(url):
@@ -246,6 +247,31 @@ def test_a_dstack_task_without_commands_runs_those_of_its_image(farcast, use_eng
     use_engine(engine)
     farcast.write("task.dstack.yml", f"type: task\nimage: {greeting_image}\nenv: [WHO=you]\n")
     assert farcast("run", "task.dstack.yml", "--on", "box").stdout == "hello you in /app\n"
+
+
+@pytest.mark.thorough
+def test_a_pod_runs_the_command_that_its_images_registry_names(farcast, kube, request):
+    containers.start_registries()
+    containers.push(f"{containers.REGISTRY}/pod:1", "WORKDIR /etc", 'ENTRYPOINT ["sh", "-c"]', 'CMD ["pwd"]')
+    request.addfinalizer((relay := Relay(5000, at=hosts.INDEX_ADDRESS)).close)  # Pods reach no other address.
+    name = relay.url.removeprefix("http://") + "/pod:1"
+    kubernetes.containerd("images", "tag", kubernetes.IMAGE, name)  # The lab's node pulls from no registry.
+    farcast.write("task.dstack.yml", f"type: task\nimage: {name}\n")
+    assert farcast("run", "task.dstack.yml", "--on", "kube").stdout == "/etc\n"
+
+
+def test_the_oldest_python_gives_a_terminal_a_port_a_shell_and_a_listing(farcast, new_host, tmp_path):
+    farcast.add_target("old", type="ssh", hosts=[new_host().name], python=str(TOOLS / "oldest-python/bin/python3.8"))
+    farcast.job_file(name="old", ports=["0:8000"], run="read -r word; echo $word > said; python3 -m http.server")
+    terminal = farcast.terminal("run", "-i", "--on", "old")
+    terminal.expect(r"http://127.0.0.1:\d+/")
+    link = terminal.after
+    terminal.sendline("hello")
+    terminal.expect("Serving HTTP")
+    assert get(f"{link}said").text == farcast("ssh", "old", "--", "cat said").stdout == "hello\n"
+    farcast("cp", "old:said", tmp_path)
+    assert ((tmp_path / "said").read_text(), farcast.jobs("--on", "old")[0]["state"]) == ("hello\n", "running")
+    assert re.search(r" old +running", farcast("top", "--on", "old").stdout)
 
 
 def test_a_registry_tells_an_images_command_and_gets_no_login_unencrypted(greeting_image):

@@ -152,3 +152,8 @@ def test_a_dev_environment_ends_when_its_init_fails(desk):
     assert output(desk.job("type: dev-environment\nide: vscode\ninit: [echo a, exit 3, echo b]")) == (3, ["a"])
     assert output(desk.job("type: dev-environment\nide: vscode\ninit: ['false', echo b]")) == (1, [])
     assert desk.warning("type: dev-environment\nide: vscode\ninactivity_duration: 2h").key == "inactivity_duration"
+
+
+@pytest.mark.parametrize("port", ["70000", "abc", "[1]", "{}"])
+def test_a_wrong_port_is_one_error_with_its_line(desk, port):
+    assert desk.error(f"type: service\ncommands: [x]\nport: {port}").line == 3

@@ -150,9 +150,13 @@ def mpi_image():
     with first_to_need("kubernetes-mpi") as folder:
         if folder:
             image_archive(folder / "mpi.tar", name, python=True, mpi=True)
-            inside = ["nsenter", "--target", (FOLDER / "pid").read_text(), "--all"]
-            subprocess.run([*inside, "ctr", "-n", "k8s.io", "images", "import", folder / "mpi.tar"], check=True)
+            containerd("images", "import", folder / "mpi.tar")
     return name
+
+
+def containerd(*arguments):
+    inside = ["nsenter", "--target", (FOLDER / "pid").read_text(), "--all"]
+    subprocess.run([*inside, "ctr", "-n", "k8s.io", *arguments], check=True)
 
 
 def inject_sidecar(namespace):

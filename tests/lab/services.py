@@ -40,12 +40,12 @@ def serve(folder, command, port, **options):
 class Relay:
     """Forwards a port of its own to a server's, counts the bytes, and can go down in the middle of them."""
 
-    def __init__(self, port, address=CLIENT_ADDRESS):
+    def __init__(self, port, address=CLIENT_ADDRESS, *, at=CLIENT_ADDRESS):
         self.moved = 0
         self._server = (address, port)
         self._limit = float("inf")
-        self._listener = socket.create_server((CLIENT_ADDRESS, 0))
-        self.url = f"http://{CLIENT_ADDRESS}:{self._listener.getsockname()[1]}"
+        self._listener = socket.create_server((at, 0))
+        self.url = f"http://{at}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def go_down(self, after=0):

@@ -193,10 +193,12 @@ class _NativeDecoder(Decoder):
     def _check_ports(self, ports: tuple[str, ...]) -> None:
         from farcast.model.ports import pairs_of
 
-        try:
-            pairs_of(ports, most=None)
-        except InputError as error:
-            self._report.error(self._root.get("ports"), "ports", str(error))
+        given = self._root.get("ports") or self._root
+        for place, port in zip(given.value if isinstance(given.value, list) else [given], ports, strict=False):
+            try:
+                pairs_of([port], most=None)
+            except InputError as error:
+                self._report.error(place, "ports", str(error))
 
     def _check_job(self, values: dict[str, Any]) -> None:
         for name in values.get("secrets", ()):

@@ -31,7 +31,7 @@ def add_service(job: Draft, service: Section) -> None:
     if port := service.required("port"):
         inner = source.section(port) if isinstance(port.value, dict) else None
         text = source.text(inner.required("container_port")) if inner else source.text(port)
-        job["ports"] = [port.beside((text or "0").rpartition(":")[2])]
+        job["ports"] = [port.beside(text.rpartition(":")[2])] if text else []
         if inner:
             inner.accept("local_port")
     service.drop(dict.fromkeys(("gateway", "https", "auth", "rate_limits", "model"), _NO_GATEWAY))

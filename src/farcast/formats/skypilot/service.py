@@ -7,7 +7,7 @@ def add_service(job: Draft, service: Section) -> None:
     """Call it once the job has its resources' ports."""
     source = service.source
     if port := service.node("ports", "port"):
-        job["ports"] = [port.beside(source.text(port) or "")]
+        job["ports"] = [port.beside(text)] if (text := source.text(port)) else []
     elif service.place and not job.get("ports"):
         source.warn(service.place, "has no port, so nothing is forwarded. Add `resources.ports`.")
     if (replicas := service.node("replicas")) and str(replicas.value) != "1":

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import signal
 
+from farcast.runner.protocol.wire import write_all
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -39,7 +41,7 @@ def start(works: Iterable[Work]) -> None:
             raise
         import traceback
 
-        traceback.print_exc()
+        write_all(2, traceback.format_exc().encode(errors="replace"))
     if is_child:
         os._exit(0)
 

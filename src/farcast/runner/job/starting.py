@@ -14,6 +14,7 @@ from farcast.runner.job.background import Work
 from farcast.runner.job.finalize import close_abandoned
 from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import outcome
+from farcast.runner.protocol.wire import write_all
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family, adopt_orphans
 from farcast.runner.shared.files import Lock, remove_file
@@ -182,7 +183,7 @@ def monitor(
         except BaseException:
             import traceback
 
-            traceback.print_exc()
+            write_all(2, traceback.format_exc().encode(errors="replace"))  # Python 3.8 would buffer `sys.stderr`.
         finally:
             os._exit(0)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -12,7 +12,6 @@ from farcast.runner.protocol import RENTED
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
-    from typing import Any
 
 MARKER = "FARCAST_RUNNER"
 """This variable is set for a job's processes. It finds them when no runner is left as their ancestor."""
@@ -20,6 +19,8 @@ MARKER = "FARCAST_RUNNER"
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _THIS_THREADS_CHILDREN = 0x20000000
 _KILL_TIMEOUT = 20
+_USUAL = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
+"""The signals that a script gets with their default actions, whatever the runner does about them."""
 
 
 def adopt_orphans() -> bool:
@@ -45,14 +46,38 @@ def which(program: str, path: str | None = None) -> str | None:
 
 def spawn(command: list[str], env: dict[str, str], streams: Sequence[int | None] | str) -> int:
     """Starts a process group. `streams` are its first descriptors, or the path of its controlling terminal."""
-    usual = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
-    options: dict[str, Any] = {"setsigmask": (), "setsigdef": usual}
     if isinstance(streams, str):
-        actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_OPEN, 0, streams, os.O_RDWR, 0)]
-        actions += [(os.POSIX_SPAWN_DUP2, 0, number) for number in (1, 2)]
-        return os.posix_spawn(command[0], command, env, file_actions=actions, setsid=True, **options)
+        return _on_terminal(command, env, streams)
     actions = [(os.POSIX_SPAWN_DUP2, own, number) for number, own in enumerate(streams) if own is not None]
-    return os.posix_spawn(command[0], command, env, file_actions=actions, setpgroup=0, **options)
+    return os.posix_spawn(command[0], command, env, file_actions=actions, setpgroup=0, setsigmask=(), setsigdef=_USUAL)
+
+
+def _on_terminal(command: list[str], env: dict[str, str], path: str) -> int:
+    """It forks, because `posix_spawn` cannot start a session in a Python built for old systems, as conda's is."""
+    import fcntl
+    import termios
+
+    waiting, starting = os.pipe()
+    if pid := os.fork():
+        os.close(starting)
+        with open(waiting, "rb") as pipe:  # It closes once the program runs.
+            if problem := pipe.read():
+                raise OSError(int(problem), os.strerror(int(problem)), command[0])
+        return pid
+    try:
+        os.setsid()
+        terminal = os.open(path, os.O_RDWR)
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+        for number in range(3):
+            os.dup2(terminal, number)
+        for usual in _USUAL:
+            signal.signal(usual, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        os.execve(command[0], command, env)
+    except OSError as error:
+        os.write(starting, b"%d" % (error.errno or 0))
+    finally:
+        os._exit(127)
 
 
 class Family:
