@@ -90,6 +90,15 @@ def peak_memory(pid: int) -> int:
         return 0
 
 
+def peak_megabytes(*words: object) -> float:
+    """Runs a command, and returns the peak memory of the largest of its processes."""
+    process = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{words} failed")
+    return usage.ru_maxrss / 1024
+
+
 def copy_first_job(database: Path, times: int) -> None:
     with sqlite3.connect(database) as store:
         columns = ", ".join(f'"{row[1]}"' for row in store.execute("PRAGMA table_info(jobs)").fetchall()[2:])

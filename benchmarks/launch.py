@@ -10,11 +10,22 @@ import sys
 import time
 from pathlib import Path
 
-from harness import FARCAST, Report, Work, command, copy_first_job, in_turns, main, peak_memory, scratch, shell
+from harness import (
+    FARCAST,
+    Report,
+    Work,
+    command,
+    copy_first_job,
+    in_turns,
+    main,
+    peak_megabytes,
+    peak_memory,
+    scratch,
+    shell,
+)
 from lab import CHECKOUT, hosts
 
 PYTHON = command(sys.executable, "-c", "pass")
-SHARED = "ssh -oControlMaster=auto -oControlPath=/run/client/%C -oControlPersist=60"
 
 
 def start_up(report: Report) -> None:
@@ -31,20 +42,53 @@ def start_up(report: Report) -> None:
 
 
 def edit_and_run(report: Report) -> None:
+    _against_floor(report, 5000, 0, 1.7)
+
+
+def large_project(report: Report) -> None:
+    _against_floor(report, 100_000, 0, 1)
+
+
+def far_host(report: Report) -> None:
+    _against_floor(report, 5000, 0.05, 1)
+
+
+def _against_floor(report: Report, count: int, round_trip: float, most: float) -> None:
+    """The floor is what a researcher's own script does: `rsync` and `ssh` on a shared connection."""
     (host,) = hosts.start(1)
-    with scratch():
-        _make_project()
-        edits = itertools.count()
-        ours, plain, shared = in_turns(
-            11,
-            command(FARCAST, "run", "--on", f"ssh://{host.name}", "--", "true"),
-            shell(f"rsync -a --exclude .git . {host.name}:plain; ssh {host.name} true"),
-            shell(f"rsync -a --exclude .git -e '{SHARED}' . {host.name}:shared; {SHARED} {host.name} true"),
-            before=lambda: Path("pkg0/file0.py").write_text(f"edit = {next(edits)}\n"),
+    with scratch() as top:
+        _make_project(count)
+        ssh = f"ssh -F {_reach(host, top, round_trip)} -oControlMaster=auto -oControlPath=/run/client/%C"
+        ssh += " -oControlPersist=60"
+        run, edits = (FARCAST, "run", "--on", "far", "--", "cat", "pkg0/file0.py"), itertools.count()
+        floor = shell(
+            f"rsync -a --exclude .git -e '{ssh}' . {host.name}:copy; {ssh} {host.name} cat copy/pkg0/file0.py"
         )
-    report.ratio("Edit one file of 5,000, `run` to exit", ours, "`rsync -a` then `ssh`", plain, 1)
-    report.ratio("The same", ours, "both over a shared connection", shared, None)
+
+        def edit() -> None:
+            Path("pkg0/file0.py").write_text(f"edit = {next(edits)}\n")
+
+        in_turns(1, command(*run), floor, before=edit)
+        os.sync()
+        ours, theirs = in_turns(21, command(*run), floor, before=edit)
+        edit()
+        peak = peak_megabytes(*run)
+        if Path("pkg0/file0.py").read_bytes() != subprocess.check_output([FARCAST, "logs", "last"]):
+            sys.exit("The job did not get the edit.")
+    work = f"Edit one file of {count:,} and `run`" + f", {round_trip * 1000:.0f} ms away" * bool(round_trip)
+    report.ratio(work, ours, "`rsync` and `ssh`", theirs, most)
+    if count > 5000:
+        report.row("Its peak memory, client", f"{peak:.0f} MB", "", peak, 100, " MB")
     host.shut_down()
+
+
+def _reach(host: hosts.Host, top: Path, round_trip: float) -> Path:
+    """Makes the host the target `far`, with a proxy that delays each round trip. Returns the SSH configuration."""
+    proxy = f"ProxyCommand {sys.executable} {Path(__file__).with_name('slow_link.py')} %h %p {round_trip / 2}\n"
+    (config := top / f"ssh-{round_trip}").write_text(proxy * bool(round_trip) + hosts.ssh_config())
+    target = f"targets: {{far: {{type: ssh, hosts: [{host.name}], ssh_config: {config}}}}}"
+    (top / "home/config.yaml").write_text(target)
+    return config
 
 
 def against_release(report: Report) -> None:
@@ -90,10 +134,7 @@ def round_trips(report: Report) -> None:
         _make_project()
         starts = []
         for delay in delays:
-            proxy = f"ProxyCommand {sys.executable} {Path(__file__).with_name('slow_link.py')} %h %p {delay}\n"
-            (config := top / f"ssh-{delay}").write_text(proxy + hosts.ssh_config())
-            target = f"targets: {{far: {{type: ssh, hosts: [{host.name}], ssh_config: {config}}}}}"
-            (top / "home/config.yaml").write_text(target)
+            _reach(host, top, 2 * delay)
             waits = []
             for number in range(4):
                 Path("pkg0/file0.py").write_text(f"edit = {delay}, {number}\n")
@@ -167,11 +208,11 @@ def large_log(report: Report) -> None:
     host.shut_down()
 
 
-def _make_project() -> None:
-    """A git repository of 5,000 text files of 1 to 8 KB in 100 folders."""
+def _make_project(count: int = 5000) -> None:
+    """A git repository of text files of 1 to 8 KB, 50 to a folder."""
     draw = random.Random(0)
-    for number in range(5000):
-        (folder := Path(f"pkg{number % 100}")).mkdir(exist_ok=True)
+    for number in range(count):
+        (folder := Path(f"pkg{number % (count // 50)}")).mkdir(exist_ok=True)
         (folder / f"file{number}.py").write_text(draw.randbytes(draw.randrange(500, 4000)).hex())
     time.sleep(1.1)  # Git reads a file again each time if it is no older than the index.
     shell("git init -q; git add .; git -c user.name=b -c user.email=b@example.org -c gc.auto=0 commit -qm files")()
@@ -184,9 +225,5 @@ def _make_large_file() -> None:
 
 
 if __name__ == "__main__":
-    main(
-        {
-            each.__name__: each
-            for each in (start_up, against_release, edit_and_run, round_trips, first_upload, many_hosts, large_log)
-        }
-    )
+    warm = (start_up, against_release, edit_and_run, far_host, large_project, round_trips)
+    main({each.__name__: each for each in (*warm, first_upload, many_hosts, large_log)})

@@ -6,14 +6,13 @@ import os
 import shutil
 import statistics
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from farcast.runner.storage import baseline, outputs
 from farcast.runner.storage.root import Root
 from farcast.runner.storage.sealing import seal
-from harness import FARCAST, Report, command, in_turns, main, scratch, shell
+from harness import FARCAST, Report, command, in_turns, main, peak_megabytes, scratch, shell
 from lab import buckets, hosts
 
 SHAPES = {
@@ -38,7 +37,7 @@ def pull(report: Report) -> None:
                 before=lambda: _remove(top / "copy"),
             )
             _remove(top / "copy")
-            peak = _peak_megabytes(FARCAST, "pull", "last", top / "copy")
+            peak = peak_megabytes(FARCAST, "pull", "last", top / "copy")
             command(FARCAST, "gc", "--older-than", "0s", "-y")()
         report.ratio(f"`pull` of {shape}", ours, "`rsync -a`", theirs, 1.1)
         report.ratio("The same", ours, "`rsync -a` with Farcast's cipher", tuned, None)
@@ -136,14 +135,6 @@ def _remove(*folders: Path, sync: bool = True) -> None:
         shutil.rmtree(folder, ignore_errors=True)
     if sync:
         os.sync()
-
-
-def _peak_megabytes(*words: object) -> float:
-    process = subprocess.Popen(list(map(str, words)), stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{words} failed")
-    return usage.ru_maxrss / 1024
 
 
 if __name__ == "__main__":
