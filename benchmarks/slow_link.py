@@ -20,7 +20,8 @@ def carry(read: Callable[[], bytes], write: Callable[[bytes], object], delay: fl
 
     threading.Thread(target=deliver).start()
     while True:
-        underway.put((time.monotonic() + delay, data := read()))
+        data = read()
+        underway.put((time.monotonic() + delay, data))
         if not data:
             return
 
