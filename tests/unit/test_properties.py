@@ -50,7 +50,8 @@ MANIFESTS = st.dictionaries(
 @seeded
 @given(MANIFESTS, MANIFESTS)
 def test_a_manifest_travels_as_its_difference(old, new):
-    assert manifests.patched(old, manifests.decode(manifests.encode(manifests.difference(old, new)))) == new
+    changes = manifests.decode(manifests.encode(manifests.difference(old, new)))
+    assert manifests.patched(manifests.encode(old), changes) == manifests.encode(new)
 
 
 @seeded

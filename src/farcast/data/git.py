@@ -1,7 +1,9 @@
 """Asks git which files a folder has, and what its state is."""
 
 import os
+import re
 import subprocess
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -26,15 +28,14 @@ def in_repository(folder: bytes) -> bool:
     return True
 
 
-def files(folder: bytes, empty_repository: str | None = None) -> GitFiles:
+def files(folder: bytes, empty_repository: str | None = None, meanwhile: Callable[[], object] = bool) -> GitFiles:
     """With `empty_repository`, git applies its ignore rules to a folder that is in none. Raises FileNotFoundError."""
     elsewhere = [f"--git-dir={_made(empty_repository)}", "--work-tree=."] if empty_repository else []
-    listed = _output(_start(folder, *elsewhere, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"))
-    entries = listed.split(b"\0")[:-1]
-    return GitFiles(
-        [entry[2:] for entry in entries if entry[0] != ord("?")],
-        [entry[2:].rstrip(b"/") for entry in entries if entry[0] == ord("?")],
-    )
+    with _start(folder, *elsewhere, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard") as process:
+        meanwhile()
+        listed = b"\0" + _output(process)
+    untracked = [path.rstrip(b"/") for path in re.findall(rb"\0\? ([^\0]+)", listed)]
+    return GitFiles(re.findall(rb"\0[^?] ([^\0]+)", listed), untracked)
 
 
 def is_ignored(folder: bytes) -> bool:
@@ -50,18 +51,27 @@ def folders(folder: bytes) -> tuple[bytes, bytes]:
 
 
 class State:
-    """Asks git for the commit in the background, while the files are being read."""
+    """Asks git for the commit in the background, while the files are being read.
 
-    def __init__(self, folder: bytes) -> None:
-        self._process = _start(
-            folder, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no", "--", "."
-        )
+    `modified` is a file that differed from the commit last time. If it still does, git is spared the others.
+    """
 
-    def read(self) -> tuple[str | None, bool]:
-        """The commit, and whether a tracked file differs from it."""
-        lines = self._process.communicate()[0].decode(errors="replace").splitlines()
-        commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid")), "(initial)")
-        return None if commit == "(initial)" else commit, any(not line.startswith("#") for line in lines)
+    def __init__(self, folder: bytes, modified: bytes | None = None) -> None:
+        self._folder = folder
+        self._is_whole = modified is None
+        paths = "." if modified is None else f":(top,literal){os.fsdecode(modified)}"
+        options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=no")
+        self._process = _start(folder, "status", *options, "--", paths)
+
+    def read(self) -> tuple[str | None, bytes | None]:
+        """The commit, and a tracked file that differs from it, by its path in the repository."""
+        lines = self._process.communicate()[0].split(b"\0")[:-1]
+        commit = next((line.split()[2].decode() for line in lines if line.startswith(b"# branch.oid")), "(initial)")
+        changes = (line.split(b" ", 10 if line.startswith(b"u") else 8) for line in lines if not line.startswith(b"#"))
+        modified = next((fields[-1] for fields in changes), None)
+        if modified is None and not self._is_whole:
+            return State(self._folder).read()
+        return None if commit == "(initial)" else commit, modified
 
 
 def _made(repository: str) -> str:

@@ -5,7 +5,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-Files = dict[bytes, os.stat_result]
+from farcast.data.stat_cache import Files
+
 Kind = Literal["workdir", "input", "checkout"]
 
 _MOST_NAMED = 3

@@ -1,14 +1,16 @@
 """Decides which files belong to a snapshot."""
 
+import itertools
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from farcast.data import git
 from farcast.data.rules import IgnoreFiles
+from farcast.data.stat_cache import UNCHANGED, Files, StatCache
 from farcast.model.errors import InputError
 from farcast.model.job import Workdir
 from farcast.runner.protocol.manifest import ITSELF
@@ -16,8 +18,6 @@ from farcast.runner.shared.filters import Filters
 
 if TYPE_CHECKING:
     from farcast.data.links import Kind
-
-Files = dict[bytes, os.stat_result]
 
 
 class Listing(Struct, frozen=True):
@@ -27,8 +27,8 @@ class Listing(Struct, frozen=True):
     """Where to read the files that do not lie at their path."""
     commit: str | None = None
     dirty: bool | None = None
-    followed: frozenset[bytes] = frozenset()
-    """The files that are reached through a link, which may come to point at another file."""
+    modified: bytes | None = None
+    """A tracked file that differs from the commit."""
 
 
 class Exclusions(Struct, frozen=True):
@@ -39,23 +39,24 @@ class Exclusions(Struct, frozen=True):
 
 
 def list_workdir(
-    top: bytes, workdir: Workdir, own: Exclusions, empty_repository: str, warn: Callable[[str], None]
+    cache: StatCache, workdir: Workdir, own: Exclusions, empty_repository: str, warn: Callable[[str], None]
 ) -> Listing:
     """Lists the files that git names, less those that the job's own ignore files and filters leave out."""
-    state = _state(top)
+    top = os.fsencode(cache.source)
+    state = _state(top, cache.modified)
     if workdir.use_gitignore:
-        found = _as_git_sees(top, empty_repository, warn)
+        found = _as_git_sees(top, empty_repository, warn, lambda: cache.unchanged)
         found.untracked.extend(_brought_back(top, found, workdir.ignore_files))
     else:
         found = git.GitFiles([], list(_walk(top, IgnoreFiles(top, workdir.ignore_files))))
     skipped = tuple(folder + b"/" for folder in own.folders)
     untracked = [path for path in found.untracked if not path.startswith(skipped)]
-    files = _examined(top, found.tracked + untracked, warn)
-    for path in own.delivered.keys() & untracked & files.keys():
-        if _is_as_delivered(files[path], *own.delivered[path][:2]):
+    files = _examined(top, found.tracked + untracked, warn, known=cache.unchanged)
+    for path in own.delivered.keys() & untracked:
+        if path in files and _is_as_delivered(_status(top, path, files[path]), *own.delivered[path][:2]):
             del files[path]
     names = [*([".gitignore"] if workdir.use_gitignore else []), *workdir.ignore_files]
-    files, followed = _with_links_settled(
+    files = _with_links_settled(
         top,
         _narrowed(top, files, workdir),
         "workdir",
@@ -63,25 +64,26 @@ def list_workdir(
         lambda files: _narrowed(top, files, workdir),
         warn,
     )
-    commit, dirty = state.read() if state else (None, False)
-    dirty = dirty or not files.keys().isdisjoint(untracked if workdir.use_gitignore else ())
+    commit, modified = state.read() if state else (None, None)
+    dirty = modified is not None or not files.keys().isdisjoint(untracked if workdir.use_gitignore else ())
     elsewhere = _git_folder(top, warn) if workdir.include_git else {}
     files |= _examined(b"", list(elsewhere.values()), warn, folders=True, names=list(elsewhere))
     elsewhere = {path: source for path, source in elsewhere.items() if source != top + b"/" + path}
-    return Listing(files, elsewhere, commit, dirty if commit else None, followed)
+    return Listing(files, elsewhere, commit, dirty if commit else None, modified)
 
 
-def list_checkout(top: bytes, workdir: Workdir, commit: str, warn: Callable[[str], None]) -> Listing:
+def list_checkout(cache: StatCache, workdir: Workdir, commit: str, warn: Callable[[str], None]) -> Listing:
     """Lists a fresh checkout: every file that the job's own rules keep, and always those that make it a repository."""
-    files = _examined(top, list(_walk(top, None)), warn, folders=True)
+    top = os.fsencode(cache.source)
+    files = _examined(top, list(_walk(top, None)), warn, folders=True, known=cache.unchanged)
     own = {path: found for path, found in files.items() if b"/.git/" in b"/" + path + b"/"}
-    files, _ = _with_links_settled(top, _narrowed(top, files, workdir), "checkout", lambda _: {}, dict, warn)
+    files = _with_links_settled(top, _narrowed(top, files, workdir), "checkout", lambda _: {}, dict, warn)
     return Listing(files | own, {}, commit, False)
 
 
-def list_input(top: bytes, warn: Callable[[str], None], filters: Sequence[str] = ()) -> Listing:
+def list_input(cache: StatCache, warn: Callable[[str], None], filters: Sequence[str] = ()) -> Listing:
     """Lists a file, or everything in a folder. Git's rules do not apply, since data is usually what git ignores."""
-    if not os.path.isdir(top):
+    if not os.path.isdir(top := os.fsencode(cache.source)):
         found = os.stat(top)
         if not stat.S_ISREG(found.st_mode):
             raise InputError(f"the input {os.fsdecode(top)} is neither a file nor a folder. Name one of those.")
@@ -89,7 +91,8 @@ def list_input(top: bytes, warn: Callable[[str], None], filters: Sequence[str] =
     keep = Filters(filters).keep
 
     def whole(folder: bytes) -> Files:
-        return _examined(folder, list(_walk(folder, None)), warn, folders=True)
+        known = cache.unchanged if folder == top else {}
+        return _examined(folder, list(_walk(folder, None)), warn, folders=True, known=known)
 
     def filtered(files: Files) -> Files:
         return {path: found for path, found in files.items() if keep(os.fsdecode(path))} if filters else files
@@ -102,8 +105,8 @@ def list_input(top: bytes, warn: Callable[[str], None], filters: Sequence[str] =
         for path, found in everything.items()
         if stat.S_ISLNK(found.st_mode) and os.path.isdir(top + b"/" + path) and keep(os.fsdecode(path) + "/")
     }
-    files, followed = _with_links_settled(top, filtered(everything) | links, "input", whole, filtered, warn)
-    return Listing(files, followed=followed)
+    files = _with_links_settled(top, filtered(everything) | links, "input", whole, filtered, warn)
+    return Listing(files)
 
 
 def _with_links_settled(
@@ -113,23 +116,28 @@ def _with_links_settled(
     list_folder: Callable[[bytes], Files],
     narrow: Callable[[Files], Files],
     warn: Callable[[str], None],
-) -> tuple[Files, frozenset[bytes]]:
-    """Returns the files, and those of them that links have led to. `narrow` applies the upload's rules to those."""
-    if not any(stat.S_ISLNK(found.st_mode) for found in files.values()):
-        return files, frozenset()
+) -> Files:
+    """Returns the files, with those that links have led to. `narrow` applies the upload's rules to those."""
+    if not any(stat.S_ISLNK(found.st_mode) for found in files.values() if found is not UNCHANGED):
+        return files
     from farcast.data.links import Links
 
     links = Links(top, files, kind, list_folder)
+    files.update({path: _status(top, path, files[path]) for path in links.followed if path in files})
     files = narrow(files) if links.followed else files
     if warning := links.warning(files):
         warn(warning)
-    return files, frozenset(links.followed)
+    return files
+
+
+def _status(top: bytes, path: bytes, listed: os.stat_result) -> os.stat_result:
+    return os.lstat(top + b"/" + path) if listed is UNCHANGED else listed
 
 
 def _brought_back(top: bytes, found: git.GitFiles, names: Sequence[str]) -> list[bytes]:
     """Lists the files that git ignores, and that a `!` line in the job's own ignore files names."""
-    own, endings, listed = IgnoreFiles(top, names), tuple(map(os.fsencode, names)), found.tracked + found.untracked
-    if not any(map(own.has_exceptions, {b"", *(os.path.dirname(path) for path in listed if path.endswith(endings))})):
+    own, listed = IgnoreFiles(top, names), found.tracked + found.untracked
+    if not any(map(own.has_exceptions, {b"", *map(os.path.dirname, _ending_in(listed, names))})):
         return []
     seen = {path.rsplit(b"/", depth)[0] for path in listed for depth in range(path.count(b"/") + 1)}
 
@@ -142,28 +150,37 @@ def _brought_back(top: bytes, found: git.GitFiles, names: Sequence[str]) -> list
     return [path for path in _walk(top, IgnoreFiles(top, [".gitignore", *names])) if is_named(path, is_folder=False)]
 
 
+def _ending_in(paths: Collection[bytes], names: Sequence[str]) -> list[bytes]:
+    """Most projects have no such path, and one search through all of them shows that soonest."""
+    joined = b"\0".join(paths)
+    endings = tuple(name for name in map(os.fsencode, names) if name in joined)
+    return [path for path in paths if path.endswith(endings)] if endings else []
+
+
 def _is_as_delivered(found: os.stat_result, size: int, mtime: int) -> bool:
     return stat.S_ISLNK(found.st_mode) or (found.st_size == size and abs(found.st_mtime_ns - mtime) < 2 * 10**9)
 
 
-def _state(top: bytes) -> git.State | None:
+def _state(top: bytes, modified: bytes | None) -> git.State | None:
     try:
-        return git.State(top) if git.in_repository(top) else None
+        return git.State(top, modified) if git.in_repository(top) else None
     except FileNotFoundError:
         return None
 
 
-def _as_git_sees(top: bytes, empty_repository: str, warn: Callable[[str], None]) -> git.GitFiles:
+def _as_git_sees(
+    top: bytes, empty_repository: str, warn: Callable[[str], None], meanwhile: Callable[[], object]
+) -> git.GitFiles:
     try:
         if git.in_repository(top):
             try:
-                found = git.files(top)
+                found = git.files(top, None, meanwhile)
                 if found.tracked or found.untracked or not git.is_ignored(top):
                     return found
             except git.GitError as error:
                 if not git.is_ignored(top):
                     warn(f"going by the .gitignore files alone, because git said: {error}")
-        return git.files(top, empty_repository)
+        return git.files(top, empty_repository, meanwhile)
     except (FileNotFoundError, git.GitError):
         return git.GitFiles([], list(_walk(top, IgnoreFiles(top, [".gitignore"]))))
 
@@ -175,9 +192,18 @@ def _examined(
     *,
     folders: bool = False,
     names: list[bytes] | None = None,
+    known: Files | None = None,
 ) -> Files:
-    """Looks at each path. A folder is kept with `folders`; otherwise it is a repository, whose files are added."""
+    """Looks at each path that is not `known`.
+
+    A folder is kept with `folders`. Otherwise it is a repository, whose files are added.
+    """
     files: Files = {}
+    if known:
+        files = dict.fromkeys(paths, UNCHANGED)
+        paths = list(itertools.filterfalse(known.__contains__, files))
+        for path in paths:
+            del files[path]
     links = []
     prefix, lstat = top + b"/", os.lstat
     for name, path in zip(names or paths, paths, strict=True):
@@ -209,8 +235,8 @@ def _repository(top: bytes, warn: Callable[[str], None]) -> Files:
 
 
 def _narrowed(top: bytes, files: Files, workdir: Workdir) -> Files:
-    names = tuple(os.fsencode(name) for name in workdir.ignore_files)
-    if any(os.path.exists(os.path.join(top, name)) for name in names) or any(path.endswith(names) for path in files):
+    names = workdir.ignore_files
+    if any(os.path.exists(os.path.join(top, os.fsencode(name))) for name in names) or _ending_in(files, names):
         rules = IgnoreFiles(top, workdir.ignore_files)
         files = {path: found for path, found in files.items() if not rules.ignores(path)}
     if workdir.filters:

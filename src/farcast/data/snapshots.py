@@ -6,22 +6,25 @@ digested: nobody wants a second copy of a data set in their home folder. Those a
 
 import contextlib
 import functools
+import itertools
 import os
 import stat
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from farcast.data.listing import Listing
+from farcast.data.stat_cache import UNCHANGED, UNSURE, Files, StatCache, stamp_of
 from farcast.model.errors import InputError
 from farcast.model.events import Listener, Notice, Progress
 from farcast.model.launch import Snapshot
 from farcast.model.units import counted, format_bytes
 from farcast.runner.protocol import manifest as manifests
-from farcast.runner.shared.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
+from farcast.runner.shared.files import Lock, list_folder, read_file, remove_file, replace_file
 from farcast.runner.shared.objects import LARGE, Objects, PackWriter
+
+if TYPE_CHECKING:
+    from farcast.data.listing import Listing
 
 Manifest = dict[bytes, bytes]
 
@@ -31,13 +34,6 @@ Offer = Callable[[Sequence[tuple[str, bytes, int]]], contextlib.AbstractContextM
 VERY_LARGE = 2**28
 """An upload of this many bytes names its biggest files first. Also the most that one snapshot copies."""
 _HISTORY = 64
-
-
-class _StatCache(msgspec.Struct, array_like=True):
-    version: int = 1
-    snapshot: str = ""
-    files: dict[bytes, tuple[int, int, int, bytes]] = {}
-    """Modification time, change time, size, and the manifest entry that they stood for."""
 
 
 class Snapshots:
@@ -70,44 +66,46 @@ class Snapshots:
                 self._manifests[snapshot] = stored
             return self._manifests.get(snapshot)
 
-    def difference(self, old: str, new: str) -> Manifest:
-        """The difference between two snapshots whose manifests have been read."""
+    def difference(self, old: str, new: str) -> Manifest | None:
+        """Returns None unless both are stored. That of a new snapshot from its predecessor is known already."""
         with self._computing:
             if (old, new) not in self._differences:
-                self._differences[old, new] = manifests.difference(self._manifests[old], self._manifests[new])
+                if (before := self.manifest(old)) is None or (after := self.manifest(new)) is None:
+                    return None
+                self._differences[old, new] = manifests.difference(before, after)
             return self._differences[old, new]
 
-    def take(self, source: str, listing: Listing) -> Snapshot:
-        objects, cache = Objects(self._folder), self._cache(source)
-        manifest, changed = {}, {}
-        for path, found in listing.files.items():
-            known = cache.files.get(path)
-            stamp = _stamp_behind_link(found) if path in listing.followed else found.st_mtime_ns
-            if known and known[1] == found.st_ctime_ns and known[0] == stamp and known[2] == found.st_size:
-                manifest[path] = known[3]
-            else:
-                changed[path] = found
+    def stat_cache(self, source: str) -> StatCache:
+        return StatCache(source, self._cache_path(source), Objects(self._folder))
+
+    def take(self, cache: StatCache, listing: "Listing") -> Snapshot:
+        """Stores the files of a listing that was made with this cache."""
+        objects, source, files = Objects(self._folder), cache.source, listing.files
+        examined = {path: found for path, found in files.items() if found is not UNCHANGED}
+        known = {path: cache.get(path) for path in examined}
+        changed = {path: found for path, found in examined.items() if known[path][0] != stamp_of(found)}
         with objects.new_pack() as pack:
-            manifest |= self._read_changed(source, listing, changed, cache, pack)
-        encoded = manifests.encode(manifest)
-        snapshot = manifests.digest_of(encoded)
-        objects.add_manifest(snapshot, encoded)
-        self._manifests[snapshot] = manifest
-        if changed or snapshot != cache.snapshot:
-            kept = cache.files if len(cache.files) == len(manifest) else {path: cache.files[path] for path in manifest}
-            private_folder(os.path.join(self._folder, "caches"))
-            replace_file(self._cache_path(source), msgspec.msgpack.encode(_StatCache(1, snapshot, kept)))
+            entries, stamps = self._read_changed(cache, listing, changed, pack)
+        if len(files) - sum(entry is None for _, entry in known.values()) < len(cache.paths):
+            gone = dict.fromkeys(itertools.filterfalse(files.__contains__, cache.paths))
+            entries, stamps = entries | gone, stamps | gone
+        encoded = cache.update(entries, stamps)
+        objects.add_manifest(snapshot := manifests.digest_of(encoded), encoded)
+        if cache.snapshot:
+            changes = {path: entry or manifests.REMOVED for path, entry in entries.items()}
+            self._differences[cache.snapshot, snapshot] = changes
+        if stamps or (snapshot, listing.modified) != (cache.snapshot, cache.modified):
+            cache.save(snapshot, listing.modified)
             history = list(dict.fromkeys([snapshot, *self.history(source)]))[:_HISTORY]
             replace_file(self._cache_path(source) + ".history", " ".join(history).encode())
-        size = sum([found.st_size for found in listing.files.values()])
-        return Snapshot(id=snapshot, source=source, files=len(manifest), bytes=size)
+        return Snapshot(id=snapshot, source=source, files=len(cache.paths), bytes=cache.size)
 
     def add(self, source: str, manifest: Manifest, contents: dict[str, bytes]) -> Snapshot:
         """Stores a snapshot of files that are not on this machine. Those that `contents` lacks need an `offer`."""
         objects, encoded = Objects(self._folder), manifests.encode(manifest)
         objects.add_contents(contents)
         objects.add_manifest(snapshot := manifests.digest_of(encoded), encoded)
-        size = sum(int(entry.split()[2]) for entry in manifest.values())
+        size = sum(map(manifests.size_of, manifest.values()))
         return Snapshot(id=snapshot, source=source, files=len(manifest), bytes=size)
 
     def offer(self, snapshot: Snapshot, offer: Offer) -> None:
@@ -134,7 +132,7 @@ class Snapshots:
 
     @contextlib.contextmanager
     def originals(self, snapshot: Snapshot) -> Iterator["Originals"]:
-        originals = Originals(snapshot.source, functools.cache(lambda: self._cache(snapshot.source)))
+        originals = Originals(snapshot.source, functools.cache(lambda: self.stat_cache(snapshot.source)))
         try:
             yield originals
         finally:
@@ -159,54 +157,49 @@ class Snapshots:
     def _cache_path(self, source: str) -> str:
         return os.path.join(self._folder, "caches", manifests.digest_of(os.fsencode(source)))
 
-    def _cache(self, source: str) -> _StatCache:
-        try:
-            cache = msgspec.msgpack.decode(read_file(self._cache_path(source)) or b"", type=_StatCache)
-        except msgspec.MsgspecError:
-            return _StatCache()
-        # A hit also means that the content is stored, which holds only while that snapshot is.
-        return cache if cache.version == 1 and Objects(self._folder).has_manifest(cache.snapshot) else _StatCache()
-
     def _read_changed(
-        self, source: str, listing: Listing, changed: dict[bytes, os.stat_result], cache: _StatCache, pack: PackWriter
-    ) -> Manifest:
+        self, cache: StatCache, listing: "Listing", changed: Files, pack: PackWriter
+    ) -> tuple[dict[bytes, bytes | None], dict[bytes, int | None]]:
+        """Returns the entries that differ from the cache's, and the new stamps. Both are None if a file is gone."""
         sizes = sorted((found.st_size, path) for path, found in changed.items())
         total, done, reported = sum(size for size, _ in sizes), 0, 0
-        self.announce(source, sizes)
-        began, top = time.time_ns(), os.fsencode(source)
-        entries, stored = {}, set()
+        self.announce(cache.source, sizes)
+        began, top, stored = time.time_ns(), os.fsencode(cache.source), set()
+        entries: dict[bytes, bytes | None] = {}
+        stamps: dict[bytes, int | None] = {}
         for size, path in sizes:
             found, location = changed[path], listing.elsewhere.get(path) or _location(top, path)
             copied = path in listing.elsewhere or (size < LARGE and done < VERY_LARGE)
             try:
                 mode, digest, length, data = _read(location, found, copied=copied)
             except FileNotFoundError:
-                cache.files.pop(path, None)
+                entries[path] = stamps[path] = None
                 continue
             except OSError as error:
                 raise InputError(
                     f"cannot read {os.fsdecode(location)}: {error.strerror}. Fix that, or leave it out."
                 ) from None
-            entries[path] = entry = b"%s %s %d" % (mode, digest.encode(), length)
-            if data and digest not in stored and (path not in cache.files or cache.files[path][3] != entry):
+            if (entry := b"%s %s %d" % (mode, digest.encode(), length)) != cache.get(path)[1]:
+                entries[path] = entry
+            if data and digest not in stored and path in entries:
                 stored.add(digest)
                 pack.expect(digest, length)
                 pack.write(data)
             # A file written within the last tick of the file system's clock could change again unnoticed.
             tick = 2 * 10**7 if found.st_ctime_ns % 10**9 else 2 * 10**9
-            stamp = _stamp_behind_link(found) if path in listing.followed else found.st_mtime_ns
-            cache.files[path] = (stamp, found.st_ctime_ns * (found.st_ctime_ns < began - tick), size, entry)
+            is_settled = found.st_ctime_ns < began - tick
+            stamps[path] = stamp_of(found) if is_settled else UNSURE
             done += size
             if done - reported >= LARGE or (reported and done == total):
                 reported = done
                 self.listener(Progress("Reading", done, total))
-        return entries
+        return entries, stamps
 
 
 class Originals:
     """Opens the user's own files for the contents that have no copy, provided that they are unchanged."""
 
-    def __init__(self, source: str, cache: Callable[[], _StatCache]) -> None:
+    def __init__(self, source: str, cache: Callable[[], StatCache]) -> None:
         self._top = os.fsencode(source)
         self._cache = cache
         self._open: tuple[int, bytes, int] | None = None
@@ -219,10 +212,9 @@ class Originals:
             descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
             raise _changed(location) from None
-        found, known = os.fstat(descriptor), self._cache().files.get(path)
+        found, (stamp, entry) = os.fstat(descriptor), self._cache().get(path)
         self._open = (descriptor, location, found.st_ctime_ns)
-        states = [(stamp, found.st_ctime_ns, size) for stamp in (found.st_mtime_ns, _stamp_behind_link(found))]
-        unchanged = known and known[:3] in states and digest.encode() in known[3]
+        unchanged = entry and stamp == stamp_of(found) and digest.encode() in entry
         if not unchanged and (found.st_size != size or _digest(descriptor, size) != digest):
             raise _changed(location)
         return descriptor
@@ -235,11 +227,6 @@ class Originals:
             os.close(descriptor)
             if moved:
                 raise _changed(location)
-
-
-def _stamp_behind_link(found: os.stat_result) -> int:
-    """Stands for the modification time. A link may be turned to another file with the same size and times."""
-    return found.st_mtime_ns + found.st_ino % 2**48
 
 
 def _changed(location: bytes) -> InputError:

@@ -75,11 +75,10 @@ def _manifest(snapshots: Snapshots, snapshot: Snapshot) -> Manifest:
 
 def _changes(snapshots: Snapshots, snapshot: Snapshot, held: Collection[str]) -> tuple[str | None, Manifest]:
     """The latest snapshot that the node has, and the difference from it."""
-    manifest = _manifest(snapshots, snapshot)
     for base in snapshots.history(snapshot.source):
-        if base in held and snapshots.manifest(base) is not None:
-            return base, snapshots.difference(base, snapshot.id)
-    return None, manifest
+        if base in held and (changes := snapshots.difference(base, snapshot.id)) is not None:
+            return base, changes
+    return None, _manifest(snapshots, snapshot)
 
 
 def _metered(chunks: Iterator[bytes | bytearray], meter: Meter) -> Iterator[bytes | bytearray]:

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-import yaml
-
+from farcast.formats.pyyaml import yaml
 from farcast.formats.text import place_in
 from farcast.formats.tree import Node, Report
 

@@ -4,8 +4,8 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from farcast.data.listing import Exclusions, Listing, list_checkout, list_input, list_workdir
 from farcast.lifecycle.context import Context
 from farcast.model.environments import Environment
 from farcast.model.errors import InputError
@@ -15,6 +15,9 @@ from farcast.model.launch import Snapshot
 from farcast.model.submission import Submission
 from farcast.model.transfers import templates_of
 from farcast.runner.protocol.manifest import ITSELF, digest_of
+
+if TYPE_CHECKING:
+    from farcast.data.listing import Listing
 
 OUTPUTS_FOLDER = "farcast-outputs"
 
@@ -95,30 +98,37 @@ def _real(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
-def _code(context: Context, workdir: Workdir, origin: str) -> tuple[Snapshot, Listing]:
+def _code(context: Context, workdir: Workdir, origin: str) -> tuple[Snapshot, "Listing"]:
+    from farcast.data.listing import Exclusions, list_workdir
+
     source = _real(workdir.path or ".")
     top = os.fsencode(source)
     ours = (os.fsencode(_real(path)) for path in (context.home.path, os.path.join(origin, OUTPUTS_FOLDER)))
     inside = top.rstrip(b"/") + b"/"
     own = Exclusions([path[len(inside) :] for path in ours if path.startswith(inside)], context.deliveries.under(top))
-    listing = list_workdir(top, workdir, own, os.path.join(context.home.folder(), "empty.git"), context.warn)
-    return context.snapshots.take(source, listing), listing
+    cache = context.snapshots.stat_cache(source)
+    listing = list_workdir(cache, workdir, own, os.path.join(context.home.folder(), "empty.git"), context.warn)
+    return context.snapshots.take(cache, listing), listing
 
 
-def _cloned(context: Context, workdir: Workdir, origin: str, given: Mapping[str, str]) -> tuple[Snapshot, Listing]:
+def _cloned(context: Context, workdir: Workdir, origin: str, given: Mapping[str, str]) -> tuple[Snapshot, "Listing"]:
     from farcast.data.checkouts import check_out
+    from farcast.data.listing import list_checkout
     from farcast.lifecycle.credentials import required
 
     token = workdir.token and (given.get(workdir.token) or required(workdir.token, context.secrets.get, "`workdir`"))
     cache = _real(context.home.folder("checkouts"))
     folder, commit = check_out(cache, workdir, origin, token, lambda message: context.listener(Notice(message)))
-    listing = list_checkout(os.fsencode(folder), workdir, commit, context.warn)
-    return context.snapshots.take(folder, listing), listing
+    known = context.snapshots.stat_cache(folder)
+    listing = list_checkout(known, workdir, commit, context.warn)
+    return context.snapshots.take(known, listing), listing
 
 
 def _input(context: Context, given: Input) -> Snapshot:
-    source = _real(given.source)
-    return context.snapshots.take(source, list_input(os.fsencode(source), context.warn, given.filters))
+    from farcast.data.listing import list_input
+
+    cache = context.snapshots.stat_cache(_real(given.source))
+    return context.snapshots.take(cache, list_input(cache, context.warn, given.filters))
 
 
 def _file_paths(job: Job) -> dict[str, str]:

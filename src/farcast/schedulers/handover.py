@@ -16,7 +16,7 @@ from farcast.transport.channel import Route
 from farcast.transport.parallel import do_each
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.requests import Submit
+    from farcast.runner.protocol.requests import Submit, WarmUp
     from farcast.runner.protocol.spec import Spec
 
 _WORTH_AWAITING = 2**20
@@ -25,15 +25,16 @@ _WORTH_FETCHING, _WORTH_SHARING = 2**18, 2**22
 
 
 @accepts_released_keywords
-def probe(context: SchedulerContext, route: Route, snapshots: Sequence[str]) -> Probe:
+def probe(context: SchedulerContext, route: Route, snapshots: Sequence[str], then: "WarmUp | None" = None) -> Probe:
+    """`then` saves the round trip of `warm_up`, on a node that is sure to get the job if any does."""
     # Long enough for nvidia-smi to wake a driver up.
-    return context.agent(route, timeout=3 * ANSWER_TIMEOUT).probe(snapshots=list(snapshots))
+    return context.agent(route, timeout=3 * ANSWER_TIMEOUT).probe(snapshots=list(snapshots), then=then)
 
 
-def warm_up(context: SchedulerContext, route: Route, *, environment: bool = False) -> None:
-    """Lets the agent import what a job needs while the client is still reading its files."""
+def warm_up(context: SchedulerContext, route: Route, *, environment: bool = False, cluster: str | None = None) -> None:
+    """Lets the agent get ready for a job, and check the cluster's workspace, while the client reads its files."""
     with context.sessions.borrow(route) as session:
-        AgentSession(session).warm_up(environment=environment)
+        AgentSession(session).warm_up(environment=environment, cluster=cluster)
 
 
 @accepts_released_keywords

@@ -33,6 +33,7 @@ from farcast.transport.parallel import Task, try_each
 
 if TYPE_CHECKING:
     from farcast.model.usage import TargetUsage
+    from farcast.runner.protocol.requests import WarmUp
 
 _STRAGGLERS = 1.0
 """Seconds to wait for the rest of a pool once enough idle hosts have answered."""
@@ -153,8 +154,11 @@ class HostsScheduler(WithMixedMachines, WithOrdering, Scheduler):
     def _addressed(self, placements: tuple[RankPlacement, ...]) -> tuple[RankPlacement, ...]:
         return placements
 
-    def _probe(self, host: str, job: Job, snapshots: Sequence[str]) -> Probe:
-        answer = probe(self.scheduler_context, self.route(host), snapshots)
+    def _probe(self, host: str, job: Job, snapshots: Sequence[str], cluster: Cluster | None = None) -> Probe:
+        then: WarmUp | None = None
+        if cluster and len(self.hosts) == 1:
+            then = {"environment": job.has_environment, "cluster": cluster.name}
+        answer = probe(self.scheduler_context, self.route(host), snapshots, then)
         if job.image or remote_transfers(job):
             from farcast.schedulers.provisions import require_abilities
 
@@ -164,14 +168,15 @@ class HostsScheduler(WithMixedMachines, WithOrdering, Scheduler):
         return answer
 
     def _take(
-        self, job: Job, placements: tuple[RankPlacement, ...], probes: dict[str, Probe]
+        self, job: Job, cluster: Cluster, placements: tuple[RankPlacement, ...], probes: dict[str, Probe]
     ) -> tuple[RankPlacement, ...]:
         """Keeps the probes for `start`, and lets the agents get ready meanwhile."""
         tell = self.scheduler_context.listener
         hosts = list(dict.fromkeys(placement.host for placement in placements))
         for host in hosts:
             self._fresh[host] = probes[host]
-            warm_up(self.scheduler_context, self.route(host), environment=job.has_environment)
+            if len(self.hosts) > 1:
+                warm_up(self.scheduler_context, self.route(host), environment=job.has_environment, cluster=cluster.name)
             if (free := probes[host]["facts"]["disk_free"]) < (job.resources.disk or 0):
                 tell(
                     Notice(f"the job asks for {job.resources.disk:g} GB of disk, and {host} has {free:.0f} free.", True)
@@ -209,17 +214,17 @@ class LocalScheduler(HostsScheduler):
                 f"this job can never run on {self.target.name}. It needs {job.nodes:,} nodes, and one machine plays at "
                 f"most {_MOST_LOCAL_NODES}. Set `nodes` to fewer, or choose another target with `--on`."
             )
-        probes = {"local": self._probe("local", job, snapshots)}
+        probes = {"local": self._probe("local", job, snapshots, cluster)}
         if pool.is_mixed(job):
             from farcast.schedulers.mixed import on_one_host
 
             if placements := on_one_host(job, "local", probes["local"]):
-                return self._take(job, placements, probes)
+                return self._take(job, cluster, placements, probes)
         for nodes, machine in () if pool.is_mixed(job) else fitting.shapes(job, 1):
             if placement := fitting.placement_on("local", probes["local"]["facts"], machine, nodes):
                 # Several nodes here are for debugging: they share the CPUs and memory that one asks for.
                 first = replace(placement, addresses=("127.0.0.1",))
-                return self._take(job, (first, *[replace(first, cpus=0, memory=0)] * (nodes - 1)), probes)
+                return self._take(job, cluster, (first, *[replace(first, cpus=0, memory=0)] * (nodes - 1)), probes)
         raise pool.refusal(self.target.name, job, probes, {}, 1)
 
 
@@ -262,7 +267,7 @@ class SshScheduler(HostsScheduler):
         first = [host for host in first if host not in avoid]
         probes: dict[str, Probe] = {}
         failures: dict[str, FarcastError] = {}
-        self._ask(first, job, snapshots, avoid, probes, failures)
+        self._ask(first, job, cluster, snapshots, avoid, probes, failures)
         placements = pool.choose(job, probes, self.hosts, warm, avoid)
         decided = (
             (placements is not None or bool(failures and not avoid))
@@ -270,13 +275,15 @@ class SshScheduler(HostsScheduler):
             else pool.is_idle(placements, probes, avoid)
         )
         if not decided:
-            self._ask([host for host in self.hosts if host not in first], job, snapshots, avoid, probes, failures)
+            self._ask(
+                [host for host in self.hosts if host not in first], job, cluster, snapshots, avoid, probes, failures
+            )
             placements = pool.choose(job, probes, self.hosts, warm, avoid)
         if placements is None:
             raise pool.refusal(self.target.name, job, probes, failures, len(self.hosts))
         for failure in failures.values():
             self.scheduler_context.listener(Notice(f"{str(failure).rstrip('.')}. Using other hosts.", True))
-        return self._take(job, self._addressed(placements), probes)
+        return self._take(job, cluster, self._addressed(placements), probes)
 
     def _addressed(self, placements: tuple[RankPlacement, ...]) -> tuple[RankPlacement, ...]:
         given = {host.host: (host.address,) for host in self.settings.hosts if host.address}
@@ -288,13 +295,14 @@ class SshScheduler(HostsScheduler):
         self,
         hosts: Sequence[str],
         job: Job,
+        cluster: Cluster,
         snapshots: Sequence[str],
         avoid: Collection[str],
         probes: dict[str, Probe],
         failures: dict[str, FarcastError],
     ) -> None:
         """Adds these hosts' answers. A host that is down takes long to say so, and is not awaited without need."""
-        tasks = {host: Task(functools.partial(self._probe, host, job, snapshots)) for host in hosts}
+        tasks = {host: Task(functools.partial(self._probe, host, job, snapshots, cluster)) for host in hosts}
         while tasks:
             deadline = time.monotonic() + _STRAGGLERS
             for host, task in list(tasks.items()):

@@ -1,10 +1,10 @@
 """The route through the user's own OpenSSH, over one shared connection per host."""
 
+import _socket
 import contextlib
 import itertools
 import os
 import re
-import socket
 import subprocess
 import threading
 import time
@@ -208,7 +208,7 @@ def complaint(errors: int) -> str:
 
 
 def _listens(path: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
+    with contextlib.closing(_socket.socket(_socket.AF_UNIX)) as probe:  # `socket` takes 2 ms to import.
         return probe.connect_ex(path) == 0
 
 

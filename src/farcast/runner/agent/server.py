@@ -58,32 +58,39 @@ class Agent:
         self._wire = wire
         self._uploading = Lock("")  # Not held.
 
-    def probe(self, request: requests.Probe) -> Probe:
+    def probe(self, request: requests.Probe) -> None:
         """Describes the machine and its queue. The snapshots that it has are kept until a job is submitted."""
         self._hold_snapshots()
         finalize_dead(self._root)
         self._root.objects.notice_losses()
-        return {
+        answer: Probe = {
             "facts": machine.facts(self._root),
             "tickets": Queue(self._root).tickets(),
             "snapshots": list(filter(self._root.objects.has_manifest, request["snapshots"])),
             "empty": self._root.objects.is_empty(),
         }
+        self._wire.send(answer)
+        if then := request.get("then"):
+            self.warm_up(then)
 
     def warm_up(self, request: requests.WarmUp) -> None:
-        """Imports what a job needs while the client is still reading its files."""
+        """Imports what a job needs, and checks its workspace, while the client is still reading its files."""
         import farcast.runner.job.starting
 
         with contextlib.suppress(ImportError):
             import ctypes  # noqa: F401
         if request["environment"]:
             import farcast.runner.agent.environment_requests  # noqa: F401
+        if cluster := request.get("cluster"):
+            from farcast.runner.job.surveying import survey
+
+            survey(self._root, cluster)
 
     def examine(self, request: requests.Empty) -> answers.Examination:
         from farcast.runner.agent import tool_requests
         from farcast.runner.environments.cache import Cache
 
-        self.warm_up({"environment": False})
+        self.warm_up({"environment": False, "cluster": None})
         return {
             "lacks": faults.examine(self._root),
             "facts": machine.facts(self._root, fresh=True),
@@ -111,10 +118,10 @@ class Agent:
         self._hold_snapshots()
         data = bytes(self._wire.receive()[1])
         if (base := request["base"]) is not None:
-            old = self._root.objects.manifest(base)
+            old = self._root.objects.encoded_manifest(base)
             if old is None:
                 raise NodeError(f"snapshot {base} has disappeared from {self._root.path}. Run the job again.")
-            data = manifests.encode(manifests.patched(old, manifests.decode(data)))
+            data = manifests.patched(old, manifests.decode(data))
         self._root.objects.add_manifest(request["snapshot"], data)
 
     def serve_snapshots(self, request: requests.ServeSnapshots) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import time
 
 from farcast.runner.job.finalize import finalize
 from farcast.runner.job.setup import SetupRecord
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 SHARED = "all-nodes"
 """In place of a host's name, for the workspaces of a batch system."""
+_SURVEY_HOLDS = 3
+"""Seconds."""
+
+_surveys: dict[str, tuple[str, list[bytes] | None, float]] = {}
+"""By slot: the job that had been there last, the files that were no longer as placed, and when that was found."""
 
 
 class Workspace:
@@ -25,6 +31,7 @@ class Workspace:
         self.path = os.path.join(slot, "work")
         self.ledger = os.path.join(slot, "ledger")
         self.lock = Lock(os.path.join(slot, "lock"))
+        self._survey: tuple[list[bytes] | None, float] = (None, 0)
         self._root = root
         self._slot = slot
         self._editable = slot.rpartition("-")[0] + ".editable"
@@ -40,6 +47,15 @@ class Workspace:
         replace_file(os.path.join(slot, "owner"), folder.name.encode())
         workspace.prepare(spec)
         return workspace
+
+    def note_survey(self, owner: JobFolder, altered: list[bytes] | None) -> None:
+        """Keeps what `Syncer.altered` has found after `owner` ended, for a process that is forked from this one."""
+        _surveys[self._slot] = (owner.name, altered, time.monotonic())
+
+    def take_survey(self) -> list[bytes] | None:
+        """Returns the altered files once, if they were found just before this job took the workspace."""
+        (altered, found), self._survey = self._survey, (None, 0)
+        return altered if time.monotonic() - found < _SURVEY_HOLDS else None
 
     def homes(self) -> set[str]:
         """The ids of the clients whose jobs have run here. Version 0.1 noted none, and a purge may take the notes."""
@@ -74,6 +90,8 @@ class Workspace:
             if holds_workspace(previous) or is_due_back or previous.uses_its_files():
                 self.lock.release()
                 return False
+            if (survey := _surveys.pop(self._slot, None)) and survey[0] == previous.name:
+                self._survey = survey[1:]
         return True
 
     def owner(self) -> JobFolder | None:

@@ -6,13 +6,15 @@ folder. The path `.` is the snapshot itself, when that is a single file.
 
 from __future__ import annotations
 
+import bisect
 import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Dict
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Dict, TypeVar
 
+    Value = TypeVar("Value")
     Manifest = Dict[bytes, bytes]
 
 LINK, FOLDER, ITSELF = b"lnk", b"dir", b"."
@@ -21,40 +23,78 @@ EMPTY_FOLDER = "folder"
 PIECE = 2**26
 """A file larger than this is digested piece by piece, which lets the pieces be read in parallel."""
 
+REMOVED = b"-"
+"""In a difference, the entry of a path that is gone."""
+
 _HEADER = b"farcast-manifest 1\0"
-_REMOVED = b"-"
 
 
 def encode(manifest: Manifest) -> bytes:
-    return _HEADER + b"\0".join([path + b"\0" + manifest[path] for path in sorted(manifest)])
+    paths = sorted(manifest)
+    return encode_columns(paths, list(map(manifest.__getitem__, paths)))
 
 
 def decode(data: bytes) -> Manifest:
+    return dict(zip(*columns(data)))
+
+
+def columns(data: bytes) -> tuple[list[bytes], list[bytes]]:
+    """Returns the sorted paths and their entries. A few changes cost far less in this form than in a dictionary."""
     if not data.startswith(_HEADER):
         raise ValueError("not a manifest of this version")
-    parts = iter(data[len(_HEADER) :].split(b"\0"))
-    return dict(zip(parts, parts))
+    parts = data.split(b"\0")
+    return parts[1:-1:2], parts[2::2]
+
+
+def encode_columns(paths: list[bytes], entries: list[bytes]) -> bytes:
+    parts = [_HEADER[:-1]] * (1 + 2 * len(paths))
+    parts[1::2], parts[2::2] = paths, entries
+    return b"\0".join(parts) if paths else _HEADER
+
+
+def spliced(paths: list[bytes], column: list[Value], changes: Mapping[bytes, Value | None]) -> list[Value]:
+    """Returns a column that has a value for each of the sorted `paths`, after changes in which None removes a path."""
+    new: list[Value] = []
+    done = 0
+    for path in sorted(changes):
+        if done < len(paths):
+            at = bisect.bisect_left(paths, path, done)
+            new += column[done:at]
+            done = at + (paths[at : at + 1] == [path])
+        if (value := changes[path]) is not None:
+            new.append(value)
+    new += column[done:]
+    return new
+
+
+def patched_columns(
+    paths: list[bytes], entries: list[bytes], changes: Mapping[bytes, bytes | None]
+) -> tuple[list[bytes], list[bytes]]:
+    kept = {path: entry and path for path, entry in changes.items()}
+    return spliced(paths, paths, kept), spliced(paths, entries, changes)
 
 
 def difference(old: Manifest, new: Manifest) -> Manifest:
     changes = {path: entry for path, entry in new.items() if old.get(path) != entry}
-    changes.update(dict.fromkeys(old.keys() - new.keys(), _REMOVED))
+    changes.update(dict.fromkeys(old.keys() - new.keys(), REMOVED))
     return changes
 
 
-def patched(old: Manifest, changes: Manifest) -> Manifest:
-    new = {**old, **changes}
-    for path, entry in changes.items():
-        if entry == _REMOVED:
-            del new[path]
-    return new
+def patched(encoded: bytes, changes: Manifest) -> bytes:
+    """Applies a `difference` to an encoded manifest."""
+    entries = {path: None if entry == REMOVED else entry for path, entry in changes.items()}
+    return encode_columns(*patched_columns(*columns(encoded), entries))
+
+
+def size_of(entry: bytes | None) -> int:
+    return int(entry.rpartition(b" ")[2]) if entry else 0
 
 
 def contents(manifest: Manifest) -> dict[str, tuple[bytes, int]]:
     """For each distinct content that is not empty, by digest: one path that has it, and its size."""
     found = {}
     for path, entry in manifest.items():
-        if entry != _REMOVED:
+        if entry != REMOVED:
             _, digest, size = entry.split()
             if size != b"0":
                 found[digest.decode()] = (path, int(size))

@@ -34,6 +34,8 @@ class Cluster(_Ownership):
 
 class Probe(TypedDict):
     snapshots: Sequence[str]
+    then: WarmUp | None
+    """What the agent goes on to, after its answer."""
 
 
 class _SealedBy(TypedDict, total=False):
@@ -184,6 +186,8 @@ class CollectGarbage(_Shared):
 class WarmUp(TypedDict):
     environment: bool
     """The job has a Python environment."""
+    cluster: str | None
+    """The cluster whose workspace the job will take."""
 
 
 class PrepareEnvironment(TypedDict):

@@ -78,7 +78,8 @@ def place_code(root: Root, spec: Spec, workspace: Workspace, check: Callable[[],
         if edited and not (keeps_edits and noted["key"] == spec["setup_key"]):
             syncer.distrust(edited)
             remove_file(workspace.ledger + _EDITS)
-        syncer.place(_code(root, spec))
+        altered = workspace.take_survey()
+        syncer.place(_code(root, spec), altered=None if altered is None else [*altered, *edited])
     return edited.isdisjoint(syncer.written)
 
 
@@ -121,7 +122,7 @@ def _ledger(root: Root, target: str) -> str:
 
 def _code(root: Root, spec: Spec) -> Manifest:
     """Returns the files of the workspace: the code, with the inputs that lie in it."""
-    files = dict(_manifest(root, spec["snapshot"])) if spec["snapshot"] else {}
+    files = _manifest(root, spec["snapshot"]) if spec["snapshot"] else {}
     for given in spec["inputs"]:
         if not outside_path(given["path"]):
             files = _overlaid(files, os.fsencode(os.path.normpath(given["path"])), _manifest(root, given["snapshot"]))
@@ -142,6 +143,8 @@ def _overlaid(files: Manifest, at: bytes, extra: Manifest) -> Manifest:
         return {**files, **{path: entry for path, entry in extra.items() if path != ITSELF}}
     if ITSELF in extra:
         files = {path: entry for path, entry in files.items() if not path.startswith(at + b"/")}
+    else:
+        files = dict(files)
     parent = at
     while parent:
         files.pop(parent, None)

@@ -1,7 +1,8 @@
 """Brings a folder to exactly a snapshot, touching only what differs.
 
-A ledger beside it holds, for each path that was placed, its manifest entry and its change time. Whatever a job does to
-a file moves that time, so one `lstat` tells whether it is still right.
+A ledger beside it holds, for each path that was placed, its stamp and its manifest entry. The stamp is `CTIME.INODE`.
+Whatever a job does to a file moves its change time, and moving its folder leaves another inode at its path, so one
+`lstat` tells whether it is still right. Where a stamp differs, as those of version 0.1 do, the content decides.
 """
 
 from __future__ import annotations
@@ -22,17 +23,21 @@ from farcast.runner.storage.root import Purged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable
+    from collections.abc import Callable, Collection, Iterable, Iterator
 
     from farcast.runner.protocol.manifest import Manifest
     from farcast.runner.shared.objects import Objects
 
 _UNSURE = b"0"
-"""This stands in place of a change time when only the content can tell whether the file is right."""
+"""This stands in place of a stamp when only the content can tell whether the file is right."""
 _THEIRS = b"="
-"""This precedes a change time when the right file was already there. It is the user's, and is never touched."""
+"""This precedes a stamp when the right file was already there. It is the user's, and is never touched."""
 _PLACED = "user.farcast.placed"
 """Outside a workspace, this attribute of a file repeats its entry, since a purge may take the ledger."""
+
+
+def _stamp(found: os.stat_result) -> bytes:
+    return b"%d.%d" % (found.st_ctime_ns, found.st_ino)
 
 
 class Syncer:
@@ -51,18 +56,31 @@ class Syncer:
         except ValueError:
             self._ledger = {}
 
-    def place(self, manifest: Manifest, *, keep_theirs: bool = False) -> list[str]:
-        """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then."""
-        before = dict(self._ledger)
-        if self._own:
-            self._mend_folders(before)
-        for path in before.keys() - manifest.keys():
+    def place(
+        self, manifest: Manifest, *, keep_theirs: bool = False, altered: Collection[bytes] | None = None
+    ) -> list[str]:
+        """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then.
+
+        Given the result of `altered`, it looks only at those files, and at those whose entries have changed.
+        """
+        ledger = self._ledger
+        if altered is None:
+            doubtful = manifest
+            if self._own:
+                self._mend_folders()
+        else:
+            noted = ledger.get
+            doubtful = {path: entry for path, entry in manifest.items() if not noted(path, b"").endswith(entry)}
+            doubtful.update((path, manifest[path]) for path in altered if path in manifest)
+        before = {path: ledger[path] for path in doubtful if path in ledger}
+        is_any_gone = len(ledger) - len(before) > len(manifest) - len(doubtful)
+        for path in ledger.keys() - manifest.keys() if is_any_gone else ():
             self._remove(path)
-        stale, in_the_way = self._survey(manifest)
+        stale, in_the_way = self._survey(doubtful)
         if in_the_way and not keep_theirs:
             return in_the_way
         self.written = stale.keys()
-        self._ledger.update((path, _UNSURE + b" " + manifest[path]) for path in stale)
+        ledger.update((path, _UNSURE + b" " + manifest[path]) for path in stale)
         if not stale.keys() <= before.keys() or (stale and not self._own):
             self._save()  # Killed halfway, the next job still knows which files are ours.
         self._objects.refresh()
@@ -71,10 +89,26 @@ class Syncer:
                 self._check()
             self._write(path, manifest[path], found)
         self._objects.close()
-        if self._ledger != before:
-            self._distrust_recent(before)
+        renoted = [path for path in doubtful if ledger.get(path) != before.get(path)]
+        if renoted or is_any_gone:
+            self._distrust_recent(renoted)
             self._save()
         return in_the_way
+
+    def altered(self) -> list[bytes] | None:
+        """Returns the placed files whose stamps have changed, or None if a folder needs mending. It only reads."""
+        if any(self._odd_folders()):
+            return None
+        altered, lstat, top = [], os.lstat, os.open(self._target, os.O_RDONLY | os.O_DIRECTORY)
+        for path, noted in self._ledger.items():
+            try:
+                found = lstat(path, dir_fd=top)
+                if not noted.startswith(b"%d.%d " % (found.st_ctime_ns, found.st_ino)):
+                    altered.append(path)
+            except OSError:
+                altered.append(path)
+        os.close(top)
+        return altered
 
     def changed(self, manifest: Manifest) -> list[bytes]:
         """Returns the paths that are no longer as they were placed."""
@@ -85,8 +119,8 @@ class Syncer:
         latest = 0
         for path in paths:
             with contextlib.suppress(OSError, KeyError):
-                latest = max(latest, changed := os.lstat(self._full(path)).st_ctime_ns)
-                self._ledger[path] = b"%d %s" % (changed, self._ledger[path].partition(b" ")[2])
+                latest = max(latest, (found := os.lstat(self._full(path))).st_ctime_ns)
+                self._ledger[path] = b"%s %s" % (_stamp(found), self._ledger[path].partition(b" ")[2])
         trees.clock_after(self._ledger_path + ".clock", latest)
         self._save()
 
@@ -95,17 +129,22 @@ class Syncer:
             self._ledger[path] = _UNSURE + b" " + self._ledger[path].partition(b" ")[2]
         self._save()
 
-    def _mend_folders(self, placed: Iterable[bytes]) -> None:
-        """Undoes what a job has done to the folders: it may have closed one, or put a link in its place."""
-        folders = {path.rpartition(b"/")[0] for path in placed}
+    def _mend_folders(self) -> None:
+        for path, status in self._odd_folders():
+            with contextlib.suppress(FileNotFoundError):
+                trees.open_folder(os.fsdecode(path), status) if stat.S_ISDIR(status.st_mode) else os.unlink(path)
+
+    def _odd_folders(self) -> Iterator[tuple[bytes, os.stat_result]]:
+        """Yields the folders that a job has closed, or has put a link in the place of. Parents come first."""
+        folders = {path.rpartition(b"/")[0] for path in self._ledger}
         folders.update(one.rsplit(b"/", depth)[0] for one in list(folders) for depth in range(1, one.count(b"/") + 1))
         for folder in sorted(folders | {b""}):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                status = os.lstat(path := self._full(folder or ITSELF))
-                if stat.S_ISDIR(status.st_mode):
-                    trees.open_folder(os.fsdecode(path), status)
-                elif stat.S_ISLNK(status.st_mode):
-                    os.unlink(path)
+            try:
+                mode = (status := os.lstat(path := self._full(folder or ITSELF))).st_mode
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if stat.S_ISLNK(mode) or (stat.S_ISDIR(mode) and mode & 0o700 != 0o700):
+                yield path, status
 
     def _full(self, path: bytes) -> bytes:
         return self._target if path == ITSELF else self._target + b"/" + path
@@ -128,7 +167,7 @@ class Syncer:
                 self._ensure_folder(path.rpartition(b"/")[0])
                 stale[path] = lstat(prefix + path) if os.path.lexists(prefix + path) else None
                 continue
-            current = b"%d %s" % (found.st_ctime_ns, entry)
+            current = b"%d.%d %s" % (found.st_ctime_ns, found.st_ino, entry)
             noted = ledger.get(path) or self._recovered(path)
             if noted == current or noted == _THEIRS + current:
                 continue
@@ -154,7 +193,7 @@ class Syncer:
         stamp, _, entry = self._ledger.get(path, _THEIRS).partition(b" ")
         if stamp.startswith(_THEIRS) or stat.S_ISDIR(found.st_mode):
             return False
-        return stamp == b"%d" % found.st_ctime_ns or self._matches(path, entry, found, mode_matters=False)
+        return stamp == _stamp(found) or self._matches(path, entry, found, mode_matters=False)
 
     def _matches(self, path: bytes, entry: bytes, found: os.stat_result, *, mode_matters: bool) -> bool:
         mode, digest, size = entry.split()
@@ -230,12 +269,14 @@ class Syncer:
             remove_tree(full)
         if mode == LINK and source:
             make_link(os.pread(source[0], int(size), source[1]), full)
-            changed = os.lstat(full).st_ctime_ns
+            stamp = _stamp(os.lstat(full))
         else:
-            changed = self._write_file(full, entry, source, old)
-        self._ledger[path] = b"%d %s" % (changed, entry)
+            stamp = self._write_file(full, entry, source, old)
+        self._ledger[path] = stamp + b" " + entry
 
-    def _write_file(self, full: bytes, entry: bytes, source: tuple[int, int] | None, old: os.stat_result | None) -> int:
+    def _write_file(
+        self, full: bytes, entry: bytes, source: tuple[int, int] | None, old: os.stat_result | None
+    ) -> bytes:
         mode, size = int(entry.split()[0], 8), int(entry.split()[2])
         descriptor = os.open(full, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
@@ -247,19 +288,19 @@ class Syncer:
             # Python trusts cached byte code when the size and the modification time in whole seconds are unchanged.
             if old is not None and old.st_size == size and int(old.st_mtime) >= int(time.time()) - 1:
                 os.utime(descriptor, (time.time(), max(time.time(), int(old.st_mtime) + 1)))
-            return os.fstat(descriptor).st_ctime_ns
+            return _stamp(os.fstat(descriptor))
         except BaseException:
             remove_file(full)
             raise
         finally:
             os.close(descriptor)
 
-    def _distrust_recent(self, before: Manifest) -> None:
+    def _distrust_recent(self, paths: Iterable[bytes]) -> None:
         """A file changed within the current tick of the file system's clock could change again unnoticed."""
         now = trees.clock_after(self._ledger_path + ".clock", 0)
-        for path, noted in self._ledger.items() - before.items():
-            stamp, _, entry = noted.partition(b" ")
-            if int(stamp.lstrip(_THEIRS)) >= now:
+        for path in paths:
+            stamp, _, entry = self._ledger[path].partition(b" ")
+            if int(stamp.lstrip(_THEIRS).partition(b".")[0]) >= now:
                 self._ledger[path] = (_THEIRS if stamp.startswith(_THEIRS) else b"") + _UNSURE + b" " + entry
 
     def _save(self) -> None:

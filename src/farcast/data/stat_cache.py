@@ -1,0 +1,105 @@
+"""Tells which files of a folder are still as its last snapshot has them, without reading any.
+
+The cache is that snapshot's id, and a stamp for each path of its manifest, in the manifest's order. A stamp is a hash
+of the file's size, modification time, change time and inode. No program can set the change time back, so an edit that
+keeps the size and the modification time is seen. The inode shows that a folder was moved, or a link turned elsewhere.
+"""
+
+import bisect
+import contextlib
+import functools
+import os
+import stat
+
+import msgspec
+
+from farcast.runner.protocol import manifest as manifests
+from farcast.runner.shared.files import private_folder, read_file, replace_file
+from farcast.runner.shared.objects import Objects
+
+Files = dict[bytes, os.stat_result]
+
+UNCHANGED = os.stat_result((stat.S_IFREG, *[0] * 9))
+"""In a listing, this stands for the status of a plain file that the cache vouches for."""
+UNSURE = 0
+"""The stamp of a file that has to be read again."""
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    version: int = 2
+    snapshot: str = ""
+    stamps: list[int] | dict[bytes, tuple[int, int, int, bytes]] = []
+    """Version 1 has each path's modification time, change time, size and entry."""
+    size: int = 0
+    modified: bytes | None = None
+
+
+def stamp_of(found: os.stat_result) -> int:
+    """Only a plain file gets the stamp that `StatCache.unchanged` looks for."""
+    size = found.st_size if stat.S_ISREG(found.st_mode) else ~found.st_size
+    return hash((found.st_mtime_ns, found.st_ctime_ns, size, found.st_ino))
+
+
+class StatCache:
+    def __init__(self, source: str, path: str, objects: Objects) -> None:
+        self.source = source
+        self._path = path
+        try:
+            stored = msgspec.msgpack.decode(read_file(path) or b"", type=_Stored)
+            # A hit also means that the content is stored, which holds only while that snapshot is.
+            self.paths, self._entries = manifests.columns(objects.encoded_manifest(stored.snapshot) or b"")
+            if stored.version > 2 or len(stored.stamps) != len(self._entries):
+                raise ValueError("not a cache of this manifest")
+        except (msgspec.MsgspecError, ValueError):
+            stored, self.paths, self._entries = _Stored(), [], []
+        if isinstance(old := stored.stamps, dict):
+            self._stamps = [self._migrated(one, old[one][:3]) for one in self.paths]
+            stored.size = sum(map(manifests.size_of, self._entries))
+        else:
+            self._stamps = old
+        self.snapshot = stored.snapshot
+        self.size = stored.size
+        self.modified = stored.modified
+        """A tracked file that differed from the commit. If it still does, git need not look at the others."""
+
+    def get(self, path: bytes) -> tuple[int, bytes | None]:
+        """Returns a path's stamp and its entry in the manifest."""
+        at = bisect.bisect_left(self.paths, path)
+        return (self._stamps[at], self._entries[at]) if self.paths[at : at + 1] == [path] else (UNSURE, None)
+
+    @functools.cached_property
+    def unchanged(self) -> Files:
+        """The plain files whose stamps still hold. This loop is most of what a large project costs."""
+        files, lstat = dict.fromkeys(self.paths, UNCHANGED), os.lstat
+        try:
+            top = os.open(self.source, os.O_RDONLY | os.O_DIRECTORY)
+        except NotADirectoryError:
+            return {}
+        for path, stamp in zip(self.paths, self._stamps, strict=True):
+            try:
+                found = lstat(path, dir_fd=top)
+                if hash((found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)) != stamp:
+                    del files[path]
+            except OSError:
+                del files[path]
+        os.close(top)
+        return files
+
+    def update(self, entries: dict[bytes, bytes | None], stamps: dict[bytes, int | None]) -> bytes:
+        """Applies these changes, in which None removes a path, and returns the encoded manifest."""
+        for path, entry in entries.items():
+            self.size += manifests.size_of(entry) - manifests.size_of(self.get(path)[1])
+        self._stamps = manifests.spliced(self.paths, self._stamps, stamps)
+        self.paths, self._entries = manifests.patched_columns(self.paths, self._entries, entries)
+        return manifests.encode_columns(self.paths, self._entries)
+
+    def save(self, snapshot: str, modified: bytes | None) -> None:
+        private_folder(os.path.dirname(self._path))
+        replace_file(self._path, msgspec.msgpack.encode(_Stored(2, snapshot, self._stamps, self.size, modified)))
+
+    def _migrated(self, path: bytes, noted: tuple[int, int, int]) -> int:
+        with contextlib.suppress(OSError):
+            found = os.lstat(self.source if path == manifests.ITSELF else os.path.join(self.source, os.fsdecode(path)))
+            if noted == (found.st_mtime_ns, found.st_ctime_ns, found.st_size):
+                return stamp_of(found)
+        return UNSURE

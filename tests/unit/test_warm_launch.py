@@ -1,0 +1,175 @@
+"""A warm launch looks at little more than the edit. Random edits on both sides must still give the right workspace."""
+
+import contextlib
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from farcast.data.listing import Exclusions, list_workdir
+from farcast.data.snapshots import Snapshots
+from farcast.data.stat_cache import UNCHANGED
+from farcast.model.job import Workdir
+from farcast.runner.job import surveying, workspace
+from farcast.runner.protocol import manifest as manifests
+from farcast.runner.shared.objects import Objects
+from farcast.runner.storage.root import Root
+from farcast.runner.storage.sync import Syncer
+
+NAMES = [f"{folder}{name}" for folder in ("", "a/", "b/", "a/c/") for name in ("x", "y", "x y", "? z")]
+TICK = 0.025
+"""The client reads a file again if it is younger than this."""
+
+
+def git(top, *words):
+    who = ("-c", "user.name=t", "-c", "user.email=t@example.org")
+    return subprocess.run(["git", *who, *words], cwd=top, capture_output=True, check=False).stdout
+
+
+def contents(top):
+    """The plain model: it reads everything."""
+    paths = (path for path in top.rglob("*") if path.relative_to(top).parts[0] != ".git")
+    return {
+        str(path.relative_to(top)): os.readlink(path) if path.is_symlink() else (path.read_bytes(), os.access(path, 1))
+        for path in paths
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def edit(draw, top):
+    path, other = top / draw.choice(NAMES), top / draw.choice(NAMES)
+    with contextlib.suppress(OSError):
+        match draw.choice(["write", "write", "sneak", "sneak", "remove", "mode", "move", "link", "swap", "clear"]):
+            case "write":
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.unlink(missing_ok=True)
+                path.write_bytes(draw.randbytes(draw.choice([0, 4, 4, 9])))
+            case "sneak":
+                before = path.stat()
+                path.write_bytes(draw.randbytes(before.st_size))
+                os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+            case "remove":
+                path.unlink()
+            case "mode":
+                path.chmod(path.stat().st_mode ^ 0o111)
+            case "move":
+                path.rename(other)
+            case "link":
+                path.unlink()
+                path.symlink_to("nothing")
+            case "swap" if (top / "b").exists():
+                for old, new in (("a", "t"), ("b", "a"), ("t", "b")):
+                    (top / old).rename(top / new)
+            case "clear":
+                shutil.rmtree(top / "a/c")
+
+
+class Project:
+    def __init__(self, folder):
+        self.top, self.store = folder / "project", str(folder / "snapshots")
+        for name in NAMES:
+            (self.top / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.top / name).write_text(name.ljust(8))
+        for words in (["init"], ["add", "."], ["commit", "-m", "files"]):
+            git(self.top, *words)
+        time.sleep(TICK)
+
+    def take(self):
+        """Each snapshot is taken as by a new command."""
+        self.snapshots = Snapshots(self.store, print)
+        cache = self.snapshots.stat_cache(str(self.top))
+        self.listing = list_workdir(cache, Workdir(path="."), Exclusions([], {}), "", print)
+        return self.snapshots.take(cache, self.listing)
+
+    def examined(self):
+        return {path for path, found in self.listing.files.items() if found is not UNCHANGED}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, seed):
+    draw, project, work = random.Random(seed), Project(tmp_path), tmp_path / "work"
+    objects, held, encoded, placed = Objects(project.store), None, b"", set()
+    work.mkdir()
+
+    def syncer():
+        return Syncer(objects, str(work), str(tmp_path / "ledger"), lambda: None, own=True)
+
+    for _ in range(20):
+        for folder in draw.choices([project.top, work], k=draw.randrange(6)):
+            edit(draw, folder)
+        for words in draw.choice([[], [], [["add", "-A"]], [["add", "-A"], ["commit", "-m", "edit"]], [["stash"]]]):
+            git(project.top, *words)
+        time.sleep(draw.choice([0, TICK, TICK]))
+        snapshot, wanted, left = project.take(), contents(project.top), contents(work)
+        whole = objects.encoded_manifest(snapshot.id)
+        encoded = manifests.patched(encoded, project.snapshots.difference(held, snapshot.id)) if held else whole
+        assert manifests.digest_of(encoded) == snapshot.id
+        assert snapshot.files == len(wanted)
+        assert snapshot.bytes == sum((project.top / name).lstat().st_size for name in wanted)
+        assert project.listing.dirty == bool(git(project.top, "status", "--porcelain"))
+        syncer().place(manifests.decode(encoded), altered=syncer().altered())
+        assert contents(work) == {name: left[name] for name in left.keys() - placed} | wanted
+        held, placed = snapshot.id, wanted.keys()
+
+
+def test_only_the_edited_file_is_examined(tmp_path):
+    project = Project(tmp_path)
+    project.take()
+    (project.top / "a/x").write_text("edited")
+    project.take()
+    assert project.examined() == {b"a/x"}
+
+
+def test_a_stat_cache_of_version_1_still_spares_the_reading(tmp_path):
+    project = Project(tmp_path)
+    (project.top / "link").symlink_to("x")
+    first, files = project.take(), {}
+    for path, entry in project.snapshots.manifest(first.id).items():
+        found = (project.top / path.decode()).lstat()
+        files[path] = (found.st_mtime_ns, found.st_ctime_ns, found.st_size, entry)
+    (cache,) = (path for path in Path(project.store, "caches").iterdir() if not path.suffix)
+    cache.write_bytes(msgspec.msgpack.encode([1, first.id, files]))
+    assert project.take() == first
+    assert project.examined() == {b"link"}
+
+
+def test_pyyaml_is_whole_after_its_quick_import():
+    script = """
+import copy, re, pytest
+from farcast.formats.pyyaml import yaml
+assert re.compile.__module__ == "re"
+assert yaml.safe_load(yaml.safe_dump(data := [1, "1", 1.5, None, "null", True])) == data
+assert copy.deepcopy(yaml.SafeLoader.yaml_implicit_resolvers)["1"][0][1].match("1.5")
+pytest.raises(yaml.reader.ReaderError, yaml.safe_load, "\\x01")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "another job", "a long wait"])
+def test_a_survey_holds_only_for_the_next_job_and_only_for_a_moment(tmp_path, monkeypatch, meanwhile):
+    root = Root(str(tmp_path))
+
+    def run(name):
+        taken = workspace.Workspace.take(folder := root.job(name), {"cluster": "c", "project": "p", "snapshot": None})
+        os.makedirs(folder.path)
+        Path(folder.file("events.jsonl")).write_text('{"event": "ended", "time": 1}\n')
+        taken.lock.release()
+        return taken
+
+    Path(run("first").ledger).write_bytes(manifests.encode({b"deleted": b"1 644 0 0"}))
+    surveying.survey(root, "c")
+    surveyed = dict(workspace._surveys)
+    if meanwhile == "another job":
+        run("other")
+        workspace._surveys.update(surveyed)  # That job had a process of its own.
+    if meanwhile == "a long wait":
+        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 60)
+    taken = run("next")
+    assert taken.take_survey() == ([b"deleted"] if meanwhile == "nothing" else None)
+    assert taken.take_survey() is None
