@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import urllib.request
 
 import pytest
 
@@ -143,3 +144,23 @@ def test_slurm_shows_who_holds_its_gpus_and_who_waits(farcast, new_slurm):
     assert sorted((one["name"], one["state"], one["gpus"], one["user"]) for one in others) == [
         (name, "queued", 4, hosts.USER) for name in ("a|b", "held")
     ]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["slurm", "pbs", "kubernetes"])
+def test_a_job_on_held_nodes_is_reached_on_its_second_and_cancelled_by_another_client(
+    farcast, other, kind, request, word, free_port
+):
+    target = request.getfixturevalue(f"{kind}_target")
+    serve = f"echo own > /tmp/{word}; python3 -m http.server -b 127.0.0.1 {free_port}"
+    farcast.job_file(nodes=2, grace=0, run=f"[ $FARCAST_NODE_RANK = 1 ] || sleep 600; {serve}")
+    farcast.await_log(job := farcast.submit("--on", target, "-c", "dev"), "Serving")
+    farcast("cp", f"{job}:/tmp/{word}", "copy", "--node", 1)
+    forward = farcast.start("forward", job, f"0:{free_port}", "--node", 1)
+    assert urllib.request.urlopen(forward.stdout.readline().split()[1]).status == 200
+    second = other()
+    second("adopt", job, "--on", target)
+    second("cancel", job)
+    forward.wait()
+    assert (farcast.status(job)["state"], (farcast.project / "copy").read_text()) == ("cancelled", "own\n")
+    assert farcast("run", "-c", "dev", "nodes=1", "--", "echo", "again").stdout == "again\n"

@@ -84,3 +84,13 @@ def test_a_job_finds_the_outputs_of_one_that_ends_after_it_was_submitted(farcast
     signals.send("later")
     said = farcast("wait", holder, second, status=0 if path == "a" else 125).stderr
     assert farcast("logs", second).stdout == "made\n" if path == "a" else "has left no `b`" in said
+
+
+def test_a_job_moves_from_a_host_to_a_cloud_and_back(farcast, ssh_target, new_cloud):
+    cloud = new_cloud("lambda")
+    farcast.job_file(name="train", outputs={"ck": "./ck"}, run="mkdir -p ck; echo $WHERE >> ck/way")
+    farcast.await_state(farcast.submit("--on", ssh_target, "env.WHERE=lab"), "succeeded")
+    farcast("rerun", "train", "env.WHERE=cloud", "--continue", "--on", "lambda", "-y")
+    assert cloud.existing() == []
+    farcast("rerun", "train", "env.WHERE=back", "--continue", "--on", ssh_target)
+    assert files_in(farcast.project / "ck") == {"way": "lab\ncloud\nback\n"}

@@ -68,6 +68,10 @@ def test_a_login_node_with_one_session_a_token_and_few_processes_takes_one_login
     assert site.login.logins() == 2
     assert farcast("ssh", "last", "--", "hostname").stdout == f"{site.login.name}\n"
 
+    before = site.login.logins()
+    assert farcast("run", "-i", "--on", "hpc", "ports=[8000]", "--", "cat", input="piped").stdout == "piped"
+    assert site.login.logins() == before + 1
+
 
 def test_control_groups_give_each_node_its_gpu_and_end_what_escapes_the_runner(farcast, word):
     require_lab()

@@ -68,7 +68,7 @@ def of_site(target: str, load: SiteLoad) -> TargetUsage:
         )
         for job in load["jobs"]
     ]
-    return TargetUsage(target=target, hosts=[_pool(*key, nodes) for key, nodes in pools.items()], claims=claims)
+    return TargetUsage(target=target, hosts=[_pool(*key, nodes) for key, nodes in sorted(pools.items())], claims=claims)
 
 
 def _pool(name: str, gpu_name: str, nodes: list[SiteNode]) -> HostRoom:

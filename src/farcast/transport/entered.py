@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from farcast.transport.bootstrap import find_python
-from farcast.transport.channel import Channel, Route
+from farcast.transport.channel import Link, Route
 
 
 class EnteredRoute:
@@ -17,8 +17,10 @@ class EnteredRoute:
         self._python = python
         self._enter = enter
 
-    def open(self, program: str, *, may_prompt: bool) -> Channel:
-        return Channel(self.shell(find_python(program, self._python), terminal=False))
+    def open(self, program: str, *, may_prompt: bool) -> Link:
+        """It is a channel of the outer route like any other, and so needs no login of its own."""
+        script = self._enter(find_python(program, self._python), False)
+        return self._outer.open(f"import os; os.system({script!a})", may_prompt=may_prompt)
 
     def shell(self, script: str, *, terminal: bool) -> list[str]:
         return self._outer.shell(self._enter(script, terminal), terminal=terminal)
