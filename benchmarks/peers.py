@@ -28,6 +28,7 @@ from contenders.submitit import Submitit
 from contenders.torchx import TorchX, TorchXOnSlurm
 from lab import hosts
 from lab.slurm import Slurm
+from lab.strict_slurm import AccountingSlurm
 
 PLACES: dict[str, tuple[type[Contender], ...]] = {
     "SSH": (Farcast, RayJobs, Dstack, Plain),
@@ -70,7 +71,8 @@ def installations(top: Path, chosen: Callable[[type[Contender]], bool]) -> list[
 @contextlib.contextmanager
 def entered(kind: type[Contender], place: str, top: Path) -> Iterator[Contender]:
     """On machines of its own, which end with it."""
-    where = Slurm(nodes=1) if "Slurm" in place else hosts.Host().boot() if "SSH" in place else None
+    site = AccountingSlurm if place == "Slurm, login node" else Slurm  # TorchX asks `sacct` for a job's state.
+    where = site(nodes=1) if "Slurm" in place else hosts.Host().boot() if "SSH" in place else None
     contender = kind(place, top, where, slow=place.endswith("ms"))
     contender.make_project()
     try:

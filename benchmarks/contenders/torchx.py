@@ -1,8 +1,6 @@
 """TorchX's `local_cwd` scheduler, and its `slurm` one on the login node."""
 
-import subprocess
-
-from contenders.base import SHOW, TRIALS, CannotRunError, Contender
+from contenders.base import SHOW, TRIALS, Contender
 from contenders.login_node import OnLoginNode
 
 _SWEEP = f"""
@@ -28,12 +26,5 @@ class TorchXOnSlurm(OnLoginNode):
     name, environment = "TorchX", "torchx"
 
     def run(self) -> str:
-        try:
-            self.python("-m", "torchx.cli.main", "run", "-s", "slurm", "--wait", "utils.sh", *SHOW.split())
-        except subprocess.CalledProcessError as error:
-            if "accounting storage is disabled" not in error.output:
-                raise
-            raise CannotRunError(
-                "It submits, then asks `sacct` for the state, and the lab's Slurm has no accounting"
-            ) from None
+        self.python("-m", "torchx.cli.main", "run", "-s", "slurm", "--wait", "utils.sh", *SHOW.split())
         return "".join(path.read_text() for path in self.project.glob("slurm-*.out"))

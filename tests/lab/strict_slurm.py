@@ -39,24 +39,39 @@ until mariadb --no-defaults --socket=/tmp/sql/socket -e 'select 1' > /dev/null 2
 slurmdbd
 until sacctmgr -n list cluster > /dev/null 2>&1; do sleep 0.1; done
 sacctmgr -i add cluster lab
-sacctmgr -i modify qos normal set MaxWall=60 MaxSubmitJobsPerUser=4
+{limits}
 sacctmgr -i add account lab
 sacctmgr -i add user researcher account=lab
 slurmctld -c
 """
 
 
-class StrictSlurm(Slurm):
+class AccountingSlurm(Slurm):
+    """It keeps accounts in a database on the login node, so `sacct` answers."""
+
+    limits = ""
+
+    def __init__(self, nodes=2, **settings):
+        storage = "accounting_storage/slurmdbd"
+        super().__init__(nodes, before_boot=type(self)._configure, AccountingStorageType=storage, **settings)
+
+    def _configure(self):
+        with open(self.folder / "etc/slurm.conf", "a") as file:
+            file.write(f"AccountingStorageHost={self.login.name}\n")
+        (self.folder / "etc/slurmdbd.conf").write_text(_DATABASE)
+        (self.folder / "etc/slurmdbd.conf").chmod(0o600)
+
+    def _start_controller(self):
+        self.login.boot().run(_START.format(limits=self.limits), user="root")
+
+
+class StrictSlurm(AccountingSlurm):
     """The account `lab` may have four jobs of up to an hour each. An ended job is forgotten after two seconds."""
 
+    limits = "sacctmgr -i modify qos normal set MaxWall=60 MaxSubmitJobsPerUser=4"
+
     def __init__(self):
-        settings = {
-            "AccountingStorageType": "accounting_storage/slurmdbd",
-            "AccountingStorageEnforce": "associations,limits,qos",
-            "JobSubmitPlugins": "lua",
-            "MinJobAge": 2,
-        }
-        super().__init__(before_boot=StrictSlurm._configure, **settings)
+        super().__init__(AccountingStorageEnforce="associations,limits,qos", JobSubmitPlugins="lua", MinJobAge=2)
         self.admin(
             "sacctmgr -i modify qos normal set Flags=DenyOnLimit; scontrol update PartitionName=main GraceTime=60"
         )
@@ -64,16 +79,10 @@ class StrictSlurm(Slurm):
             node.run(f"ip route add unreachable {hosts.CLIENT_ADDRESS}", user="root")
 
     def _configure(self):
-        with open(self.folder / "etc/slurm.conf", "a") as file:
-            file.write(f"AccountingStorageHost={self.login.name}\n")
-        (self.folder / "etc/slurmdbd.conf").write_text(_DATABASE)
-        (self.folder / "etc/slurmdbd.conf").chmod(0o600)
+        super()._configure()
         (self.folder / "etc/job_submit.lua").write_text(_FILTER)
         profile = f"PATH={self.bin}:{hosts.PATH}; export MODULEPATH={self.modules}; . {LMOD}/init/bash\n"
         (self.folder / "profile.d/site.sh").write_text(profile)
-
-    def _start_controller(self):
-        self.login.boot().run(_START, user="root")
 
 
 def guard_login(site, processes):
