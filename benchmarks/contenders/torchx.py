@@ -15,7 +15,9 @@ class TorchX(Contender):
     name, environment = "TorchX", "torchx"
 
     def run(self) -> str:
-        return self.call("torchx", "run", "-s", "local_cwd", "utils.sh", *SHOW.split())
+        """The command may end before it has shown the job's output, so that is read from the log's file."""
+        self.call("torchx", "run", "-s", "local_cwd", "-cfg", f"log_dir={self.home}/logs", "utils.sh", *SHOW.split())
+        return "".join(path.read_text() for path in self.home.glob("logs/**/stdout.log"))
 
     def sweep(self) -> bool:
         self.call("python", "-c", _SWEEP)
