@@ -34,6 +34,7 @@ class Destination:
         self._shelter = shelter
         self._expendable = expendable
         self._was_empty = not os.path.isdir(path) or not os.listdir(path)
+        self._staged: dict[OutputFile, str] = {}
         self._folders = {""}
         self._taken: dict[str, str] = {}
         """The names that this delivery has filled, by their form without case."""
@@ -78,8 +79,10 @@ class Destination:
         ignored_folder(self._staging)
 
     def staged(self, file: OutputFile) -> str:
-        key = file.digest or "live"
-        return f"{self._staging}/{digest_of(os.fsencode(f'{file.source} {file.number} {file.name} {key}'))}"
+        if file not in self._staged:
+            key = f"{file.source} {file.number} {file.name} {file.digest or 'live'}"
+            self._staged[file] = f"{self._staging}/{digest_of(os.fsencode(key))}"
+        return self._staged[file]
 
     def install(self, staged: str, file: OutputFile, name: str) -> str:
         """Moves a staged file into place, and returns its name there. Links come last, so that none is followed."""
@@ -171,7 +174,8 @@ class Destination:
         if file.link is not None:
             self._make_link(file.link, staged, name)
         # Another job or the user may have put it there during the fetch.
-        if (found := self.examine(name)) and not (file.digest and self._is(file, name, found, None)):
+        found = self.examine(name) if os.access(target, os.F_OK, follow_symlinks=False) else None
+        if found and not (file.digest and self._is(file, name, found, None)):
             self._clear(name, found)
         os.replace(staged, target)
         return name

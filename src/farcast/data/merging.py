@@ -1,6 +1,5 @@
 """Decides where each node's output files go, so that none overwrites another and none leaves its folder."""
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from farcast.model.errors import InfrastructureError
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
 
 
-class OutputFile(Struct, frozen=True):
+class OutputFile(Struct, frozen=True, cache_hash=True):
     """One output file, as a node lists it."""
 
     source: int
@@ -64,16 +63,16 @@ def merge(files: list[OutputFile], folders: Sequence[str], labels: Sequence[str]
         if group[1:]:
             kinds = {file.link or file.digest or file.source: file for file in reversed(group)}
             distinct = sorted(kinds.values(), key=lambda file: (file.source, file.number))
-        if tree.claim(os.path.join(folder, name)):
+        if tree.claim(f"{folder}/{name}"):
             names[distinct.pop(0)] = name
         displaced += distinct
     for file in displaced:
         prefix = labels[file.source]
-        while not tree.claim(os.path.join(folders[file.number], prefix, file.name)):
+        while not tree.claim(f"{folders[file.number]}/{prefix}/{file.name}"):
             prefix += "_"
         names[file] = f"{prefix}/{file.name}"
     for file in files:
-        if file.is_folder and tree.claim(os.path.join(folders[file.number], file.name)):
+        if file.is_folder and tree.claim(f"{folders[file.number]}/{file.name}"):
             names[file] = file.name
     return names
 
