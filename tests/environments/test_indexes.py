@@ -1,12 +1,15 @@
 """Where packages come from: the settings of the node, the job and the client, and nodes with no route."""
 
+import contextlib
 import ssl
 import subprocess
+import threading
 
 import pytest
 
 from driver import files_in
 from lab import hosts, web
+from lab.index import wheel
 
 VERSION = "python -c 'import tiny; print(tiny.VERSION)'"
 
@@ -40,6 +43,30 @@ def test_a_requirements_file_chooses_its_own_index(farcast, host, new_index):
     farcast.write("requirements.txt", f"--index-url {own.simple}\ntiny\n")
     farcast.job_file(dependencies="requirements.txt", run=VERSION)
     assert farcast("run", "--on", "one").stdout == "1.0+cpu\n"
+
+
+def test_the_environment_is_built_while_an_input_is_copied(farcast, host, index):
+    building = threading.Event()
+    index.on_download = lambda name: building.set()
+
+    class Slow(web.Server):
+        def answer(self, request):
+            is_clients_test = request.client_address[0] == hosts.CLIENT_ADDRESS
+            return 200, {}, b"overlapped" if is_clients_test or building.wait(30) else b"one after the other"
+
+    with contextlib.closing(Slow()) as server:
+        inputs = {"weights": f"{server.url}/weights"}
+        farcast.job_file(dependencies=["tiny"], env=index.variables, inputs=inputs, run=f"{VERSION}; cat weights")
+        assert farcast("run", "--on", "one").stdout.split() == ["1.0", "overlapped"]
+
+
+def test_wheels_in_a_copied_input_are_there_before_the_build(farcast, host):
+    name, content = wheel("tiny", "9.0")
+    with contextlib.closing(web.Files()) as server:
+        server.files[f"/{name}"] = content
+        inputs, env = {"~/wheels/": f"{server.url}/{name}"}, {"PIP_FIND_LINKS": f"{hosts.HOME}/wheels"}
+        farcast.job_file(dependencies=["tiny"], env=env, inputs=inputs, run=VERSION)
+        assert farcast("run", "--on", "one").stdout == "9.0\n"
 
 
 def test_a_node_without_settings_gets_the_clients(farcast, new_host, index):

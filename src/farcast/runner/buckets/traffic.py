@@ -58,7 +58,8 @@ class Traffic:
         """Processes that have to outlive the job's own."""
         return {mount.pid for mount in self._mounts if mount.pid}
 
-    def fetch_inputs(self, workspace: str, *, only_outside: bool) -> None:
+    def fetch_inputs(self, workspace: str, *, only_outside: bool, meanwhile: Callable[[], bool]) -> None:
+        """`meanwhile` runs in this thread during the copies. It returns whether it has announced a phase of its own."""
         from concurrent.futures import ThreadPoolExecutor
 
         copied = [given for given in self._spec["remote_inputs"] if given["mode"] == "copy"]
@@ -71,6 +72,8 @@ class Traffic:
             for task in tasks:
                 task.add_done_callback(lambda _: self._watch.wake())
             try:
+                if tasks and meanwhile() and not all(task.done() for task in tasks):
+                    self._record.event("phase", phase="inputs")
                 self._watch.until(
                     lambda: all(t.done() for t in tasks) or any(t.done() and t.exception() for t in tasks)
                 )

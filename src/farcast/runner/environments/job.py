@@ -163,6 +163,15 @@ class JobEnvironment:
 _NOTHING: Versions = {"format": FORMAT, "python": "", "packages": {}, "conda": {}, "inherited": {}, "others": {}}
 
 
+def may_read_inputs(spec: Spec) -> bool:
+    """A project's build runs its own code, and a variable or a requirement may name an input that holds wheels."""
+    asked = spec["environment"]
+    assert asked is not None
+    said = repr([spec["env"], asked["requirements"], asked["constraints"], asked["conda"], spec["shell"]])
+    names = (os.path.basename(os.path.normpath(given["path"])) for given in spec["remote_inputs"])
+    return bool(asked["projects"]) or any(name in said or name in (".", "~") for name in names)
+
+
 def share_with(share: Callable[..., None], folder: JobFolder, workspace: str) -> None:
     """Has a container mount the cache and the workspace's layer."""
     share(Cache(folder.root).folder())

@@ -297,6 +297,27 @@ class Supervisor:
         self._install_environment(workspace, has_layer=built is not None)
         return python.variables(env, has_layer=built is not None)
 
+    def _build_ahead(self) -> bool:
+        """Builds the shared environment while the inputs are copied, if it can. Returns whether that was announced."""
+        spec, placement, announced = self._spec, self._placement, []
+        if not spec.get("environment") or self._container or self._system:
+            return False
+        from farcast.runner.environments.job import may_read_inputs
+
+        if may_read_inputs(spec):
+            return False
+        assert placement is not None
+        assert self._workspace is not None
+
+        def announce() -> None:
+            announced.append(True)
+            self._announce_environment()
+
+        env = environment(self._folder, spec, placement, spec["attempt"], self._secrets)
+        with self._watch.own_limit("building its environment", spec["setup"]["timeout"] if spec["setup"] else None):
+            self._open_environment(self._workspace, env).build(announce)
+        return bool(announced)
+
     def _open_environment(self, workspace: Workspace, env: dict[str, str]) -> JobEnvironment:
         from farcast.runner.environments.job import JobEnvironment
 
@@ -373,7 +394,7 @@ class Supervisor:
                 share_with(container.share, self._folder, workspace.path)
             self._setup_key = spec["setup_key"] and f"{spec['setup_key']} {container.identity}"
         if self._traffic:
-            self._traffic.fetch_inputs(workspace.path, only_outside=is_back)
+            self._traffic.fetch_inputs(workspace.path, only_outside=is_back, meanwhile=self._build_ahead)
         inputs.share_outputs(self._folder, spec, self._record.notice)
         baseline.note(self._folder, "start", workspace.path, spec)
         if spec.get("job_inputs") and not is_back:
