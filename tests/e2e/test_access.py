@@ -156,6 +156,7 @@ python -m IPython --no-banner --colors nocolor
     host.drop_connections()
     eventually(lambda: get(f"{jupyter}api/status?token=t"))
     assert computed("kept * 6") == "42"
+    farcast("cancel", "last")
 
 
 def test_forward_says_what_is_wrong_and_a_stalled_connection_holds_up_no_other(farcast, ssh_target, free_port):
@@ -272,6 +273,7 @@ def test_the_oldest_python_gives_a_terminal_a_port_a_shell_and_a_listing(farcast
     farcast("cp", "old:said", tmp_path)
     assert ((tmp_path / "said").read_text(), farcast.jobs("--on", "old")[0]["state"]) == ("hello\n", "running")
     assert re.search(r" old +running", farcast("top", "--on", "old").stdout)
+    farcast("cancel", "old")
 
 
 def test_a_registry_tells_an_images_command_and_gets_no_login_unencrypted(greeting_image):

@@ -144,6 +144,7 @@ def test_slurm_shows_who_holds_its_gpus_and_who_waits(farcast, new_slurm):
     assert sorted((one["name"], one["state"], one["gpus"], one["user"]) for one in others) == [
         (name, "queued", 4, hosts.USER) for name in ("a|b", "held")
     ]
+    farcast("cancel", mine)
 
 
 @pytest.mark.thorough

@@ -54,7 +54,7 @@ def test_a_trial_is_an_input_and_a_wrong_source_launches_nothing(farcast, signal
         "job://train/ckk": "has left no `ckk`. Did you mean `ck`?",
         "job://train": "has left nothing in its FARCAST_OUTPUT_DIR. It has `ck`.",
         "job://use": "has left no outputs",
-        "job://tune/ck": "is a sweep. Name a trial",
+        "job://tune/9/ck": "is a sweep. Name a trial",
         "job://nobody/ck": "there is no job `nobody`",
         "job://train/../x": "Write `job://ID` or `job://ID/PATH`",
         "job://slow": f"Run `farcast wait {running}`",
