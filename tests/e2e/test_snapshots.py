@@ -137,6 +137,19 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(farcast):
     assert farcast("run", "--", "cat", "value").stdout == "2"
 
 
+def test_what_a_job_or_a_person_has_done_to_the_workspace_unseen_is_undone(farcast, tmp_path):
+    for name in ("a/x", "b/x", "c", "d"):
+        farcast.write(name, name)
+    (data := tmp_path / "data").write_text("input")
+    hidden = "for f in c in; do touch -r $f t; tr a-z A-Z < $f 1<> $f; touch -r t $f; done; mv a z; mv b a; mv z b"
+    for inputs in ([], [f"inputs.in={data}"]):
+        workspace = farcast("run", *inputs, "--", "sh", "-c", f"touch in; {hidden}; pwd").stdout.strip()
+        with open(f"{workspace}/d", "w") as file:
+            file.write("D")
+        shown = farcast("run", *inputs, "--", "cat", "a/x", "b/x", "c", "d", "in").stdout
+        assert shown.strip() == "a/xb/xcd" + "input" * len(inputs)
+
+
 def test_fetched_outputs_are_not_uploaded_again(farcast):
     farcast.write("results/notes.md", "mine")
     farcast.job_file(outputs={"out": "./results"}, run="mkdir out; date > out/model; date > $FARCAST_OUTPUT_DIR/log")

@@ -51,7 +51,7 @@ MANIFESTS = st.dictionaries(
 @given(MANIFESTS, MANIFESTS)
 def test_a_manifest_travels_as_its_difference(old, new):
     changes = manifests.decode(manifests.encode(manifests.difference(old, new)))
-    assert manifests.patched(manifests.encode(old), changes) == manifests.encode(new)
+    assert manifests.patched(old, changes) == new
 
 
 @seeded

@@ -18,8 +18,11 @@ from farcast.data.stat_cache import UNCHANGED
 from farcast.model.job import Workdir
 from farcast.runner.job import surveying, workspace
 from farcast.runner.protocol import manifest as manifests
+from farcast.runner.shared import blocks
+from farcast.runner.shared.files import replace_file
 from farcast.runner.shared.objects import Objects
 from farcast.runner.storage.root import Root
+from farcast.runner.storage.survey import Survey
 from farcast.runner.storage.sync import Syncer
 
 NAMES = [f"{folder}{name}" for folder in ("", "a/", "b/", "a/c/") for name in ("x", "y", "x y", "? z")]
@@ -92,13 +95,12 @@ class Project:
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, seed):
+def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(blocks, "_SIZE", 150)
     draw, project, work = random.Random(seed), Project(tmp_path), tmp_path / "work"
     objects, held, encoded, placed = Objects(project.store), None, b"", set()
     work.mkdir()
-
-    def syncer():
-        return Syncer(objects, str(work), str(tmp_path / "ledger"), lambda: None, own=True)
+    (ledger := tmp_path / "ledger").write_bytes(manifests.encode({}))
 
     for _ in range(20):
         for folder in draw.choices([project.top, work], k=draw.randrange(6)):
@@ -108,14 +110,35 @@ def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, seed):
         time.sleep(draw.choice([0, TICK, TICK]))
         snapshot, wanted, left = project.take(), contents(project.top), contents(work)
         whole = objects.encoded_manifest(snapshot.id)
-        encoded = manifests.patched(encoded, project.snapshots.difference(held, snapshot.id)) if held else whole
+        encoded = blocks.Blocks(encoded).patched(project.snapshots.difference(held, snapshot.id)) if held else whole
         assert manifests.digest_of(encoded) == snapshot.id
         assert snapshot.files == len(wanted)
         assert snapshot.bytes == sum((project.top / name).lstat().st_size for name in wanted)
         assert project.listing.dirty == bool(git(project.top, "status", "--porcelain"))
-        syncer().place(manifests.decode(encoded), altered=syncer().altered())
+        due = Survey(str(work), str(ledger)).due(encoded)
+        syncer = Syncer(objects, str(work), str(ledger), lambda: None, own=True, only=due)
+        syncer.place(blocks.Blocks(encoded).part(due))
         assert contents(work) == {name: left[name] for name in left.keys() - placed} | wanted
         held, placed = snapshot.id, wanted.keys()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_agree_with_dictionaries_even_where_paths_look_like_entries(monkeypatch, seed):
+    draw = random.Random(seed)
+    words = [b"a", b"aa", b"ab", b"b", b"ba", b"c", b"cc", b"d"]
+
+    def rows():
+        return {path: draw.choice(words[:3]) for path in draw.sample(words, draw.randrange(9))}
+
+    for _ in range(1000):
+        monkeypatch.setattr(blocks, "_SIZE", draw.randrange(1, 12))
+        monkeypatch.setattr(blocks, "_REACH", draw.choice([5, 100]))
+        old, new = rows(), rows()
+        new = draw.choice([new, old | dict(list(new.items())[:1]), dict(list(old.items())[1:])])
+        cut, changes = blocks.Blocks(manifests.encode(old)), manifests.difference(old, new)
+        assert cut.part(words) == old
+        assert cut.difference(manifests.encode(new)) == changes
+        assert cut.patched(changes) == manifests.encode(new)
 
 
 def test_only_the_edited_file_is_examined(tmp_path):
@@ -151,7 +174,7 @@ pytest.raises(yaml.reader.ReaderError, yaml.safe_load, "\\x01")
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("meanwhile", ["nothing", "another job", "a long wait"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "another job", "a long wait", "a new ledger"])
 def test_a_survey_holds_only_for_the_next_job_and_only_for_a_moment(tmp_path, monkeypatch, meanwhile):
     root = Root(str(tmp_path))
 
@@ -162,7 +185,7 @@ def test_a_survey_holds_only_for_the_next_job_and_only_for_a_moment(tmp_path, mo
         taken.lock.release()
         return taken
 
-    Path(run("first").ledger).write_bytes(manifests.encode({b"deleted": b"1 644 0 0"}))
+    (ledger := Path(run("first").ledger)).write_bytes(manifests.encode({b"deleted": b"1 644 0 0"}))
     surveying.survey(root, "c")
     surveyed = dict(workspace._surveys)
     if meanwhile == "another job":
@@ -170,6 +193,9 @@ def test_a_survey_holds_only_for_the_next_job_and_only_for_a_moment(tmp_path, mo
         workspace._surveys.update(surveyed)  # That job had a process of its own.
     if meanwhile == "a long wait":
         monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 60)
-    taken = run("next")
-    assert taken.take_survey() == ([b"deleted"] if meanwhile == "nothing" else None)
+    wanted = manifests.encode({b"deleted": b"644 0 0"})
+    if meanwhile == "a new ledger":
+        replace_file(str(ledger), manifests.encode({}))
+    survey = (taken := run("next")).take_survey()
+    assert (survey and survey.due(wanted)) == ([b"deleted"] if meanwhile == "nothing" else None)
     assert taken.take_survey() is None

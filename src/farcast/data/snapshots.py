@@ -20,6 +20,7 @@ from farcast.model.events import Listener, Notice, Progress
 from farcast.model.launch import Snapshot
 from farcast.model.units import counted, format_bytes
 from farcast.runner.protocol import manifest as manifests
+from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import Lock, list_folder, read_file, remove_file, replace_file
 from farcast.runner.shared.objects import LARGE, Objects, PackWriter
 
@@ -70,9 +71,10 @@ class Snapshots:
         """Returns None unless both are stored. That of a new snapshot from its predecessor is known already."""
         with self._computing:
             if (old, new) not in self._differences:
-                if (before := self.manifest(old)) is None or (after := self.manifest(new)) is None:
+                before, after = map(Objects(self._folder).encoded_manifest, (old, new))
+                if before is None or after is None:
                     return None
-                self._differences[old, new] = manifests.difference(before, after)
+                self._differences[old, new] = Blocks(before).difference(after)
             return self._differences[old, new]
 
     def stat_cache(self, source: str) -> StatCache:
@@ -87,18 +89,18 @@ class Snapshots:
         with objects.new_pack() as pack:
             entries, stamps = self._read_changed(cache, listing, changed, pack)
         if len(files) - sum(entry is None for _, entry in known.values()) < len(cache.paths):
-            gone = dict.fromkeys(itertools.filterfalse(files.__contains__, cache.paths))
-            entries, stamps = entries | gone, stamps | gone
-        encoded = cache.update(entries, stamps)
+            for path in itertools.filterfalse(files.__contains__, cache.paths):
+                entries[path], stamps[path] = manifests.REMOVED, None
+        encoded, size = cache.updated(entries)
         objects.add_manifest(snapshot := manifests.digest_of(encoded), encoded)
         if cache.snapshot:
-            changes = {path: entry or manifests.REMOVED for path, entry in entries.items()}
-            self._differences[cache.snapshot, snapshot] = changes
+            self._differences[cache.snapshot, snapshot] = entries
         if stamps or (snapshot, listing.modified) != (cache.snapshot, cache.modified):
-            cache.save(snapshot, listing.modified)
+            cache.save(snapshot, size, stamps, listing.modified)
             history = list(dict.fromkeys([snapshot, *self.history(source)]))[:_HISTORY]
             replace_file(self._cache_path(source) + ".history", " ".join(history).encode())
-        return Snapshot(id=snapshot, source=source, files=len(cache.paths), bytes=cache.size)
+        vanished = sum(stamps[path] is None for path in changed)
+        return Snapshot(id=snapshot, source=source, files=len(files) - vanished, bytes=size)
 
     def add(self, source: str, manifest: Manifest, contents: dict[str, bytes]) -> Snapshot:
         """Stores a snapshot of files that are not on this machine. Those that `contents` lacks need an `offer`."""
@@ -159,13 +161,13 @@ class Snapshots:
 
     def _read_changed(
         self, cache: StatCache, listing: "Listing", changed: Files, pack: PackWriter
-    ) -> tuple[dict[bytes, bytes | None], dict[bytes, int | None]]:
-        """Returns the entries that differ from the cache's, and the new stamps. Both are None if a file is gone."""
+    ) -> tuple[Manifest, dict[bytes, int | None]]:
+        """Returns the difference from the cache's manifest, and the new stamps. A file that is gone has none."""
         sizes = sorted((found.st_size, path) for path, found in changed.items())
         total, done, reported = sum(size for size, _ in sizes), 0, 0
         self.announce(cache.source, sizes)
         began, top, stored = time.time_ns(), os.fsencode(cache.source), set()
-        entries: dict[bytes, bytes | None] = {}
+        entries: Manifest = {}
         stamps: dict[bytes, int | None] = {}
         for size, path in sizes:
             found, location = changed[path], listing.elsewhere.get(path) or _location(top, path)
@@ -173,7 +175,7 @@ class Snapshots:
             try:
                 mode, digest, length, data = _read(location, found, copied=copied)
             except FileNotFoundError:
-                entries[path] = stamps[path] = None
+                entries[path], stamps[path] = manifests.REMOVED, None
                 continue
             except OSError as error:
                 raise InputError(

@@ -14,6 +14,7 @@ import stat
 import msgspec
 
 from farcast.runner.protocol import manifest as manifests
+from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import private_folder, read_file, replace_file
 from farcast.runner.shared.objects import Objects
 
@@ -47,11 +48,14 @@ class StatCache:
         try:
             stored = msgspec.msgpack.decode(read_file(path) or b"", type=_Stored)
             # A hit also means that the content is stored, which holds only while that snapshot is.
-            self.paths, self._entries = manifests.columns(objects.encoded_manifest(stored.snapshot) or b"")
-            if stored.version > 2 or len(stored.stamps) != len(self._entries):
+            encoded = objects.encoded_manifest(stored.snapshot) or b""
+            self.paths, entries = manifests.columns(encoded)
+            if stored.version > 2 or len(stored.stamps) != len(entries):
                 raise ValueError("not a cache of this manifest")
         except (msgspec.MsgspecError, ValueError):
-            stored, self.paths, self._entries = _Stored(), [], []
+            stored, encoded, self.paths, entries = _Stored(), manifests.encode({}), [], []
+        self._entries = entries
+        self._manifest = Blocks(encoded)
         if isinstance(old := stored.stamps, dict):
             self._stamps = [self._migrated(one, old[one][:3]) for one in self.paths]
             stored.size = sum(map(manifests.size_of, self._entries))
@@ -85,17 +89,23 @@ class StatCache:
         os.close(top)
         return files
 
-    def update(self, entries: dict[bytes, bytes | None], stamps: dict[bytes, int | None]) -> bytes:
-        """Applies these changes, in which None removes a path, and returns the encoded manifest."""
-        for path, entry in entries.items():
-            self.size += manifests.size_of(entry) - manifests.size_of(self.get(path)[1])
-        self._stamps = manifests.spliced(self.paths, self._stamps, stamps)
-        self.paths, self._entries = manifests.patched_columns(self.paths, self._entries, entries)
-        return manifests.encode_columns(self.paths, self._entries)
+    def updated(self, changes: "manifests.Manifest") -> tuple[bytes, int]:
+        """Returns the encoded manifest after this difference, and the size of its files."""
+        growth = (manifests.size_of(entry) - manifests.size_of(self.get(path)[1]) for path, entry in changes.items())
+        return self._manifest.patched(changes), self.size + sum(growth)
 
-    def save(self, snapshot: str, modified: bytes | None) -> None:
+    def save(self, snapshot: str, size: int, stamps: dict[bytes, int | None], modified: bytes | None) -> None:
+        """`stamps` are those that have changed, with None for a path that is gone."""
+        merged, done = [], 0
+        for path in sorted(stamps):
+            at = bisect.bisect_left(self.paths, path, done)
+            merged += self._stamps[done:at]
+            done = at + (self.paths[at : at + 1] == [path])
+            if (stamp := stamps[path]) is not None:
+                merged.append(stamp)
+        merged += self._stamps[done:]
         private_folder(os.path.dirname(self._path))
-        replace_file(self._path, msgspec.msgpack.encode(_Stored(2, snapshot, self._stamps, self.size, modified)))
+        replace_file(self._path, msgspec.msgpack.encode(_Stored(2, snapshot, merged, size, modified)))
 
     def _migrated(self, path: bytes, noted: tuple[int, int, int]) -> int:
         with contextlib.suppress(OSError):

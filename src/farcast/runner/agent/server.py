@@ -18,6 +18,7 @@ from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import Wire
 from farcast.runner.resources import machine
 from farcast.runner.resources.leases import Queue
+from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import Lock, replace_file
 from farcast.runner.storage import faults, outputs
 from farcast.runner.storage.root import CONTAINER, ORDERED, VERSIONS, NodeError, Root, read_json
@@ -121,7 +122,7 @@ class Agent:
             old = self._root.objects.encoded_manifest(base)
             if old is None:
                 raise NodeError(f"snapshot {base} has disappeared from {self._root.path}. Run the job again.")
-            data = manifests.patched(old, manifests.decode(data))
+            data = Blocks(old).patched(manifests.decode(data))
         self._root.objects.add_manifest(request["snapshot"], data)
 
     def serve_snapshots(self, request: requests.ServeSnapshots) -> None:

@@ -12,7 +12,7 @@ import os
 
 from farcast.runner.job.workspace import Workspace
 from farcast.runner.shared.files import list_folder
-from farcast.runner.storage.sync import Syncer
+from farcast.runner.storage.survey import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,5 +30,4 @@ def survey(root: Root, cluster: str) -> None:
             if (owner := workspace.owner()) is None or not owner.uses_its_files():
                 break
         if owner and owner.ending():
-            syncer = Syncer(root.objects, workspace.path, workspace.ledger, lambda: None, own=True)
-            workspace.note_survey(owner, syncer.altered())
+            workspace.note_survey(owner, Survey(workspace.path, workspace.ledger))

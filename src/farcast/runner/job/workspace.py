@@ -16,14 +16,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Spec
     from farcast.runner.storage.root import JobFolder, Root
+    from farcast.runner.storage.survey import Survey
 
 SHARED = "all-nodes"
 """In place of a host's name, for the workspaces of a batch system."""
 _SURVEY_HOLDS = 3
 """Seconds."""
 
-_surveys: dict[str, tuple[str, list[bytes] | None, float]] = {}
-"""By slot: the job that had been there last, the files that were no longer as placed, and when that was found."""
+_surveys: dict[str, tuple[str, Survey, float]] = {}
+"""By slot: the job that had been there last, what it had left, and when that was found."""
 
 
 class Workspace:
@@ -31,7 +32,7 @@ class Workspace:
         self.path = os.path.join(slot, "work")
         self.ledger = os.path.join(slot, "ledger")
         self.lock = Lock(os.path.join(slot, "lock"))
-        self._survey: tuple[list[bytes] | None, float] = (None, 0)
+        self._survey: tuple[Survey | None, float] = (None, 0)
         self._root = root
         self._slot = slot
         self._editable = slot.rpartition("-")[0] + ".editable"
@@ -48,14 +49,14 @@ class Workspace:
         workspace.prepare(spec)
         return workspace
 
-    def note_survey(self, owner: JobFolder, altered: list[bytes] | None) -> None:
-        """Keeps what `Syncer.altered` has found after `owner` ended, for a process that is forked from this one."""
-        _surveys[self._slot] = (owner.name, altered, time.monotonic())
+    def note_survey(self, owner: JobFolder, survey: Survey) -> None:
+        """Keeps a survey from after `owner` ended, for a process that is forked from this one."""
+        _surveys[self._slot] = (owner.name, survey, time.monotonic())
 
-    def take_survey(self) -> list[bytes] | None:
-        """Returns the altered files once, if they were found just before this job took the workspace."""
-        (altered, found), self._survey = self._survey, (None, 0)
-        return altered if time.monotonic() - found < _SURVEY_HOLDS else None
+    def take_survey(self) -> Survey | None:
+        """Returns the survey once, if it was made just before this job took the workspace."""
+        (survey, found), self._survey = self._survey, (None, 0)
+        return survey if time.monotonic() - found < _SURVEY_HOLDS else None
 
     def homes(self) -> set[str]:
         """The ids of the clients whose jobs have run here. Version 0.1 noted none, and a purge may take the notes."""

@@ -6,15 +6,13 @@ folder. The path `.` is the snapshot itself, when that is a single file.
 
 from __future__ import annotations
 
-import bisect
 import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
-    from typing import Dict, TypeVar
+    from collections.abc import Callable, Iterable
+    from typing import Dict
 
-    Value = TypeVar("Value")
     Manifest = Dict[bytes, bytes]
 
 LINK, FOLDER, ITSELF = b"lnk", b"dir", b"."
@@ -39,7 +37,7 @@ def decode(data: bytes) -> Manifest:
 
 
 def columns(data: bytes) -> tuple[list[bytes], list[bytes]]:
-    """Returns the sorted paths and their entries. A few changes cost far less in this form than in a dictionary."""
+    """Returns the sorted paths and their entries."""
     if not data.startswith(_HEADER):
         raise ValueError("not a manifest of this version")
     parts = data.split(b"\0")
@@ -52,42 +50,18 @@ def encode_columns(paths: list[bytes], entries: list[bytes]) -> bytes:
     return b"\0".join(parts) if paths else _HEADER
 
 
-def spliced(paths: list[bytes], column: list[Value], changes: Mapping[bytes, Value | None]) -> list[Value]:
-    """Returns a column that has a value for each of the sorted `paths`, after changes in which None removes a path."""
-    new: list[Value] = []
-    done = 0
-    for path in sorted(changes):
-        if done < len(paths):
-            at = bisect.bisect_left(paths, path, done)
-            new += column[done:at]
-            done = at + (paths[at : at + 1] == [path])
-        if (value := changes[path]) is not None:
-            new.append(value)
-    new += column[done:]
-    return new
-
-
-def patched_columns(
-    paths: list[bytes], entries: list[bytes], changes: Mapping[bytes, bytes | None]
-) -> tuple[list[bytes], list[bytes]]:
-    kept = {path: entry and path for path, entry in changes.items()}
-    return spliced(paths, paths, kept), spliced(paths, entries, changes)
-
-
 def difference(old: Manifest, new: Manifest) -> Manifest:
     changes = {path: entry for path, entry in new.items() if old.get(path) != entry}
     changes.update(dict.fromkeys(old.keys() - new.keys(), REMOVED))
     return changes
 
 
-def patched(encoded: bytes, changes: Manifest) -> bytes:
-    """Applies a `difference` to an encoded manifest."""
-    entries = {path: None if entry == REMOVED else entry for path, entry in changes.items()}
-    return encode_columns(*patched_columns(*columns(encoded), entries))
+def patched(old: Manifest, changes: Manifest) -> Manifest:
+    return {path: entry for path, entry in {**old, **changes}.items() if entry != REMOVED}
 
 
 def size_of(entry: bytes | None) -> int:
-    return int(entry.rpartition(b" ")[2]) if entry else 0
+    return int(entry.rpartition(b" ")[2]) if entry and entry != REMOVED else 0
 
 
 def contents(manifest: Manifest) -> dict[str, tuple[bytes, int]]:

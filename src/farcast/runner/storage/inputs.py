@@ -7,7 +7,8 @@ import os
 import time
 
 from farcast.runner.protocol import FORMAT
-from farcast.runner.protocol.manifest import ITSELF, digest_of
+from farcast.runner.protocol.manifest import ITSELF, decode, digest_of, encode
+from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.disks import ledgers
 from farcast.runner.storage.root import NodeError, Purged, read_json, write_json
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.manifest import Manifest
     from farcast.runner.protocol.spec import InputSpec, Spec
     from farcast.runner.storage.root import JobFolder, Root
+    from farcast.runner.storage.survey import Survey
 
 _EDITS = ".edits"
 _TIMEOUT = 600
@@ -74,12 +76,12 @@ def place_code(root: Root, spec: Spec, workspace: Workspace, check: Callable[[],
     noted = read_json(workspace.ledger + _EDITS) or {"key": None, "paths": []}
     edited = set(map(os.fsencode, noted["paths"]))
     with root.objects.lock(shared=True):
-        syncer = Syncer(root.objects, workspace.path, workspace.ledger, check, own=True)
+        files, only = _due(root, spec, workspace.take_survey(), edited)
+        syncer = Syncer(root.objects, workspace.path, workspace.ledger, check, own=True, only=only)
         if edited and not (keeps_edits and noted["key"] == spec["setup_key"]):
             syncer.distrust(edited)
             remove_file(workspace.ledger + _EDITS)
-        altered = workspace.take_survey()
-        syncer.place(_code(root, spec), altered=None if altered is None else [*altered, *edited])
+        syncer.place(files)
     return edited.isdisjoint(syncer.written)
 
 
@@ -120,6 +122,16 @@ def _ledger(root: Root, target: str) -> str:
     return os.path.join(ledgers(root, target), digest_of(os.fsencode(target)))
 
 
+def _due(root: Root, spec: Spec, survey: Survey | None, edited: set[bytes]) -> tuple[Manifest, set[bytes] | None]:
+    """Returns the files of the workspace to look at. A survey narrows them to some paths, which are returned too."""
+    if survey and spec["snapshot"]:
+        is_code_alone = all(outside_path(given["path"]) for given in spec["inputs"])
+        wanted = _encoded(root, spec["snapshot"]) if is_code_alone else encode(_code(root, spec))
+        if (due := survey.due(wanted)) is not None:
+            return Blocks(wanted).part(only := edited.union(due)), only
+    return _code(root, spec), None
+
+
 def _code(root: Root, spec: Spec) -> Manifest:
     """Returns the files of the workspace: the code, with the inputs that lie in it."""
     files = _manifest(root, spec["snapshot"]) if spec["snapshot"] else {}
@@ -130,12 +142,19 @@ def _code(root: Root, spec: Spec) -> Manifest:
 
 
 @functools.lru_cache(maxsize=None)
-def _manifest(root: Root, snapshot: str) -> Manifest:
-    """A trial worker needs it for as long as it runs, whatever is purged meanwhile. Do not change the result."""
-    manifest = root.objects.manifest(snapshot)
-    if manifest is None:
+def _encoded(root: Root, snapshot: str) -> bytes:
+    """A trial worker needs it for as long as it runs, whatever is purged meanwhile."""
+    if encoded := root.objects.encoded_manifest(snapshot):
+        return encoded
+    if (borrowed := root.objects.manifest(snapshot)) is None:
         raise Purged("the list of its files is gone from the node")
-    return manifest
+    return encode(borrowed)
+
+
+@functools.lru_cache(maxsize=None)
+def _manifest(root: Root, snapshot: str) -> Manifest:
+    """Do not change the result."""
+    return decode(_encoded(root, snapshot))
 
 
 def _overlaid(files: Manifest, at: bytes, extra: Manifest) -> Manifest:

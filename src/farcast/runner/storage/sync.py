@@ -15,15 +15,17 @@ import time
 
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.manifest import FOLDER, ITSELF, LINK
+from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import read_file, remove_file, remove_tree, replace_file
 from farcast.runner.storage import trees
 from farcast.runner.storage.copying import copy_range
 from farcast.runner.storage.faults import make_link
 from farcast.runner.storage.root import Purged
+from farcast.runner.storage.survey import odd_folders, stamp_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable, Iterator
+    from collections.abc import Callable, Collection, Iterable
 
     from farcast.runner.protocol.manifest import Manifest
     from farcast.runner.shared.objects import Objects
@@ -36,13 +38,21 @@ _PLACED = "user.farcast.placed"
 """Outside a workspace, this attribute of a file repeats its entry, since a purge may take the ledger."""
 
 
-def _stamp(found: os.stat_result) -> bytes:
-    return b"%d.%d" % (found.st_ctime_ns, found.st_ino)
-
-
 class Syncer:
-    def __init__(self, objects: Objects, target: str, ledger: str, check: Callable[[], None], *, own: bool) -> None:
-        """`own` says that the target is Farcast's own folder, where anything in the way may be removed."""
+    def __init__(
+        self,
+        objects: Objects,
+        target: str,
+        ledger: str,
+        check: Callable[[], None],
+        *,
+        own: bool,
+        only: Collection[bytes] | None = None,
+    ) -> None:
+        """`own` says that the target is Farcast's own folder, where anything in the way may be removed.
+
+        With `only`, it is given that part of the manifest, and leaves all other paths as they are.
+        """
         self._objects = objects
         self._target = os.fsencode(target)
         self._ledger_path = ledger
@@ -52,35 +62,24 @@ class Syncer:
         self.written: Collection[bytes] = ()
         """The paths that `place` has had to write."""
         try:
-            self._ledger = manifests.decode(read_file(ledger) or b"")
+            self._whole = Blocks(encoded := read_file(ledger) or b"")
         except ValueError:
-            self._ledger = {}
+            self._whole = Blocks(encoded := manifests.encode({}))
+        self._only = only
+        self._ledger = manifests.decode(encoded) if only is None else self._whole.part(only)
 
-    def place(
-        self, manifest: Manifest, *, keep_theirs: bool = False, altered: Collection[bytes] | None = None
-    ) -> list[str]:
-        """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then.
-
-        Given the result of `altered`, it looks only at those files, and at those whose entries have changed.
-        """
-        ledger = self._ledger
-        if altered is None:
-            doubtful = manifest
-            if self._own:
-                self._mend_folders()
-        else:
-            noted = ledger.get
-            doubtful = {path: entry for path, entry in manifest.items() if not noted(path, b"").endswith(entry)}
-            doubtful.update((path, manifest[path]) for path in altered if path in manifest)
-        before = {path: ledger[path] for path in doubtful if path in ledger}
-        is_any_gone = len(ledger) - len(before) > len(manifest) - len(doubtful)
-        for path in ledger.keys() - manifest.keys() if is_any_gone else ():
+    def place(self, manifest: Manifest, *, keep_theirs: bool = False) -> list[str]:
+        """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then."""
+        before = dict(self._ledger)
+        if self._own:
+            self._mend_folders()
+        for path in before.keys() - manifest.keys():
             self._remove(path)
-        stale, in_the_way = self._survey(doubtful)
+        stale, in_the_way = self._survey(manifest)
         if in_the_way and not keep_theirs:
             return in_the_way
         self.written = stale.keys()
-        ledger.update((path, _UNSURE + b" " + manifest[path]) for path in stale)
+        self._ledger.update((path, _UNSURE + b" " + manifest[path]) for path in stale)
         if not stale.keys() <= before.keys() or (stale and not self._own):
             self._save()  # Killed halfway, the next job still knows which files are ours.
         self._objects.refresh()
@@ -89,26 +88,10 @@ class Syncer:
                 self._check()
             self._write(path, manifest[path], found)
         self._objects.close()
-        renoted = [path for path in doubtful if ledger.get(path) != before.get(path)]
-        if renoted or is_any_gone:
-            self._distrust_recent(renoted)
+        if self._ledger != before:
+            self._distrust_recent([path for path, noted in self._ledger.items() if before.get(path) != noted])
             self._save()
         return in_the_way
-
-    def altered(self) -> list[bytes] | None:
-        """Returns the placed files whose stamps have changed, or None if a folder needs mending. It only reads."""
-        if any(self._odd_folders()):
-            return None
-        altered, lstat, top = [], os.lstat, os.open(self._target, os.O_RDONLY | os.O_DIRECTORY)
-        for path, noted in self._ledger.items():
-            try:
-                found = lstat(path, dir_fd=top)
-                if not noted.startswith(b"%d.%d " % (found.st_ctime_ns, found.st_ino)):
-                    altered.append(path)
-            except OSError:
-                altered.append(path)
-        os.close(top)
-        return altered
 
     def changed(self, manifest: Manifest) -> list[bytes]:
         """Returns the paths that are no longer as they were placed."""
@@ -120,7 +103,7 @@ class Syncer:
         for path in paths:
             with contextlib.suppress(OSError, KeyError):
                 latest = max(latest, (found := os.lstat(self._full(path))).st_ctime_ns)
-                self._ledger[path] = b"%s %s" % (_stamp(found), self._ledger[path].partition(b" ")[2])
+                self._ledger[path] = b"%s %s" % (stamp_of(found), self._ledger[path].partition(b" ")[2])
         trees.clock_after(self._ledger_path + ".clock", latest)
         self._save()
 
@@ -130,21 +113,9 @@ class Syncer:
         self._save()
 
     def _mend_folders(self) -> None:
-        for path, status in self._odd_folders():
+        for path, status in odd_folders(self._target, self._ledger):
             with contextlib.suppress(FileNotFoundError):
                 trees.open_folder(os.fsdecode(path), status) if stat.S_ISDIR(status.st_mode) else os.unlink(path)
-
-    def _odd_folders(self) -> Iterator[tuple[bytes, os.stat_result]]:
-        """Yields the folders that a job has closed, or has put a link in the place of. Parents come first."""
-        folders = {path.rpartition(b"/")[0] for path in self._ledger}
-        folders.update(one.rsplit(b"/", depth)[0] for one in list(folders) for depth in range(1, one.count(b"/") + 1))
-        for folder in sorted(folders | {b""}):
-            try:
-                mode = (status := os.lstat(path := self._full(folder or ITSELF))).st_mode
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            if stat.S_ISLNK(mode) or (stat.S_ISDIR(mode) and mode & 0o700 != 0o700):
-                yield path, status
 
     def _full(self, path: bytes) -> bytes:
         return self._target if path == ITSELF else self._target + b"/" + path
@@ -193,7 +164,7 @@ class Syncer:
         stamp, _, entry = self._ledger.get(path, _THEIRS).partition(b" ")
         if stamp.startswith(_THEIRS) or stat.S_ISDIR(found.st_mode):
             return False
-        return stamp == _stamp(found) or self._matches(path, entry, found, mode_matters=False)
+        return stamp == stamp_of(found) or self._matches(path, entry, found, mode_matters=False)
 
     def _matches(self, path: bytes, entry: bytes, found: os.stat_result, *, mode_matters: bool) -> bool:
         mode, digest, size = entry.split()
@@ -269,7 +240,7 @@ class Syncer:
             remove_tree(full)
         if mode == LINK and source:
             make_link(os.pread(source[0], int(size), source[1]), full)
-            stamp = _stamp(os.lstat(full))
+            stamp = stamp_of(os.lstat(full))
         else:
             stamp = self._write_file(full, entry, source, old)
         self._ledger[path] = stamp + b" " + entry
@@ -288,7 +259,7 @@ class Syncer:
             # Python trusts cached byte code when the size and the modification time in whole seconds are unchanged.
             if old is not None and old.st_size == size and int(old.st_mtime) >= int(time.time()) - 1:
                 os.utime(descriptor, (time.time(), max(time.time(), int(old.st_mtime) + 1)))
-            return _stamp(os.fstat(descriptor))
+            return stamp_of(os.fstat(descriptor))
         except BaseException:
             remove_file(full)
             raise
@@ -304,4 +275,8 @@ class Syncer:
                 self._ledger[path] = (_THEIRS if stamp.startswith(_THEIRS) else b"") + _UNSURE + b" " + entry
 
     def _save(self) -> None:
-        replace_file(self._ledger_path, manifests.encode(self._ledger))
+        if self._only is None:
+            encoded = manifests.encode(self._ledger)
+        else:
+            encoded = self._whole.patched({path: self._ledger.get(path, manifests.REMOVED) for path in self._only})
+        replace_file(self._ledger_path, encoded)

@@ -1,0 +1,83 @@
+"""Looks into, changes and compares encoded manifests at a cost that follows the paths concerned.
+
+A manifest is cut into blocks of whole rows. Only a block that holds one of those paths is decoded. The others are
+copied or compared as bytes, which is far quicker.
+"""
+
+from __future__ import annotations
+
+import bisect
+
+from farcast.runner.protocol import manifest as manifests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from farcast.runner.protocol.manifest import Manifest
+
+_SIZE = 2**14
+_REACH = 2**18
+"""How far from its old place a block is looked for."""
+_START = manifests.encode({})[:-1]
+"""Each row follows this as a NUL, its path, a NUL and its entry."""
+
+
+class Blocks:
+    def __init__(self, encoded: bytes) -> None:
+        """Raises ValueError unless this is a manifest."""
+        if not encoded.startswith(_START + b"\0"):
+            raise ValueError("not a manifest of this version")
+        self._blocks: list[bytes] = []
+        self._decoded: dict[int, Manifest] = {}
+        start = len(_START)
+        while start + 1 < len(encoded):
+            end = encoded.find(b"\0", start + _SIZE)
+            if end > 0 and encoded.count(b"\0", start, end) % 2:
+                end = encoded.find(b"\0", end + 1)
+            self._blocks.append(encoded[start : end if end > 0 else None])
+            start += len(self._blocks[-1])
+        self._bounds = [block.split(b"\0", 2)[1] for block in self._blocks[1:]]
+        self._blocks = self._blocks or [b""]
+
+    def get(self, path: bytes) -> bytes | None:
+        return self._rows(bisect.bisect_right(self._bounds, path)).get(path)
+
+    def part(self, paths: Iterable[bytes]) -> Manifest:
+        return {path: entry for path in paths if (entry := self.get(path))}
+
+    def patched(self, changes: Manifest) -> bytes:
+        """Returns the encoded manifest after a `difference`."""
+        by_block: dict[int, Manifest] = {}
+        for path, entry in changes.items():
+            by_block.setdefault(bisect.bisect_right(self._bounds, path), {})[path] = entry
+        blocks = [_START, *self._blocks]
+        for number, own in by_block.items():
+            rows = manifests.patched(self._rows(number), own)
+            blocks[number + 1] = manifests.encode(rows)[len(_START) :] if rows else b""
+        return b"".join(blocks) if any(blocks[1:]) else manifests.encode({})
+
+    def difference(self, new: bytes) -> Manifest:
+        """Returns what turns this manifest into the encoded one."""
+        before: Manifest = {}
+        between, done, expected = [], len(_START), len(_START)
+        for number, block in enumerate(self._blocks):
+            at = new.find(block[:200], max(done, expected - _REACH), expected + _REACH)
+            end = at + len(block)
+            is_whole = at >= 0 and new.startswith(block, at) and new[end : end + 1] in (b"", b"\0")
+            if is_whole and not new.count(b"\0", done, at) % 2:
+                between.append(new[done:at])
+                done = expected = end
+            else:
+                before.update(self._rows(number))
+                expected += len(block)
+        return manifests.difference(before, _decoded(b"".join([*between, new[done:]])))
+
+    def _rows(self, number: int) -> Manifest:
+        if number not in self._decoded:
+            self._decoded[number] = _decoded(self._blocks[number])
+        return self._decoded[number]
+
+
+def _decoded(rows: bytes) -> Manifest:
+    return manifests.decode(_START + (rows or b"\0"))
