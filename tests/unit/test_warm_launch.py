@@ -168,6 +168,7 @@ import copy, re, pytest
 from farcast.formats.pyyaml import yaml
 assert re.compile.__module__ == "re"
 assert yaml.safe_load(yaml.safe_dump(data := [1, "1", 1.5, None, "null", True])) == data
+assert yaml.safe_load("2001-02-03").day == 3
 assert copy.deepcopy(yaml.SafeLoader.yaml_implicit_resolvers)["1"][0][1].match("1.5")
 pytest.raises(yaml.reader.ReaderError, yaml.safe_load, "\\x01")
 """

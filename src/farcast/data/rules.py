@@ -2,25 +2,24 @@
 
 import os
 import re
-import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_TOKEN = re.compile(rb"(?<![^/])\*{2,}/|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\\.|.", re.DOTALL)
-_MEMBER = re.compile(rb"\[:(\w+):\]|\\?+(.)(?:-\\?+(.))?", re.DOTALL)
+_TOKEN = rb"(?s)(?<![^/])\*{2,}/|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\\.|."
+_MEMBER = rb"(?s)\[:(\w+):\]|\\?+(.)(?:-\\?+(.))?"
 _CLASSES = {
-    b"alnum": string.ascii_letters + string.digits,
-    b"alpha": string.ascii_letters,
-    b"blank": " \t",
-    b"cntrl": "".join(map(chr, (*range(32), 127))),
-    b"digit": string.digits,
-    b"graph": "".join(map(chr, range(33, 127))),
-    b"lower": string.ascii_lowercase,
-    b"print": "".join(map(chr, range(32, 127))),
-    b"punct": string.punctuation,
-    b"space": " \t\n\r",
-    b"upper": string.ascii_uppercase,
-    b"xdigit": string.hexdigits,
+    b"alnum": rb"[A-Za-z0-9]",
+    b"alpha": rb"[A-Za-z]",
+    b"blank": rb"[ \t]",
+    b"cntrl": rb"[\0-\x1f\x7f]",
+    b"digit": rb"[0-9]",
+    b"graph": rb"[!-~]",
+    b"lower": rb"[a-z]",
+    b"print": rb"[ -~]",
+    b"punct": rb"[!-/:-@\[-`{-~]",
+    b"space": rb"[ \t\n\r]",
+    b"upper": rb"[A-Z]",
+    b"xdigit": rb"[0-9A-Fa-f]",
 }
 
 
@@ -79,7 +78,7 @@ def _rule(folder: bytes, line: bytes) -> _Rule | None:
     """Returns None for an empty line, and for a pattern that git cannot read and passes over."""
     text = line.removeprefix(b"!").removesuffix(b"/")
     spelled_out = re.sub(rb"/\*{2,}\Z", b"/**/*", text).removeprefix(b"/")
-    parts = [_translated(token) for token in _TOKEN.findall(spelled_out)]
+    parts = [_translated(token) for token in re.findall(_TOKEN, spelled_out)]
     if not parts or None in parts:
         return None
     start = (re.escape(folder) + b"/" if folder else b"") + (b"" if b"/" in text else b"(?:.*/)?")
@@ -100,9 +99,12 @@ def _translated(token: bytes) -> bytes | None:
 def _one_of(inside: bytes) -> bytes | None:
     is_negated = inside.startswith((b"!", b"^"))
     members: set[int] = set()
-    for name, first, last in _MEMBER.findall(inside[is_negated:]):
+    for name, first, last in re.findall(_MEMBER, inside[is_negated:]):
         if name and name not in _CLASSES:
             return None
-        members.update(_CLASSES[name].encode() if name else (*first, *range(first[0], (last or first)[0] + 1)))
+        if name:
+            members.update(b"".join(re.findall(_CLASSES[name], bytes(range(128)))))
+        else:
+            members.update(first, range(first[0], (last or first)[0] + 1))
     chosen = bytes(sorted((set(range(256)) - members if is_negated else members) - {ord("/")}))
     return b"[" + re.escape(chosen) + b"]" if chosen else None

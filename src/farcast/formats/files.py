@@ -21,8 +21,8 @@ NATIVE_NAMES = ("farcast.yaml", "farcast.yml")
 _OTHER_NAMES = ("wisp.yaml", "wisp.yml", ".dstack.yml", ".dstack.yaml", "sky.yaml")
 _TASKS = "---"
 """The key under which the documents of a SkyPilot file are passed on."""
-_MAY_BE_WISP = re.compile(r"^(project: *(#.*)?$|project: *\{|io:| +script:)", re.MULTILINE)
-_RAY_TEMPLATE = re.compile(r"^(base_image|cloud_id|cloud|post_build_cmds):(?s:.*)\{\{ *env[\[.]", re.MULTILINE)
+_MAY_BE_WISP = r"(?m)^(project: *(#.*)?$|project: *\{|io:| +script:)"
+_RAY_TEMPLATE = r"(?m)^(base_image|cloud_id|cloud|post_build_cmds):(?s:.*)\{\{ *env[\[.]"
 
 
 def find_job_file(folder: str) -> str | None:
@@ -100,10 +100,10 @@ def _parsed(file: str, format: str | None, report: Report) -> tuple[Node | None,
     format = format or declared_format(text)
     if format == BATCH_SCRIPT or (not format and is_batch_script(file, text)):
         return Node(text, 1, 1), BATCH_SCRIPT
-    if not format and "{{" in text and _RAY_TEMPLATE.search(text, 0, 20_000):
+    if not format and "{{" in text and re.search(_RAY_TEMPLATE, text[:20_000]):
         report.error(None, None, "this is a template that a Ray suite names. Give the suite, which is a list of tests.")
         return None, "ray-suite"
-    wisp = format == "wisp" or (not format and "{{" in text and _MAY_BE_WISP.search(text))
+    wisp = format == "wisp" or (not format and "{{" in text and re.search(_MAY_BE_WISP, text))
     documents = parse_all(text, report, as_text=WISP_SECRET if wisp else None)
     if documents is None:
         return None, format

@@ -1,4 +1,4 @@
-"""Imports PyYAML without compiling the patterns that only its parser in pure Python uses.
+"""Imports PyYAML without compiling the patterns that Farcast, which reads only its events, has no use for.
 
 One of them covers all of Unicode, and together they take a twentieth of a warm launch. Each is compiled when it is
 first used instead, so PyYAML stays whole for the rest of the process.
@@ -25,7 +25,7 @@ class _Deferred:
 
 
 def _compile_unless_yaml(pattern: Any, flags: int = 0) -> Any:
-    is_unused = sys._getframe(1).f_globals.get("__name__") in ("yaml.reader", "yaml.resolver")
+    is_unused = sys._getframe(1).f_globals.get("__name__") in ("yaml.reader", "yaml.resolver", "yaml.constructor")
     return (_Deferred if is_unused else _compile)(pattern, flags)
 
 

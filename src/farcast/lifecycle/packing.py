@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 OUTPUTS_FOLDER = "farcast-outputs"
 
-_DEPENDENCIES = re.compile(
+_DEPENDENCIES = (
     rb"(?:^|/)(?:(?:requirements|constraints)[^/]*\.(?:txt|in)|requirements/[^/]+\.(?:txt|in)|pyproject\.toml"
     rb"|setup\.py|setup\.cfg|environment\.ya?ml|Pipfile|pixi\.toml|[^/]*\.lock|[^/]*-lock\.\w+|pylock[^/]*\.toml)\Z"
 )
@@ -161,6 +161,6 @@ def _setup_key(context: Context, job: Job, snapshots: dict[str, Snapshot | None]
         elif at:
             continue
         for path in sorted([path for path in manifest if path.endswith(_DEPENDENCY_ENDINGS)]):
-            if _DEPENDENCIES.search(path):
+            if re.search(_DEPENDENCIES, path):
                 parts += [path, manifest[path]]
     return digest_of(b"\0".join(parts))

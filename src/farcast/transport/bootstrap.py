@@ -26,8 +26,9 @@ def _sources() -> dict[str, bytes]:
     for folder in ("", *folders):
         for name in sorted(os.listdir(f"{runner}/{folder}")):
             if name.endswith(".py"):
-                with open(f"{runner}/{folder}{name}", "rb", buffering=0) as file:
-                    found[f"farcast/runner/{folder}{name}"] = file.read()
+                descriptor = os.open(f"{runner}/{folder}{name}", os.O_RDONLY)  # This takes half the time of `open`.
+                found[f"farcast/runner/{folder}{name}"] = os.read(descriptor, os.fstat(descriptor).st_size)
+                os.close(descriptor)
     return found
 
 

@@ -26,7 +26,8 @@ class Session:
     It raises UnreachableError when the link fails, and is useless after that.
     """
 
-    def __init__(self, route: Route, *, may_prompt: bool) -> None:
+    def __init__(self, route: Route, *, may_prompt: bool, greeted: threading.Event | None = None) -> None:
+        self._greeted = greeted or threading.Event()
         self.route = route
         self.last_used = time.monotonic()
         self._channel = route.open(bootstrap.program(), may_prompt=may_prompt)
@@ -81,6 +82,7 @@ class Session:
     def _greet(self, request: dict[str, Any]) -> None:
         with contextlib.suppress(EOFError):  # Reading will tell why.
             self._wire.write(bootstrap.greeting(self.route.root), bootstrap.block(json.dumps(request).encode()))
+        self._greeted.set()
         self._wire.timeout = _GREETING_TIMEOUT
         while (word := self._next_word()) != "ready":
             if word == "install":
@@ -127,6 +129,8 @@ class Sessions:
     """Keeps sessions between uses, so that submitting, following and fetching share one agent."""
 
     def __init__(self) -> None:
+        self.greeted = threading.Event()
+        """It is set once a first request has gone out. Until then, other work in this process delays that request."""
         self._lock = threading.Lock()
         self._idle: dict[Route, list[Session]] = {}
         self._busy: set[Session] = set()
@@ -137,7 +141,7 @@ class Sessions:
         with self._lock:
             idle = self._idle.get(route)
             session = idle.pop() if idle else None
-        session = session or Session(route, may_prompt=may_prompt)
+        session = session or Session(route, may_prompt=may_prompt, greeted=self.greeted)
         with self._lock:
             self._busy.add(session)
         reusable = False

@@ -23,7 +23,7 @@ from farcast.transport.parallel import Task
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
-_HEAD_START = 0.005
+_HEAD_START = 0.015
 
 Placement = tuple[Cluster, tuple[RankPlacement, ...]]
 
@@ -161,7 +161,7 @@ def _submit(
     owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
     placement = Task(lambda: place(context, job, owned, known, avoid) if owned else None)
     # The nodes' answer is what a launch waits for longest, so the question goes out before other work slows it down.
-    placement.outcome(time.monotonic() + _HEAD_START)
+    context.sessions.greeted.wait(_HEAD_START * bool(owned))
     from farcast.lifecycle.actions import start
 
     bucket_test = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
