@@ -16,7 +16,7 @@ from farcast.model.errors import InputError, UnreachableError
 from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.transport import parallel
-from farcast.transport.bootstrap import find_python, for_any_shell
+from farcast.transport.bootstrap import bundle, find_python, for_any_shell
 from farcast.transport.channel import SSH_ADDRESS, Channel, Link, last_line, read_scratch, runtime_folder, scratch_file
 
 _PLAIN = ("-x", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no")
@@ -142,6 +142,8 @@ class SshRoute(Struct, frozen=True):
         persist = settings.get("controlpersist", "no")
         persist = _KEEP_CONNECTION if persist in ("no", "false") else persist
         options += ["-N", "-oControlMaster=yes", f"-oControlPath={path}", f"-oControlPersist={persist}"]
+        if self.alone:
+            parallel.Task(bundle)  # The host may lack the runner, and the login leaves time to pack that.
         said = ""
         if not (may_prompt and self.alone):
             with _new_connections, _turn_at(settings.get("proxyjump")):
