@@ -19,6 +19,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip compiles what it installs
 FARCAST = str(Path(sys.executable).with_name("farcast"))
 Work = Callable[[], object]
 
+_PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
+
 
 class Report:
     """Prints rows of a Markdown table as they are measured."""
@@ -109,9 +111,17 @@ def copy_first_job(database: Path, times: int) -> None:
 
 def publish(name: str, text: str) -> None:
     """Replaces what stands in docs/performance.md between the comments `name` and `end`."""
-    page = Path(__file__).resolve().parents[1] / "docs/performance.md"
     marked = re.compile(f"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda _: f"\n{text}\n\n", page.read_text(), count=1))
+    _PAGE.write_text(marked.sub(lambda _: f"\n{text}\n\n", _PAGE.read_text(), count=1))
+
+
+def publish_rows(name: str, rows: list[str]) -> None:
+    """Replaces a benchmark's rows in the first table of docs/performance.md. Those of a new one go to its end."""
+    lines, mark = _PAGE.read_text().splitlines(), f"| `{name}` "
+    own = [number for number, line in enumerate(lines) if line.startswith(mark)]
+    end = own[-1] + 1 if own else lines.index("", lines.index("|---" * 6 + "|"))
+    lines[end - len(own) : end] = [mark + row for row in rows]
+    _PAGE.write_text("\n".join(lines) + "\n")
 
 
 def main(benchmarks: dict[str, Callable[[Report], None]]) -> None:
@@ -122,7 +132,7 @@ def main(benchmarks: dict[str, Callable[[Report], None]]) -> None:
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name](report)
     if not sys.argv[1:]:
-        publish(Path(sys.argv[0]).name, "\n".join(report.lines))
+        publish_rows(Path(sys.argv[0]).stem, report.lines[2:])
     sys.exit(bool(report.missed))
 
 
