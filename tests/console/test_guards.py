@@ -14,6 +14,7 @@ from farcast.console.address import Address
 from farcast.console.endpoints.routing import Spending
 from farcast.console.problems import ConsentError
 from farcast.model.clouds import Offer, Plan
+from lab import CHECKOUT
 
 
 def test_every_request_needs_the_token_the_right_host_and_its_own_origin(farcast, console):
@@ -141,7 +142,7 @@ def test_a_public_address_is_written_as_browsers_do():
 def test_without_the_extra_it_gives_the_command(farcast):
     program = "import sys; sys.modules['uvicorn'] = None; from farcast.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "console"], env=farcast.env, capture_output=True, text=True)
-    assert (done.returncode, "pip install 'farcast[console]'" in done.stderr) == (2, True)
+    assert (done.returncode, f"pip install --editable '{CHECKOUT}[console]'" in done.stderr) == (2, True)
 
 
 def test_consent_covers_every_machine_of_a_sweep():

@@ -109,9 +109,17 @@ def test_every_method_in_the_tables_of_the_python_page_exists(kind):
     assert set() < set(re.findall(r"`(\w+)[`(]", cells)) - {"id"} <= set(dir(kind))
 
 
-def test_every_extra_exists():
-    named = {extra for page in pages.PAGES for extra in re.findall(r"farcast\[(\w+)\]", pages.text_of(page))}
-    assert set() < named <= tomllib.loads(pages.text_of("pyproject.toml"))["project"]["optional-dependencies"].keys()
+def test_the_extras_that_the_manual_names_are_the_projects():
+    extras = tomllib.loads(pages.text_of("pyproject.toml"))["project"]["optional-dependencies"].keys()
+    rows = re.findall(r"(?m)^\| (`.*?) \|", pages.text_of("docs/install.md").partition("## Extras")[2])
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == extras - {"dev", "lab"}
+    manual = "".join(map(pages.text_of, pages.PAGES))
+    assert set() < set(re.findall(r"install\.md#extras\) `(\w+)`", manual)) <= extras
+
+
+@every_page
+def test_no_page_asks_an_index_for_farcast(page):
+    assert re.findall(r"install (?:-\S+ )*['\"]?farcast(?:\[[\w,]+\])?['\"`\s](?!@)", pages.text_of(page)) == []
 
 
 def test_every_job_file_and_configuration_is_valid(farcast):

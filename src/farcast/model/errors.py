@@ -50,8 +50,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(what: str, extra: str) -> InputError:
-    """pip finds Farcast installed, wherever it came from, and adds only the extra's packages."""
-    return InputError(f"{what} needs an extra. Run: pip install 'farcast[{extra}]'")
+    from farcast.installation import command_for_extra
+
+    command = command_for_extra(extra)
+    advice = f"Run: {command}" if command else f"In Farcast's checkout, run: pip install '.[{extra}]'"
+    return InputError(f"{what} needs the extra `{extra}`. {advice}")
 
 
 class OutputsLostError(InfrastructureError):
