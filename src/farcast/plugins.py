@@ -32,7 +32,7 @@ def _own(group: str) -> dict[str, str]:
     # Importing importlib.metadata takes longer than a whole job on a warm host, so our own table is read directly.
     found: dict[str, str] = {}
     section = ""
-    for line in _own_table().splitlines():
+    for line in own_table().splitlines():
         if line.startswith("["):
             section = line.strip("[] ")
         elif section == group and "=" in line:
@@ -41,7 +41,8 @@ def _own(group: str) -> dict[str, str]:
     return found
 
 
-def _own_table() -> str:
+def own_table() -> str:
+    """Returns the text of Farcast's own `entry_points.txt`."""
     from farcast import __version__
 
     for folder in sys.path:

@@ -70,20 +70,26 @@ class Client(Records, Suites, Nodes, SshHosts):
         format: str | None = None,
         yes: "Consent" = False,
         interactive: bool = False,
+        controller: str | None = None,
+        controller_keys: Sequence[str] = (),
     ) -> JobHandle:
         """Submits a job file, a folder with one, or a native job as data, and returns once the nodes have it.
 
         `overrides` are `key=value`. `command` replaces `run`. `setup` runs the setup script even where it has run.
         Machines are rented only with `yes`: True, or a function that is shown the plan and agrees to it.
         An `interactive` job's script reads what `attach` sends it: from a terminal, if standard input is one.
+        `controller` is the target of a job that drives this one meanwhile, with the SSH keys in `controller_keys`.
         Raises InputError only if nothing was launched.
         """
         from farcast.api.sources import read
 
         found, origin, secrets = read(job, overrides, command, format, self._context, refuses_array=True)
-        return self._submit(
+        wanted = commands.controller_for(self._context, controller, controller_keys)
+        handle = self._submit(
             found, origin, secrets, on=on, cluster=cluster, setup=setup, yes=yes, interactive=interactive
         )
+        commands.hand_over(self._context, handle.id, wanted, yes)
+        return handle
 
     def sweep(
         self,
@@ -99,6 +105,8 @@ class Client(Records, Suites, Nodes, SshHosts):
         setup: bool = False,
         format: str | None = None,
         yes: "Consent" = False,
+        controller: str | None = None,
+        controller_keys: Sequence[str] = (),
     ) -> "GroupHandle":
         """Like `run`, once for each combination of the `overrides`, which are in Hydra's sweep syntax.
 
@@ -112,22 +120,23 @@ class Client(Records, Suites, Nodes, SshHosts):
         except ArrayError as error:
             overrides, parallel = [*overrides, error.array.override], parallel or error.array.parallel
             axes, batches, origin, secrets = read_sweep(job, overrides, command, format, self._context)
-        return self._group_handle(
-            start(
-                self._context,
-                axes,
-                batches,
-                origin,
-                secrets,
-                parallel=parallel,
-                metric=metric,
-                maximize=maximize,
-                on=on,
-                cluster=cluster,
-                setup=setup,
-                yes=yes,
-            )
+        wanted = commands.controller_for(self._context, controller, controller_keys)
+        group = start(
+            self._context,
+            axes,
+            batches,
+            origin,
+            secrets,
+            parallel=parallel,
+            metric=metric,
+            maximize=maximize,
+            on=on,
+            cluster=cluster,
+            setup=setup,
+            yes=yes,
         )
+        commands.hand_over(self._context, group.id, wanted, yes)
+        return self._group_handle(group)
 
     def pipeline(
         self,
@@ -141,6 +150,8 @@ class Client(Records, Suites, Nodes, SshHosts):
         setup: bool = False,
         format: str | None = None,
         yes: "Consent" = False,
+        controller: str | None = None,
+        controller_keys: Sequence[str] = (),
     ) -> "GroupHandle":
         """Like `run`, for a file with `steps`. A file with one job is a pipeline of one step.
 
@@ -153,8 +164,10 @@ class Client(Records, Suites, Nodes, SshHosts):
         ids = [one.status().id for one in earlier]
         found, origin, secrets = pipelines.read_pipeline(job, overrides, command, format, self._context)
         options = Options(on=on, cluster=cluster, force_setup=setup, yes=yes, secrets=secrets, after=ids)
+        wanted = commands.controller_for(self._context, controller, controller_keys)
         group = pipelines.begin(self._context, found, origin, options)
-        commands.started(self._context, group.id)
+        commands.started(self._context, group.id, is_watched_over=wanted is not None)
+        commands.hand_over(self._context, group.id, wanted, yes)
         return self._group_handle(group)
 
     def render(

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from farcast.api.handle import JobHandle
@@ -74,13 +74,10 @@ class GroupHandle:
 
     def cancel(self, *, wait: bool = True, force: bool = False) -> JobStatus:
         """Stops the trials that run, and starts no more."""
-        from farcast.lifecycle.cancel import cancel_all
+        from farcast.workloads import planned
 
-        if self.id in self._context.groups.unfinished():
-            from farcast.workloads.planned import load
-
-            load(self._context, self.id).cancel()
-        cancel_all(self._context, [job.id for job in self._context.jobs.of_group(self.id)], force=force)
+        planned.cancel(self._context, self.id, force=force)
+        commands.tell_controller(self._context, self.id)
         return self.wait() if wait else self.status(refresh=False)
 
     def cancel_trial(self, number: int, *, wait: bool = True) -> Trial:
@@ -118,23 +115,28 @@ class GroupHandle:
         cluster: str | None = None,
         setup: bool = False,
         yes: "Consent" = False,
+        controller: str | None = None,
+        controller_keys: Sequence[str] = (),
     ) -> "GroupHandle":
         """A new sweep or pipeline with this one's files. With `failed`, only what did not succeed runs again."""
         from farcast.workloads.sweeps.launching import rerun
 
+        wanted = commands.controller_for(self._context, controller, controller_keys)
         if self.group.kind == "pipeline":
             from farcast.workloads.pipelines import freezing
 
             self.status()
             options = freezing.Options(on=on, cluster=cluster, force_setup=setup, yes=yes)
             again = freezing.rerun(self._context, self.group, options, failed=failed)
-            commands.started(self._context, again.id)
+            commands.started(self._context, again.id, is_watched_over=wanted is not None)
+            commands.hand_over(self._context, again.id, wanted, yes)
             return GroupHandle(self._context, again, owner=self._owner)
         if self.group.kind != "sweep":
             raise InputError(f"{self.id} is a suite. Run `farcast suite` again, with `--failed` for its failed tests.")
         self.status()
         again = rerun(self._context, self.group, failed=failed, on=on, cluster=cluster, force_setup=setup, yes=yes)
         commands.submitted(self._context, again.id)
+        commands.hand_over(self._context, again.id, wanted, yes)
         return GroupHandle(self._context, again, owner=self._owner)
 
     def jobs(self) -> list[JobHandle]:

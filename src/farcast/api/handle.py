@@ -51,7 +51,7 @@ class JobHandle:
     def wait(self, timeout: float | None = None, *, pull: bool = True) -> JobStatus:
         """Waits for the end, and fetches the outputs. Raises TimeoutError after `timeout` seconds; the job goes on."""
         status = self._context.jobs.get(self.id)
-        if status.active:
+        if status.active or self._context.jobs.record(self.id).controller:
             deadline = None if timeout is None else time.monotonic() + timeout
             for event in commands.follow(self._context, self.id, Following(logs=False, drives=True), deadline):
                 self._context.listener(event)
@@ -79,7 +79,9 @@ class JobHandle:
             return commands.follow(self._context, self.id, Following(node=node, tail=tail, drives=drive))
         from farcast.lifecycle.journals import logs
 
-        if not self._context.jobs.launches(self.id)[-1].submitted:
+        if (record := self._context.jobs.record(self.id)).controller and record.launch.released:
+            self._context.warn(f"the controller {record.controller} has this log, and hands it over when it ends.")
+        if not record.launch.submitted:
             self.status()
         return logs.read(self._context, self._context.jobs.launches(self.id), node, tail)
 
@@ -237,6 +239,7 @@ class JobHandle:
         from farcast.lifecycle.cancel import cancel
 
         cancel(self._context, self.id, force=force)
+        commands.tell_controller(self._context, self.id)
         return self.wait() if wait else self._context.jobs.get(self.id)
 
     def pull(self, directory: str | os.PathLike[str] | None = None) -> list[Delivery]:
@@ -276,6 +279,8 @@ class JobHandle:
         cluster: str | None = None,
         setup: bool = False,
         yes: "Consent" = False,
+        controller: str | None = None,
+        controller_keys: Sequence[str] = (),
     ) -> "JobHandle":
         """A new job with this one's settings and files, whatever has been edited since.
 
@@ -286,6 +291,7 @@ class JobHandle:
         from farcast.lifecycle import reruns
 
         job, secrets = changed(reruns.earlier_job(self._context, self.id), overrides, command, self._context)
+        wanted = commands.controller_for(self._context, controller, controller_keys)
         again = reruns.rerun(
             self._context,
             self.id,
@@ -298,4 +304,5 @@ class JobHandle:
             force_setup=setup,
             yes=yes,
         )
-        return JobHandle(self._context, commands.submitted(self._context, again), owner=self._owner)
+        commands.hand_over(self._context, commands.submitted(self._context, again), wanted, yes)
+        return JobHandle(self._context, again, owner=self._owner)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from farcast.controller import commands
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 
@@ -30,6 +31,9 @@ class Suites:
         yes_later: bool = False,
         watcher: "Callable[[SuiteReport], None] | None" = None,
         junit: str | os.PathLike[str] | None = None,
+        controller: str | None = None,
+        controller_keys: Sequence[str] = (),
+        wait: bool = True,
     ) -> "SuiteReport":
         """Runs a Ray release suite or a list of native jobs, and returns once every test has ended.
 
@@ -37,7 +41,8 @@ class Suites:
         run. `watcher` is given the report so far at each change. `junit` is a path for a copy of the JUnit report.
 
         If this process dies, later commands carry the suite on. They rent only at prices that `yes` has agreed to,
-        unless `yes` or `yes_later` is True.
+        unless `yes` or `yes_later` is True. With a `controller`, all prices are asked about first, and without `wait`
+        it returns once the controller has the suite.
         """
         from farcast.controller.groups import complete
         from farcast.formats.files import read_job_file
@@ -53,6 +58,9 @@ class Suites:
             raise FileError(reading.file, reading.errors)
         for warning in reading.warnings:
             self._context.warn(warning.describe(reading.file))
+        wanted = commands.controller_for(self._context, controller, controller_keys)
+        if not (wait or wanted):
+            raise InputError("only a controller can run a suite with no command attached. Add `--controller TARGET`.")
         among = freezing.failed_last_time(self._context, reading.file) if failed else None
         if not (found := cases.chosen(cases.cases(reading.jobs, on, smoke=smoke), only, among)):
             return SuiteReport(id="", file=reading.file, smoke=smoke, folder="", tests=())
@@ -68,4 +76,13 @@ class Suites:
             rents_unasked=yes is True or yes_later,
             junit=None if junit is None else os.path.abspath(junit),
         ) as suite:
-            return complete(self._context, suite, watcher)
+            if wanted:
+                self._context.given_secrets[suite.id] = reading.secret_values
+                try:
+                    suite.settle()
+                except BaseException:
+                    suite.cancel()
+                    complete(self._context, suite, None)
+                    raise
+                commands.hand_over(self._context, suite.id, wanted, yes)
+            return complete(self._context, suite, watcher) if wait else suite.report()

@@ -58,6 +58,23 @@ node = click.option("--node", type=click.IntRange(0), default=0, metavar="RANK",
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def controller(command: Callback) -> Callback:
+    target = click.option(
+        "--controller",
+        metavar="TARGET",
+        shell_complete=target_names,
+        help="Let a job there drive the work while this computer is off. `none` turns the default off.",
+    )
+    keys = click.option(
+        "--controller-key",
+        "controller_keys",
+        multiple=True,
+        metavar="FILE",
+        help="A private SSH key to give the controller. May be repeated.",
+    )
+    return target(keys(command))
+
+
 def launching(command: Callback) -> Callback:
     """The options of every command that launches a job file."""
     return on(cluster(detach(setup(format(yes(command))))))

@@ -2,12 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from farcast.controller.scope import Following, Scope
 from farcast.fleet import has_rentals
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
 from farcast.model.events import Event, Notice
+
+if TYPE_CHECKING:
+    from farcast.controller.remote.handing import Request
+    from farcast.model.clouds import Consent
 
 
 def load() -> None:
@@ -17,17 +22,19 @@ def load() -> None:
 
 def catch_up(context: Context, *, rentals: bool = True) -> None:
     """Looks at everything once, without a prompt or a long wait, and takes the steps that are due."""
-    if context.jobs.needs_a_look() or context.groups.unfinished() or (rentals and has_rentals(context.home.path)):
+    is_open = context.jobs.needs_a_look() or context.groups.unfinished() or context.controllers.unsettled()
+    if is_open or (rentals and has_rentals(context.home.path)):
         _complete(context, Scope(lifetime="once", everything=True, rentals=rentals))
 
 
 def catch_up_job(context: Context, job: str) -> None:
-    if context.jobs.needs_a_look(job):
+    if context.jobs.needs_a_look(job) or context.controllers.unsettled():
         _complete(context, Scope(lifetime="once", jobs=[job]))
 
 
 def catch_up_group(context: Context, group: str) -> None:
-    if group in context.groups.unfinished() or any(str(job.group).startswith(group) for job in context.jobs.open()):
+    is_open = group in context.groups.unfinished() or any(str(j.group).startswith(group) for j in context.jobs.open())
+    if is_open or context.controllers.of(group):
         _complete(context, Scope(lifetime="once", groups=[group]))
 
 
@@ -81,6 +88,49 @@ def started(context: Context, group: str, *, is_watched_over: bool = False) -> N
         context.listener(
             Notice(f"The nodes cannot start {steps} by themselves, so that takes an attached command. {advice}.")
         )
+
+
+def controller_for(context: Context, target: str | None, keys: Sequence[str]) -> "Request | None":
+    """Returns the controller that the arguments or `config.yaml` ask for. Call it before anything is launched."""
+    if not (target or keys or context.home.mentions("controller")):
+        return None
+    from farcast.controller.remote.handing import request
+
+    return request(context, target, keys)
+
+
+def hand_over(context: Context, work: str, wanted: "Request | None", yes: "Consent") -> None:
+    """Waits until the controller has taken the work on, or is in a queue. If it fails, the work stays the client's."""
+    if wanted is None:
+        return
+    from farcast.controller.loop import Controller
+    from farcast.controller.remote import handing, syncing
+
+    try:
+        if (handed := handing.hand_over(context, work, wanted, yes)) is None:
+            return
+        job, words = handed
+        submitted(context, job)
+        given = f"It has {', '.join(words)}, until it ends." if words else "It needs no credentials."
+        context.listener(Notice(f"The controller of {work} is job {job} on {context.jobs.get(job).target}. {given}"))
+        with contextlib.closing(Controller(context, Scope(lifetime="ended", jobs=[work], groups=[work])).run()) as loop:
+            next((None for _ in loop if syncing.is_under_way(context, job)), None)
+        syncing.require_begun(context, job)
+    except FarcastError as error:
+        catch_up_job(context, work)
+        message = f"{str(error).rstrip('.')}.\n{work} goes on without a controller. `farcast cancel {work}` stops it."
+        if not wanted.is_default:
+            raise InfrastructureError(message) from None
+        context.warn(message)
+
+
+def tell_controller(context: Context, work: str) -> None:
+    """Passes a cancellation on to the controller that drives this job or group, if there is one."""
+    for control in context.controllers.unsettled():
+        if work in control.cancels:
+            from farcast.controller.remote.syncing import sync
+
+            sync(context, control.job, quick=False)
 
 
 def follow(context: Context, job: str, following: Following, deadline: float | None = None) -> Iterator[Event]:

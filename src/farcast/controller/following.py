@@ -46,6 +46,8 @@ class Follower:
             is_live = record.active and launch.attempt == record.launch.attempt
             if is_live and not (launch.submitted and (record.started or not self._is_step)):
                 return
+            if record.controller and launch.released and launch.attempt == record.launch.attempt:
+                return  # Its log comes when the controller ends.
             wanted = self._following
             ranks = [rank for rank in range(len(launch.placements)) if wanted.logs and wanted.node in (None, rank)]
             tail, self._tail, self._next = self._tail, None, launch.attempt + 1

@@ -34,6 +34,7 @@ from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 if TYPE_CHECKING:
     from farcast.lifecycle.clusters import Steps
     from farcast.runner.protocol.events import Phase
+    from farcast.store.controllers import Control
     from farcast.workloads.planned import Due, Planned
 
 News = tuple[str, Event]
@@ -43,8 +44,9 @@ _TICK = 1.0
 _NOTE_CONTACT_EVERY = 30
 _SUBMIT_TRIES = 2
 """The tries at a hand-over to nodes that do not answer, after the first."""
+_SYNC_EVERY = 0.5
 _FETCHES_AT_ONCE = 4
-_UNINTERRUPTED = ("rentals", "look", "plan")
+_UNINTERRUPTED = ("rentals", "look", "plan", "control")
 """The kinds of work that may be renting machines. A timeout lets them finish."""
 _AWAITED = (*_UNINTERRUPTED, "fetch", "live", "trials", "workers", "driver")
 """The kinds of work that the loop does not end before."""
@@ -84,7 +86,11 @@ class Controller:
                     return
                 if deadline is not None and time.monotonic() >= deadline:
                     self._tasks.join(*_UNINTERRUPTED)
-                    if self._unfinished() or any(r.active and self._scope.names(r) for r in self._records()):
+                    if (
+                        self._unfinished()
+                        or self._sync()
+                        or any(r.active and self._scope.names(r) for r in self._records())
+                    ):
                         raise TimeoutError
                     deadline = None
                 yield from self._sleep(min(self._tasks.due, self._tick, deadline or math.inf))
@@ -113,11 +119,14 @@ class Controller:
             if scope.lifetime == "once" and self._tasks.running("rentals"):
                 return
 
-        # 3. Look at the jobs: through their streams if they are followed, and otherwise by polling.
-        plans = [self._plan(group) for group in self._unfinished()]
-        records = self._records()
-        for record in records:
+        # 3. Look at the jobs: through their controllers, their streams if they are followed, or by polling.
+        controls = self._sync()
+        driven = {control.work for control in controls}
+        plans = [self._plan(group) for group in self._unfinished() if group not in driven]
+        known = self._records()
+        for record in known:
             yield from self._follow(record, is_tick=is_tick)
+        records = [record for record in known if not record.controller]
         self._poll(records)
 
         # 4. Let the workloads create the jobs that are due.
@@ -129,10 +138,28 @@ class Controller:
         self._fetch(records)
         self._fetch_live(records)
 
-        has_plan = scope.lifetime == "ended" and any(scope.has_group(plan.id) for plan in plans)
-        self._is_pending = has_plan or any(map(self._is_awaited, records))
+        unfinished = [*driven, *(plan.id for plan in plans if not plan.is_left_to_client())]
+        has_plan = scope.lifetime == "ended" and any(one in scope.jobs or scope.has_group(one) for one in unfinished)
+        self._is_pending = has_plan or any(map(self._is_awaited, known))
         if scope.lifetime == "forever":
             self._forget(records)
+
+    def _sync(self) -> "list[Control]":
+        """Copies the records of the controllers that drive anything in scope, and returns those controllers."""
+        context, scope = self._context, self._scope
+        if not (controls := context.controllers.unsettled()):
+            return []
+        from farcast.controller.remote import syncing
+
+        wanted = {one.partition("-")[0] for one in (*scope.jobs, *scope.groups, *self._awaited())}
+        wanted.update(record.controller or "" for record in context.jobs.records(scope.jobs))
+        controls = [one for one in controls if scope.everything or {one.job, one.work} & wanted]
+        for control in controls:
+            is_queued = any(self._scheduler_is(record, WithQueue) for record in context.jobs.records([control.job]))
+            every = self._unless_once(10 if is_queued or not scope.waits else _SYNC_EVERY)
+            work = partial(syncing.sync, context, control.job, quick=not scope.waits)
+            self._tasks.start(("control", control.job), work, every=every, news=control.cancels)
+        return controls
 
     def _records(self) -> list[JobRecord]:
         jobs, scope = self._context.jobs, self._scope
@@ -154,6 +181,8 @@ class Controller:
     def _is_awaited(self, record: JobRecord) -> bool:
         """Returns whether the loop has to go on for this job."""
         scope, follower = self._scope, self._followers.get(record.id)
+        if record.controller:
+            return scope.lifetime == "ended" and scope.names(record)
         if follower and not follower.is_done(record):
             return scope.names(record) or record.launch.submitted or not self._is_given_up(record)
         if not (record.active and scope.waits and scope.names(record)):
@@ -187,6 +216,8 @@ class Controller:
             if follower.is_done(record) and not self._scope.names(record):
                 self._end_teardown(record.id)
             return
+        if record.controller and record.active and record.launch.attempt == stream.launch.attempt:
+            return  # Only the controller draws conclusions from what the nodes say.
         self._heads[record.id] = Look(stream.launch, stream.reports[0])
         key, then = ("look", record.id), partial(self._looked, [record.id])
         if stream.is_over(record):
@@ -361,7 +392,8 @@ class Controller:
             ):
                 self._fetched |= {record.id: time.monotonic() for record in batch}
         every = 60 if scope.lifetime == "forever" else 30
-        if scope.fetches and (scope.lifetime == "forever" or writer.now().since(self._began) > every):
+        is_early = scope.lifetime == "forever" or writer.now().since(self._began) > every
+        if scope.fetches and is_early and not context.posting:
             from farcast.workloads.sweeps.fetching import fetch_early
 
             for group in {record.group for record in records if record.group and record.active}:
@@ -369,7 +401,7 @@ class Controller:
 
     def _fetch_live(self, records: list[JobRecord]) -> None:
         context, scope = self._context, self._scope
-        if not (scope.fetches or (scope.following and scope.following.drives)):
+        if context.posting or not (scope.fetches or (scope.following and scope.following.drives)):
             return
         for record in (record for record in records if record.state == "running" and scope.names(record)):
             if record.id not in self._live:

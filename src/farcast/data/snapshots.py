@@ -110,6 +110,21 @@ class Snapshots:
         size = sum(map(manifests.size_of, manifest.values()))
         return Snapshot(id=snapshot, source=source, files=len(manifest), bytes=size)
 
+    def copy_from(self, other: Objects, snapshots: Iterable[str]) -> None:
+        """Stores these snapshots of a node's store with all their contents, so that it needs none of the originals."""
+        objects, copied = Objects(self._folder), set[str]()
+        other.refresh()
+        for snapshot in snapshots:
+            if (encoded := other.encoded_manifest(snapshot)) is None:
+                raise InputError(f"snapshot {snapshot} has disappeared from this machine. Run the job again.")
+            with objects.new_pack() as pack:
+                for digest in set(manifests.contents(manifests.decode(encoded))) - copied:
+                    pack.expect(digest, (other.find(digest) or (0, 0, 0))[2])
+                    for chunk in other.read(digest):
+                        pack.write(chunk)
+                    copied.add(digest)
+            objects.add_manifest(snapshot, encoded)
+
     def offer(self, snapshot: Snapshot, offer: Offer) -> None:
         self._offers[snapshot.id] = offer
 

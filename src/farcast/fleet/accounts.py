@@ -32,11 +32,14 @@ def owner(fleet: Fleet) -> str:
     """Made of the computer, the user and the path of FARCAST_HOME, so that it outlives everything in that folder."""
     import hashlib
 
+    return hashlib.sha256(os.fsencode(who(fleet))).hexdigest()[:10]
+
+
+def who(fleet: Fleet) -> str:
     computer = os.uname().nodename
     with contextlib.suppress(OSError), open("/etc/machine-id") as file:
         computer = file.read().strip() or computer
-    who = os.environ.get("FARCAST_OWNER") or f"{computer} {os.getuid()} {fleet.home.path}"
-    return hashlib.sha256(os.fsencode(who)).hexdigest()[:10]
+    return os.environ.get("FARCAST_OWNER") or f"{computer} {os.getuid()} {fleet.home.path}"
 
 
 def diagnose(fleet: Fleet, cloud: str, *, asked_for: bool) -> list[Finding]:

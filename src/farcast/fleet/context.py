@@ -1,5 +1,6 @@
 """What the modules of the fleet share."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -35,6 +36,10 @@ class Fleet:
         self.listener = listener
         self.sessions = sessions
         self.is_awaited = is_awaited
+        self.key = os.path.join(home.path, "ssh", "key")
+        """The path of the private key for rented machines."""
+        self.client_key: str | None = None
+        """For a controller: the public key of its client, which has to be able to log in to them too."""
         self.unclaimed: dict[str, Lock] = {}
         """The locks of the rentals that this client has made and has yet to put to use."""
         self.screened: dict[str, tuple[float, object, list[Offer]]] = {}

@@ -60,6 +60,17 @@ class Machines:
 
         return SshRoute(host, ROOT, access.config(self._fleet, self.id), None, alone=False)
 
+    def routes(self) -> "list[SshRoute]":
+        rental = self.record
+        return [self.route(host) for rank, host in enumerate(rental.hosts) if rank not in rental.lost]
+
+    def find_addresses(self) -> None:
+        """Makes the machines reachable that a controller has rented. It changes nothing at the cloud."""
+        if not os.path.exists(access.config(self._fleet, self.id)):
+            nodes = self.provider.nodes(rental := self.record)
+            if nodes and all(node.address for node in nodes):
+                access.write_config(self._fleet, rental, self.provider.login, nodes)
+
     def create(self) -> None:
         """Returns once every node can be logged in to."""
         rental = self.note(account=self.provider.account())

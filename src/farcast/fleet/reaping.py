@@ -28,7 +28,7 @@ def reap(fleet: Fleet) -> None:
             else:
                 machines.refresh()
 
-    active = [rental.id for rental in fleet.rentals.active()]
+    active = [rental.id for rental in fleet.rentals.active() if not rental.controller]
     for name, problem in try_each(check, active, _TIMEOUT).items():
         if problem:
             fleet.warn(f"the machines {name} could not be checked on: {problem}")

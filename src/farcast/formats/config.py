@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,8 +16,11 @@ from farcast.model.launch import Target
 from farcast.model.notify import NotifySettings
 from farcast.model.reading import FileError
 
+if TYPE_CHECKING:
+    from farcast.model.mandate import ControllerSettings
+
 VERSION = 1
-_KEYS = ("version", "targets", "notify")
+_KEYS = ("version", "targets", "notify", "controller")
 
 
 class Config:
@@ -27,6 +30,7 @@ class Config:
         self._path = path
         self._targets: dict[str, Node] = {}
         self._notify: Node | None = None
+        self._controller: Node | None = None
         report = Report()
         text = read_text(path, report) if os.path.exists(path) else None
         for root in (parse_all(text, report) or []) if text else []:
@@ -76,6 +80,16 @@ class Config:
         self._raise_errors(report)
         return settings
 
+    def controller(self) -> "ControllerSettings | None":
+        if self._controller is None:
+            return None
+        from farcast.model.mandate import ControllerSettings
+
+        report = Report()
+        settings: ControllerSettings = Decoder(report).value(self._controller, ControllerSettings, "controller")
+        self._raise_errors(report)
+        return settings
+
     def _read(self, root: Node, report: Report) -> None:
         if not isinstance(root.value, dict):
             report.error(root, None, "this file must be a mapping that starts with `targets:`.")
@@ -87,6 +101,7 @@ class Config:
             advice = suggest(key, _KEYS) or " Targets go under `targets:`."
             report.error(root.key_node(key), key, f"unknown key `{key}`.{advice}")
         self._notify = root.get("notify") or self._notify
+        self._controller = root.get("controller") or self._controller
         if (targets := root.get("targets")) and isinstance(targets.value, dict):
             self._targets |= targets.value
         elif targets:

@@ -94,7 +94,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
         return []
     submission = context.jobs.submission(job)
     names, filters = ["", *(shown for shown, _ in deliverables(submission.job))], output_filters(submission)
-    routes = context.scheduler(launch.target).ranks_by_route(launch)
+    routes = context.ranks_by_route(launch)
 
     def ask(route: Route) -> list[Entry]:
         entries: list[Entry] = []

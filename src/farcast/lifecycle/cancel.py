@@ -1,5 +1,6 @@
 """Stops a job. The request is stored first, so a node that cannot be reached now hears of it from a later command."""
 
+import contextlib
 from collections.abc import Sequence
 
 from farcast.lifecycle.context import Context
@@ -15,6 +16,11 @@ def cancel(context: Context, job: str, *, force: bool = False) -> None:
     if not record.active:
         return
     launch = record.launch
+    if record.controller:
+        context.controllers.add_cancel(record.controller, job)
+        with contextlib.suppress(FarcastError):  # The controller tells the nodes too.
+            context.scheduler(launch.target).cancel(launch)
+        return
     try:
         context.scheduler(launch.target).cancel(launch)
     except FarcastError as error:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from farcast.data.snapshots import Snapshots
     from farcast.fleet.context import Fleet
     from farcast.model.launch import Launch, Target
+    from farcast.model.mandate import Posting
     from farcast.schedulers.base import Scheduler, SchedulerContext
     from farcast.store.secrets import Secrets
     from farcast.transport.agent import AgentClient
@@ -30,6 +31,7 @@ class HomeContext(Protocol):
     """The part of a context that reads the user's configuration and secrets."""
 
     home: Home
+    posting: "Posting | None"
 
     @property
     def secrets(self) -> "Secrets": ...
@@ -47,6 +49,8 @@ class NodeContext(Protocol):
 
     def route(self, launch: "Launch", rank: int) -> "Route": ...
 
+    def ranks_by_route(self, launch: "Launch") -> "dict[Route, list[int]]": ...
+
     def scheduler(self, target: "Target") -> "Scheduler": ...
 
     def has_files(self, launch: "Launch") -> bool: ...
@@ -57,8 +61,9 @@ class NodeContext(Protocol):
 class Context(Store):
     """All parts together. A module that needs only one takes a `Store`, `Fleet`, `HomeContext` or `NodeContext`."""
 
-    def __init__(self, home: str | None, listener: Listener) -> None:
+    def __init__(self, home: str | None, listener: Listener, posting: "Posting | None" = None) -> None:
         super().__init__(home)
+        self.posting = posting
         self.listener = listener
         self.given_secrets: dict[str, Mapping[str, str]] = {}
         """The secrets that each job's file or overrides spelled out. Only this client has them."""
@@ -77,6 +82,8 @@ class Context(Store):
         with self._lock:
             if self._fleet is None:
                 self._fleet = Fleet(self.home, self.clusters, self.listener, lambda: self.sessions, self._awaits)
+                if self.posting:
+                    self._fleet.key, self._fleet.client_key = self.posting.key, self.posting.mandate.client_key
             return self._fleet
 
     @property
@@ -91,7 +98,20 @@ class Context(Store):
         return self._for_schedulers().agent(route, may_prompt=may_prompt, timeout=timeout)
 
     def route(self, launch: "Launch", rank: int) -> "Route":
-        return self.scheduler(launch.target).route(launch.placements[rank].host)
+        return self.kept_route if launch.kept else self.scheduler(launch.target).route(launch.placements[rank].host)
+
+    def ranks_by_route(self, launch: "Launch") -> "dict[Route, list[int]]":
+        if launch.kept:
+            return {self.kept_route: list(range(len(launch.placements)))}
+        return self.scheduler(launch.target).ranks_by_route(launch)
+
+    @property
+    def kept_route(self) -> "Route":
+        """The route to the job folders that a controller has copied from nodes that it gave back."""
+        return self._for_schedulers().local_route(os.path.realpath(self.home.folder("kept")), "this machine")
+
+    def identity(self) -> str:
+        return self._for_schedulers().identity()
 
     def scheduler(self, target: "Target") -> "Scheduler":
         key = msgspec.json.encode(target)
@@ -106,7 +126,7 @@ class Context(Store):
 
     def has_files(self, launch: "Launch") -> bool:
         """Returns False once the launch's folders have gone with its nodes. A rental's record may be gone too."""
-        return not launch.released or self.keeps_files(launch)
+        return not launch.released or launch.kept or self.keeps_files(launch)
 
     def keeps_files(self, launch: "Launch") -> bool:
         """Returns whether the launch's folders outlast its nodes."""
@@ -138,7 +158,9 @@ class Context(Store):
                 from farcast.transport.session import Sessions
 
                 snapshots = Snapshots(os.path.join(self.home.folder(), "snapshots"), self.listener)
-                self._scheduler_context = SchedulerContext(self.home.path, Sessions(), snapshots, self.listener)
+                home = (self.posting and self.posting.mandate.client_home) or self.home.path
+                detours = self.posting.detours if self.posting else None
+                self._scheduler_context = SchedulerContext(home, Sessions(), snapshots, self.listener, detours)
             return self._scheduler_context
 
 

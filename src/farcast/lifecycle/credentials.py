@@ -6,16 +6,20 @@ They travel as one more secret, so every scheduler protects them as it does the 
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
 
 from farcast.lifecycle.context import HomeContext
 from farcast.model.errors import InputError
-from farcast.model.job import Image, Job, Output
+from farcast.model.job import Image, Input, Job, Output
 from farcast.model.transfers import is_web, remote_transfers, shown, store_key, url_of
 from farcast.runner.shared.files import read_file
 
 if TYPE_CHECKING:
+    from farcast.data.stores.chain import Access
     from farcast.model.notify import Email
     from farcast.runner.protocol.spec import Notify, Private, Release
 
@@ -50,20 +54,47 @@ def private_of(context: HomeContext, job: Job, secret: Lookup, *, only_stores: b
             from farcast.runner.shared.indexes import logins_in
 
             own = {name: secret(name) or os.environ.get(name, "") for name in job.secrets}
-            private["indexes"] = index_settings.of_client(context.home.path, job.env | own)
+            lent = context.posting and context.posting.mandate.indexes
+            private["indexes"] = lent or index_settings.of_client(context.home.path, job.env | own)
             private["hidden"] += logins_in(" ".join([json.dumps(private["indexes"]), *own.values()]))
     if buckets := [transfer for transfer in remote_transfers(job) if not is_web(url_of(transfer))]:
-        from farcast.data.stores.chain import Variables
-        from farcast.data.stores.resolve import access_to, secret_parts, store_of
+        from farcast.data.stores.resolve import secret_parts, store_of
 
-        written = {store_key(one) for one in buckets if isinstance(one, Output) or one.writable}
+        found = {} if context.posting else _logins(buckets, secret)
         for key, transfer in {store_key(transfer): transfer for transfer in buckets}.items():
-            access = access_to(transfer, Variables(secret), writing=key in written)
+            access = _lent(context.posting.mandate.buckets, key) if context.posting else found[key]
             private["stores"][key] = store_of(transfer, access)
             private["hidden"] += secret_parts(access)
             if access.expires:
                 private["expiry"][key] = access.expires
     return private
+
+
+def bucket_logins(transfers: Iterable[Input | Output], secret: Lookup) -> "dict[str, Access]":
+    """Returns the access to each place in a bucket. For one that depends on a job's id, it is to the folder above."""
+
+    def fixed(one: Input | Output) -> Input | Output:
+        is_template = isinstance(one, Output) and "{" in one.to
+        return replace(one, to=url_of(one).partition("{")[0].rpartition("/")[0]) if is_template else one
+
+    return _logins([fixed(one) for one in transfers if not is_web(url_of(one))], secret)
+
+
+def _logins(buckets: list[Input | Output], secret: Lookup) -> "dict[str, Access]":
+    from farcast.data.stores.chain import Variables
+    from farcast.data.stores.resolve import access_to
+
+    written = {store_key(one) for one in buckets if isinstance(one, Output) or one.writable}
+    distinct = {store_key(one): one for one in buckets}
+    return {key: access_to(one, Variables(secret), writing=key in written) for key, one in distinct.items()}
+
+
+def _lent(logins: dict[str, Any], key: str) -> "Access":
+    from farcast.data.stores.chain import Access
+
+    start = max(filter(key.startswith, logins), key=len)
+    access = msgspec.convert(logins[start], Access)
+    return replace(access, path=access.path + key.removeprefix(start))
 
 
 def encoded(private: "Private") -> str | None:

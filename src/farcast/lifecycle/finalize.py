@@ -10,6 +10,8 @@ from farcast.model.events import Delivery
 def finalize(context: Context, job: str, *, fetch: bool = True, quiet: bool = False) -> list[Delivery]:
     """Saves the logs, and with `fetch` delivers any outputs that wait."""
     record = context.jobs.record(job)
+    if record.controller:
+        return []
     try:
         save_logs(context, record.launch)
     except FarcastError as error:
@@ -31,5 +33,5 @@ def pull(
     try:
         return collect(context, job, directory, insist=insist, quiet=quiet)
     finally:
-        if context.jobs.get(job).outputs != "waiting":
+        if context.jobs.get(job).outputs != "waiting" or context.posting:
             reconcile(context, [job])  # A node that was silent has answered now, or the nodes can be given back.

@@ -36,6 +36,9 @@ def collect_garbage(
     for source, pipeline in context.groups.sources().items():
         needed_by = (job for job in old if source in (job.id, job.group, outermost(job.group or "")))
         kept |= {job.id: f"pipeline {pipeline} needs it" for job in needed_by}
+    for control in context.controllers.unsettled():
+        own = {control.job, *(record.id for record in context.jobs.records([control.work], [control.work]))}
+        kept |= {job.id: f"the controller {control.job} has yet to hand it back" for job in old if job.id in own}
     folders: dict[Route, dict[str, str]] = {}
     for job in old:
         try:
@@ -79,7 +82,9 @@ def collect_garbage(
 def _folders(context: Context, job: str, *, force: bool, dry_run: bool) -> Iterator[tuple[Route, str]]:
     """Yields the job's folders that outlast its nodes. It gives back any nodes that the job still holds."""
     for launch in context.jobs.launches(job):
-        scheduler = context.scheduler(launch.target) if context.has_files(launch) else None
+        if launch.kept:
+            yield from ((context.kept_route, launch.folder(rank)) for rank in range(len(launch.placements)))
+        scheduler = context.scheduler(launch.target) if not launch.released or context.keeps_files(launch) else None
         if scheduler and isinstance(scheduler, WithTransientNodes) and not launch.released:
             if not force:
                 raise InfrastructureError("its nodes are still there, and may have results. `--force` deletes them")

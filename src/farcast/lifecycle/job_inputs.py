@@ -43,7 +43,7 @@ def bound(context: Context, submission: Submission, awaited: Collection[str] = (
 def for_nodes(context: Context, launch: Launch, submission: Submission) -> Submission:
     """Leaves out of the upload what the launch's nodes can copy by themselves, and gets ready to send the rest."""
     submission = _completed(context, launch.job, submission, {})
-    _offer(context, submission)
+    offer(context, submission)
     jobs = {key: submission.jobs_of(submission.sources[key][0]) for key in submission.parts}
     near = (key for key, own in jobs.items() if all(_shares_files(context, launch, job) for job in own))
     return replace(submission, near=tuple(near))
@@ -53,7 +53,7 @@ def for_resending(context: Context, launch: Launch, ranks: Collection[int]) -> S
     """Tells nodes that have asked which snapshot each part is, or why there is none."""
     problems: dict[str, str] = {}
     submission = _completed(context, launch.job, context.jobs.submission(launch.job), problems)
-    _offer(context, submission)
+    offer(context, submission)
     word = {key: {"snapshot": snapshot.id} for key, snapshot in submission.parts.items()}
     word |= {key: {"problem": problem} for key, problem in problems.items()}
     text = json.dumps({"format": FORMAT, "inputs": word})
@@ -138,7 +138,8 @@ def _nothing_at(path: str | None, names: list[str]) -> str:
     return f"no `{path}`.{suggest(path, [*tops, *names[:1000]]) or has}"
 
 
-def _offer(context: Context, submission: Submission) -> None:
+def offer(context: Context, submission: Submission) -> None:
+    """Gets ready to send the contents of its parts, which stay with the other jobs until a node lacks them."""
     for key, snapshot in submission.parts.items():
         jobs = submission.jobs_of(submission.sources[key][0])
         context.snapshots.offer(snapshot, functools.partial(sealed.paths, context, jobs))
@@ -153,4 +154,4 @@ def _shares_files(context: Context, launch: Launch, job: str) -> bool:
         return False
     if context.scheduler(launch.target).files_outlast_nodes:
         return other.target == launch.target
-    return len({route for one in (launch, other) for route in context.scheduler(one.target).ranks_by_route(one)}) == 1
+    return len({route for one in (launch, other) for route in context.ranks_by_route(one)}) == 1

@@ -38,6 +38,8 @@ def reconcile(context: Context, jobs: Iterable[str], *, quick: bool = False) -> 
     """Looks at those of the jobs that are open. A `quick` look shows no prompt and waits 4 seconds for a node."""
     by_scheduler: dict[Scheduler, list[JobRecord]] = {}
     for record in map(context.jobs.record, filter(context.jobs.is_open, jobs)):
+        if record.controller:
+            continue
         try:
             by_scheduler.setdefault(context.scheduler(record.launch.target), []).append(record)
         except FarcastError as error:

@@ -11,7 +11,7 @@ from farcast.model.errors import InputError
 from farcast.model.job import Job, is_url
 from farcast.model.resources import Resources
 from farcast.model.transfers import is_web, remote_transfers
-from farcast.runner.protocol import PRIVATE
+from farcast.runner.protocol import MANDATE, PRIVATE
 from farcast.schedulers import launchers
 from farcast.schedulers.capabilities import WithMixedMachines
 
@@ -113,4 +113,4 @@ def secret_values(context: HomeContext, job: Job, given: Mapping[str, str]) -> d
             context.warn(f"`notify` has no effect: {context.home.config} does not say where to send messages.")
         if text := credentials.encoded(private):
             values[PRIVATE] = text
-    return values
+    return values | ({MANDATE: given[MANDATE]} if MANDATE in given else {})

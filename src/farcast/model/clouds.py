@@ -202,6 +202,8 @@ class Rental(Struct, frozen=True, kw_only=True):
     """Ranks whose machine is gone."""
     addresses: tuple[str, ...] = ()
     """Where each node is for the others."""
+    controller: str | None = None
+    """The job of the controller that looks after it, in place of this client."""
     torn_down: bool = False
     created: float = 0
     ended: float | None = None

@@ -30,6 +30,7 @@ from farcast.model.ray import Ray
 from farcast.model.resources import Resources
 from farcast.model.suite import SuiteEntry
 
+STEP_SCHEME = "step://"
 JOB_SCHEME = "job://"
 
 RetryReason = Literal["failure", "timeout", "out_of_memory", "node_failure", "preemption", "stall"]

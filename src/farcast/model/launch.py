@@ -72,6 +72,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     """The ranks that have not answered since the launch ended. They may be gone, so nothing waits long for them."""
     released: bool = False
     """The scheduler has transient nodes, and has given those of this launch back."""
+    kept: bool = False
+    """A controller has copied the launch's folders, and the copies stand in for those on the nodes."""
 
     @property
     def placements(self) -> tuple[RankPlacement, ...]:

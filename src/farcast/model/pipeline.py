@@ -5,9 +5,8 @@ from typing import Annotated
 from msgspec import Struct
 
 from farcast.model.fields import Count, Label, Line, doc
-from farcast.model.job import Job
+from farcast.model.job import STEP_SCHEME, Job
 
-STEP_SCHEME = "step://"
 MOST_STEPS = 2000
 
 

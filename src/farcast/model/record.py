@@ -87,6 +87,8 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     group: str | None = None
     parent: str | None = None
     """The job that this one serves, as a Ray worker or as the teardown of its machines."""
+    controller: str | None = None
+    """The job of the controller that drives this one. The record is then only a copy of that controller's."""
 
     state: State = "queued"
     code: EndCode | WaitCode | None = None
@@ -101,6 +103,7 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     blamed: int | None = None
     """The rank on which the last attempt went wrong."""
     cancel: bool = False
+    may_relaunch: bool = True
     open: bool = True
     """Some node has yet to be heard to have ended, or has yet to be given back."""
 

@@ -116,6 +116,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     adopted: bool = False
     """Another client has sent it. This one knows only what it takes to follow, cancel and fetch it."""
     step: StepOf | None = None
+    carried: tuple[Snapshot, ...] | None = None
+    """Only a controller has this: the files of the jobs that it may launch."""
     home: str | None = None
     """The id of the client that hands the job over. It is set for that moment, and not stored."""
     lane: TrialWorker | None = None
@@ -137,7 +139,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     @property
     def snapshots(self) -> list[Snapshot]:
         parts = (snapshot for key, snapshot in self.parts.items() if key not in self.near)
-        return [*([self.code] if self.code else []), *self.inputs.values(), *parts]
+        return [*([self.code] if self.code else []), *self.inputs.values(), *parts, *(self.carried or ())]
 
     @property
     def sources(self) -> dict[str, tuple[str, str | None]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from farcast.model.job import Input, Job, Output, is_url, job_part
+from farcast.model.job import JOB_SCHEME, STEP_SCHEME, Input, Job, Output, is_url
 
 _PLACEHOLDER = re.compile(r"\{(job_id|job_name)\}")
 _AZURE_HOSTS = (".blob.core.windows.net", ".dfs.core.windows.net")
@@ -63,7 +63,7 @@ def url_of(transfer: Input | Output) -> str:
 
 def remote_transfers(job: Job) -> list[Input | Output]:
     transfers: list[Input | Output] = [*job.inputs.values(), *job.outputs.values()]
-    return [transfer for transfer in transfers if is_url(url := url_of(transfer)) and not job_part(url)]
+    return [one for one in transfers if is_url(url := url_of(one)) and not url.startswith((JOB_SCHEME, STEP_SCHEME))]
 
 
 def needs_rclone(job: Job) -> bool:

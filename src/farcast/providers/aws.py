@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from farcast.model.clouds import LabelRule, Offer, Rental, Restriction, Stray, Traits
 from farcast.model.errors import FarcastError
+from farcast.model.mandate import Credentials
 from farcast.model.resources import Machine
 from farcast.providers.aws_api import AwsApi, filters
-from farcast.providers.base import CloudError, Node, PartlySurveyed, Provider, State, ask_each, until
+from farcast.providers.base import CloudError, Node, PartlySurveyed, Provider, State, ask_each, sdk, until
 from farcast.providers.limits import Pace
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ _DISKS: dict[str, dict[str, Any]] = {
 _BURSTABLE = r"t\d.*"
 _GPU_IMAGE = "/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id"
 _NEURON_IMAGE = "/aws/service/neuron/dlami/multi-framework/ubuntu-24.04/latest/image_id"
+_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED", "AWS_USE_FIPS_ENDPOINT")
 _VARIABLES = (
     *("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
     *("AWS_CONFIG_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
@@ -72,6 +74,17 @@ class Aws(Provider):
 
     def check(self) -> str:
         return str(self._call("us-east-1", "get_caller_identity", service="sts")["Arn"])
+
+    def export_credentials(self) -> Credentials:
+        whose, key = self.check(), sdk("boto3", "aws").Session().get_credentials().get_frozen_credentials()
+        variables = {"AWS_ACCESS_KEY_ID": key.access_key, "AWS_SECRET_ACCESS_KEY": key.secret_key}
+        variables |= {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+        return Credentials(
+            words=f"the AWS key of {whose}",
+            warning=key.token and "your AWS login is temporary. Once it expires, the controller rents nothing more.",
+            variables=variables | ({"AWS_SESSION_TOKEN": key.token} if key.token else {}),
+            extra="aws",
+        )
 
     def account(self) -> str:
         self._number = self._number or self._call("us-east-1", "get_caller_identity", service="sts")["Account"]

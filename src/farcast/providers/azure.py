@@ -7,12 +7,15 @@ that has rights in its own group only.
 import base64
 import functools
 import math
+import os
 import re
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from farcast.model.clouds import LabelRule, Offer, Rental, Restriction, Stray, Traits
+from farcast.model.errors import InputError
+from farcast.model.mandate import Credentials
 from farcast.model.resources import Machine
 from farcast.providers.azure_api import (
     AUTHORIZATION,
@@ -94,6 +97,17 @@ class Azure(Provider):
     def check(self) -> str:
         found = self._api("GET", f"/subscriptions/{subscription()}{SUBSCRIPTIONS}")
         return f"subscription {found['displayName']}"
+
+    def export_credentials(self) -> Credentials:
+        names = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+        if not all(map(os.environ.get, names)):
+            raise InputError(
+                "a login by `az login` works only on this machine. For a controller elsewhere, make a service "
+                f"principal with `az ad sp create-for-rbac`, and export {', '.join(names)}."
+            )
+        variables = {name: os.environ[name] for name in (*names, "AZURE_AUTHORITY_HOST") if name in os.environ}
+        words = f"the Azure service principal {variables['AZURE_CLIENT_ID']}"
+        return Credentials(words=words, variables=variables | {"AZURE_SUBSCRIPTION_ID": subscription()}, extra="azure")
 
     def account(self) -> str:
         return f"subscription {subscription()}"

@@ -12,6 +12,7 @@ from msgspec import Struct
 from farcast.model.backoff import Backoff
 from farcast.model.clouds import Obstacle, Offer, Rental, Stray, Traits
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError, missing_extra
+from farcast.model.mandate import Credentials
 
 if TYPE_CHECKING:
     from farcast.model.resources import Machine
@@ -149,6 +150,13 @@ class Expiring(Protocol):
     """For a cloud that `create` tells to stop the machines soon, in case they never get as far as their own timer."""
 
     def lift_boot_expiry(self, rental: Rental) -> None: ...
+
+
+@runtime_checkable
+class Exporting(Protocol):
+    """For a cloud that a controller on another machine can use."""
+
+    def export_credentials(self) -> Credentials: ...
 
 
 @runtime_checkable

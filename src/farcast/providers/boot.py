@@ -47,7 +47,9 @@ command -v sudo >/dev/null || (apt-get update && apt-get install -y sudo)
 touch {rented}
 home=$(getent passwd {user} | cut -d: -f6)
 mkdir -p -m 700 "$home/.ssh" {root}
-grep -qsF {user_key} "$home/.ssh/authorized_keys" || echo {user_key} >> "$home/.ssh/authorized_keys"
+for key in {user_keys}; do
+  grep -qsF "$key" "$home/.ssh/authorized_keys" || echo "$key" >> "$home/.ssh/authorized_keys"
+done
 chown {user} "$home/.ssh" "$home/.ssh/authorized_keys" {root}
 {disk}
 [ -x /usr/sbin/sshd ] || (apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y openssh-server)
@@ -76,6 +78,8 @@ class Boot(Struct, frozen=True, kw_only=True):
     rental: Rental
     user: str
     user_key: str
+    more_keys: tuple[str, ...] = ()
+    """Other public keys that may log in. Only the boot script is told of them."""
     host_key: str
     host_public: str
     can_stop: bool
@@ -118,5 +122,6 @@ class Boot(Struct, frozen=True, kw_only=True):
             watchdog=watchdog,
             disk=disk,
             orders=shlex.quote(json.dumps(orders)),
-            **{name: shlex.quote(getattr(self, name)) for name in ("user_key", "host_key", "host_public")},
+            **{name: shlex.quote(getattr(self, name)) for name in ("host_key", "host_public")},
+            user_keys=shlex.join([self.user_key, *self.more_keys]),
         )

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from farcast.model.clouds import LabelRule, Offer, Rental, Restriction, Stray, Traits
+from farcast.model.mandate import PRIVATE_FOLDER, Credentials
 from farcast.model.resources import Machine
 from farcast.providers.base import CloudError, Node, PartlySurveyed, Provider, State, rank_in, rental_in, until
-from farcast.providers.gcp_api import DISABLED, GcpApi, has_credentials
+from farcast.providers.gcp_api import DISABLED, GcpApi, credentials_file, has_credentials
+from farcast.runner.shared.files import read_file
 
 if TYPE_CHECKING:
     from farcast.model.status import Finding
@@ -85,6 +87,15 @@ class Gcp(Provider):
             if error.code != DISABLED:
                 raise
         return self.account()
+
+    def export_credentials(self) -> Credentials:
+        project = self._api.project
+        return Credentials(
+            words=f"your Google Cloud login for {project}",
+            variables={"GOOGLE_APPLICATION_CREDENTIALS": f"{PRIVATE_FOLDER}/gcp.json", "GOOGLE_CLOUD_PROJECT": project},
+            files={"gcp.json": (read_file(credentials_file()) or b"").decode()},
+            extra="gcp",
+        )
 
     def account(self) -> str:
         return f"project {self._api.project}"

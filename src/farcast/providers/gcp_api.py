@@ -107,9 +107,12 @@ class GcpApi:
 
 
 def has_credentials() -> bool:
+    return bool(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")) or os.path.exists(credentials_file())
+
+
+def credentials_file() -> str:
     folder = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
-    given = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
-    return bool(given) or os.path.exists(f"{folder}/application_default_credentials.json")
+    return os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or f"{folder}/application_default_credentials.json"
 
 
 def _refusal(status: int, data: Any) -> CloudError:

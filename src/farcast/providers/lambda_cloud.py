@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from farcast.model.clouds import LabelRule, Offer, Rental, Stray, Traits
+from farcast.model.mandate import Credentials
 from farcast.model.resources import Machine
 from farcast.providers.base import CloudError, Node, Provider, rank_in, rental_in
 from farcast.providers.limits import Pace, Shared
@@ -60,6 +61,9 @@ class Lambda(Provider):
     def check(self) -> str:
         self._list("instances")
         return "its API key is accepted"
+
+    def export_credentials(self) -> Credentials:
+        return Credentials(words="your Lambda API key", variables={"LAMBDA_API_KEY": _key()}, extra="lambda")
 
     def account(self) -> str:
         return key_name(_key())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from farcast.model.clouds import Offer, Rental, Stray, Traits
+from farcast.model.mandate import Credentials
 from farcast.model.resources import Machine
 from farcast.providers.base import CloudError, Node, Provider, ask_each, rental_in, required
 from farcast.providers.limits import Pace, Shared
@@ -69,6 +70,9 @@ class RunPod(Provider):
     def check(self) -> str:
         self._listed()
         return "its API key is accepted"
+
+    def export_credentials(self) -> Credentials:
+        return Credentials(words="your RunPod API key", variables={"RUNPOD_API_KEY": _key()}, extra="runpod")
 
     def account(self) -> str:
         return key_name(_key())

@@ -7,7 +7,7 @@ which a scheduler only names the route.
 import abc
 import functools
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
@@ -24,10 +24,12 @@ from farcast.schedulers.capabilities import WithMixedMachines
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.transport.agent import AgentClient
 from farcast.transport.channel import Route
+from farcast.transport.local import LocalRoute
 from farcast.transport.parallel import do_each, try_each
 from farcast.transport.session import Sessions
 
 if TYPE_CHECKING:
+    from farcast.model.mandate import Credentials, Detours
     from farcast.model.usage import TargetUsage
     from farcast.runner.protocol.answers import FolderSummary
 
@@ -50,6 +52,7 @@ class SchedulerContext(Struct, frozen=True):
     sessions: Sessions
     snapshots: Snapshots
     listener: Listener
+    detours: "Detours | None" = None
 
     def agent(self, route: Route, *, may_prompt: bool = True, timeout: float | None = None) -> AgentClient:
         return AgentClient(self.sessions, route, may_prompt=may_prompt, timeout=timeout)
@@ -57,6 +60,19 @@ class SchedulerContext(Struct, frozen=True):
     def configured_path(self, path: str) -> str:
         """Resolves a path from `config.yaml`, which is relative to that file."""
         return os.path.join(self.home, os.path.expanduser(path))
+
+    def stand_in(self, path: str) -> str:
+        """Returns what to read in place of a file of the client's. Only a controller has another."""
+        return self.detours.paths.get(path, path) if self.detours else path
+
+    def local_route(self, root: str, name: str) -> Route:
+        return LocalRoute(root, name, self.detours.login if self.detours else None)
+
+    def ssh_route(self, host: str, root: str, config: str | None, make: Callable[[str | None], Route]) -> Route:
+        """`make` is given the SSH configuration to use. A controller needs no SSH for its own host."""
+        if self.detours is None or host not in self.detours.ssh_configs:
+            return make(config)
+        return make(own) if (own := self.detours.ssh_configs[host]) else self.local_route(root, host)
 
     def identity(self) -> str:
         """A random id that marks what this user makes in a place that others share."""
@@ -274,6 +290,14 @@ class Scheduler(abc.ABC):
     def usage(self) -> "TargetUsage":
         """What each host has free, and which jobs hold or wait for the rest. A job of Farcast's is named by its id."""
         raise InputError(f"a target of type {self.target.type} cannot say what it has free.")
+
+    def export_credentials(self) -> "Credentials":
+        """What a controller on another machine needs to use the target, apart from SSH keys."""
+        raise InputError(f"a target of type {self.target.type} cannot be used from afar. Use `--controller local`.")
+
+    def ssh_hosts(self) -> list[tuple[str, str | None]]:
+        """The hosts that it logs in to, each with the path of its SSH configuration."""
+        return []
 
     def ranks_by_route(self, launch: Launch) -> dict[Route, list[int]]:
         routes: dict[Route, list[int]] = {}

@@ -28,10 +28,10 @@ from farcast.schedulers.settings import HostSettings, SshAddress
 from farcast.schedulers.specs import spec_of
 from farcast.transport.agent import AgentSession
 from farcast.transport.channel import Route, allow_channels
-from farcast.transport.local import LocalRoute
 from farcast.transport.parallel import Task, try_each
 
 if TYPE_CHECKING:
+    from farcast.model.mandate import Credentials
     from farcast.model.usage import TargetUsage
     from farcast.runner.protocol.requests import WarmUp
 
@@ -204,7 +204,13 @@ class LocalScheduler(HostsScheduler):
         return ["local"]
 
     def route(self, host: str) -> Route:
-        return LocalRoute(self.settings.root or os.path.join(self.scheduler_context.home, "node"))
+        context = self.scheduler_context
+        return context.local_route(self.settings.root or os.path.join(context.home, "node"), "local")
+
+    def export_credentials(self) -> "Credentials":
+        from farcast.model.mandate import Credentials
+
+        return Credentials(is_local=True)
 
     def place(
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
@@ -250,7 +256,16 @@ class SshScheduler(HostsScheduler):
         from farcast.transport.ssh import SshRoute
 
         root = self.settings.root or "~/.farcast/node"
-        return SshRoute(host, root, self._config, self.settings.python, alone=len(self.settings.hosts) == 1)
+        make = functools.partial(SshRoute, host, root, python=self.settings.python, alone=len(self.settings.hosts) == 1)
+        return self.scheduler_context.ssh_route(host, root, self._config, make)
+
+    def export_credentials(self) -> "Credentials":
+        from farcast.model.mandate import Credentials
+
+        return Credentials()
+
+    def ssh_hosts(self) -> list[tuple[str, str | None]]:
+        return [(host, self._config) for host in self.hosts]
 
     def place(
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]

@@ -123,6 +123,7 @@ def spec_of(
         "retry": _WORKER_RETRY if submission.trial_worker else _retry(job),
         "lane": _worker(launch, submission),
         "order": None,
+        "carried": None if submission.carried is None else [snapshot.id for snapshot in submission.carried],
     }
     if job.ray:
         from farcast.schedulers.ray_specs import add_ray

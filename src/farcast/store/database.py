@@ -74,6 +74,12 @@ MIGRATIONS: tuple[tuple[str | Callable[[sqlite3.Connection, str], None], ...], .
             owner = coalesce((SELECT coalesce("group", parent) FROM jobs WHERE id = job), job),
             created = coalesce((SELECT jobs.created FROM jobs WHERE id = job), 0)""",
     ),
+    (
+        """CREATE TABLE controllers (
+            job TEXT PRIMARY KEY, work TEXT NOT NULL, ended INTEGER NOT NULL DEFAULT 0,
+            cancels TEXT NOT NULL DEFAULT '[]')""",
+        "CREATE INDEX live_controllers ON controllers (work) WHERE NOT ended",
+    ),
 )
 """Entry N takes the store from version N to N + 1, by SQL or by a function of the connection and the home.
 

@@ -25,10 +25,13 @@ class Home:
         return path
 
     def mentions_notify(self) -> bool:
-        """Returns whether the configuration may have a `notify` section, without the cost of parsing it."""
+        return self.mentions("notify")
+
+    def mentions(self, section: str) -> bool:
+        """Returns whether the configuration may have this section, without the cost of parsing it."""
         from farcast.runner.shared.files import read_file
 
-        return b"notify" in (read_file(self.config) or b"").replace(b"\0", b"")  # The file may be UTF-16.
+        return section.encode() in (read_file(self.config) or b"").replace(b"\0", b"")  # The file may be UTF-16.
 
     def file(self, *parts: str) -> str:
         return os.path.join(self.folder(*parts[:-1]), parts[-1])

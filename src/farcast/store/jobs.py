@@ -30,6 +30,12 @@ _RECORD_COLUMNS = (
 """The fields of a `JobRecord` that queries need. The others are in the column `facts`, as JSON."""
 _IN_GROUP = '"group" >= {0} AND "group" < {0} || \'.\''
 """The id of a sweep that is a step is its pipeline's, a dash and more. Its jobs count as the pipeline's too."""
+_GROUP = """coalesce(jobs."group", (SELECT "group" FROM jobs AS served WHERE served.id = jobs.parent))"""
+_CONTROLLER = f"""SELECT controllers.job FROM controllers WHERE NOT controllers.ended
+    AND (work IN (jobs.id, jobs.parent) OR instr({_GROUP}, work) = 1)
+    AND (jobs.open OR EXISTS (SELECT 1 FROM launches WHERE launches.job = jobs.id
+        AND instr(body, '"released":true')))"""
+"""A controller has a job until that is closed. If it has given nodes back, it has what they held until its own end."""
 _DIRTY = _FIELDS.index("dirty")
 _BOOLEANS = {None: None, 0: False, 1: True}
 
@@ -54,6 +60,7 @@ class Jobs:
             if self.record(before.id) != before:
                 return False
             facts = msgspec.structs.asdict(after)
+            del facts["controller"]
             if facts.pop("launch") != before.launch:
                 self._save_launch(after.launch)
             columns = {name: facts.pop(name) for name in _RECORD_COLUMNS}
@@ -95,6 +102,10 @@ class Jobs:
 
     def remove(self, jobs: list[str]) -> None:
         self._database.run_many("DELETE FROM jobs WHERE id = ?", [(job,) for job in jobs])
+        self._database.run_many("DELETE FROM controllers WHERE job = ?", [(job,) for job in jobs])
+
+    def forget_cached(self) -> None:
+        self._submissions = {}
 
     def get(self, job: str) -> JobStatus:
         found = self._select("id = ?", job)
@@ -105,7 +116,8 @@ class Jobs:
     def find(self, reference: str) -> JobStatus:
         """Finds a job by id, `last`, name (the newest) or a prefix of one id."""
         reference = reference.encode(errors="replace").decode()
-        found = self.newest(1) if reference == "last" else self._select("id = ?", reference)
+        last = "id NOT IN (SELECT job FROM controllers)"
+        found = self._select(last, limit=1) if reference == "last" else self._select("id = ?", reference)
         found = found or self._select("name = ?", reference, limit=1)
         found = found or (self._select("id > ? AND id < ?", reference, reference + "~", limit=6) if reference else [])
         if len(found) > 1:
@@ -204,7 +216,10 @@ class Jobs:
 
         rows = self._database.query("SELECT job, body FROM submissions")
         bodies = (decoded(body) for job, body in rows if job not in without)
-        each = ((body["code"], *body["inputs"].values(), *body.get("parts", {}).values()) for body in bodies)
+        each = (
+            (body["code"], *body["inputs"].values(), *body.get("parts", {}).values(), *(body.get("carried") or ()))
+            for body in bodies
+        )
         found = (snapshot for own in each for snapshot in own if snapshot)
         return [msgspec.convert(snapshot, Snapshot) for snapshot in found]
 
@@ -225,10 +240,11 @@ class Jobs:
 
         columns = ", ".join(f'"{name}"' for name in _RECORD_COLUMNS)
         latest = "SELECT body FROM launches WHERE job = jobs.id ORDER BY attempt DESC LIMIT 1"
-        sql = f"SELECT facts, ({latest}), {columns} FROM jobs WHERE {condition} ORDER BY seq DESC"
+        sql = f"SELECT facts, ({latest}), ({_CONTROLLER}), {columns} FROM jobs WHERE {condition} ORDER BY seq DESC"
         found = []
-        for facts, launch, *values in self._database.query(sql, parameters):
+        for facts, launch, controller, *values in self._database.query(sql, parameters):
             fields = decoded(facts) | dict(zip(_RECORD_COLUMNS, values, strict=True), launch=decoded(launch))
+            fields["controller"] = controller
             found.append(msgspec.convert(fields, JobRecord, strict=False))  # SQLite's booleans are integers.
         return found
 

@@ -3,6 +3,7 @@
 import functools
 from typing import TYPE_CHECKING
 
+from farcast.store.controllers import Controllers
 from farcast.store.database import Database
 from farcast.store.home import Home
 from farcast.store.jobs import Jobs
@@ -20,6 +21,7 @@ class Store:
         self.home = Home(home)
         self.database = Database(self.home)
         self.jobs = Jobs(self.database)
+        self.controllers = Controllers(self.database)
 
     @functools.cached_property
     def clusters(self) -> "Clusters":

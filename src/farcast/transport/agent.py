@@ -235,6 +235,24 @@ class AgentSession:
         """In place of a digest, a file that has stayed as it was listed has an empty text."""
         return self._ask("copy", request, answers.CopyListing), Download(self._session, self._timeout)
 
+    def read_word(self, **request: Unpack[requests.ReadWord]) -> tuple[str, bytes] | None:
+        """Returns the file's stamp and content, unless it is missing or still has that stamp."""
+        self._send("read_word", request)
+        answer, content = self._session.receive(self._timeout)
+        stamp = decode(self._session.route, answer, answers.Stamp)["stamp"]
+        return (stamp, bytes(content)) if stamp else None
+
+    def read_folder(self, **request: Unpack[requests.Folder]) -> Download | None:
+        """Returns what `write_folder` takes, or None if the node has no such job that has ended."""
+        has_it = self._ask("read_folder", request, answers.Known)["known"]
+        return Download(self._session, self._timeout) if has_it else None
+
+    def write_folder(self, chunks: Iterable[Payload], **request: Unpack[requests.Folder]) -> None:
+        """Waits until the folder is whole."""
+        self._send("write_folder", request, filter(None, chunks))
+        self._session.send({})
+        self._receive(answers.Empty)
+
     def connections(self) -> str:
         """Returns what identifies the node's loopback. From then on the session carries `runner.shared.streams`."""
         return self._ask("connections", {}, answers.Network)["network"]

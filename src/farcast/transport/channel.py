@@ -55,7 +55,9 @@ class Link(Protocol):
 class Channel:
     """The usual link: the standard input and output of a process."""
 
-    def __init__(self, command: Sequence[str], on_close: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, command: Sequence[str], on_close: Callable[[], None] = lambda: None, env: dict[str, str] | None = None
+    ) -> None:
         self._on_close = on_close
         self._errors = scratch_file()
         try:
@@ -67,6 +69,7 @@ class Channel:
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
                 start_new_session=True,
+                env=env,
             )
         except BaseException:
             os.close(self._errors)

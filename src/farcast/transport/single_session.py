@@ -41,7 +41,7 @@ class SingleSessionRoute(SshRoute, frozen=True):
     def _log_in(self, *, prompting: bool) -> "_Connection":
         source = bootstrap.source("shared/multiplexing.py").encode()
         script = bootstrap.find_python(bootstrap.reading_program(len(source)), self.python)
-        options = ["-T", *_PLAIN, *self._defaults(self._settings()), *([] if prompting else ["-oBatchMode=yes"])]
+        options = ["-T", *_PLAIN, *self._defaults(self.settings()), *([] if prompting else ["-oBatchMode=yes"])]
         command = self._ssh(*options, command=bootstrap.for_any_shell(script))
         with parallel.prompting if prompting else contextlib.nullcontext():
             return _Connection(self.name, command, source, prompting=prompting)

@@ -106,7 +106,7 @@ class SshRoute(Struct, frozen=True):
     def _shared(self, path: str, *, may_prompt: bool) -> list[str]:
         """The options that join a shared connection, which is made first if there is none."""
         if not _listens(path):
-            settings = self._settings()
+            settings = self.settings()
             if "controlpath" in settings and path == self._socket() and self._is_connected():
                 return ["-oControlMaster=no"]  # The user's own, whose password they have typed already.
             with Lock(self._socket() + ".lock"):
@@ -115,7 +115,8 @@ class SshRoute(Struct, frozen=True):
                     self._connect(path, settings, may_prompt=may_prompt and can_prompt())
         return ["-oControlMaster=no", f"-oControlPath={path}"]
 
-    def _settings(self) -> dict[str, str]:
+    def settings(self) -> dict[str, str]:
+        """Returns what the SSH configuration says about the host."""
         try:
             done = subprocess.run(self._ssh("-G"), stdin=subprocess.DEVNULL, capture_output=True, check=False)
         except FileNotFoundError:

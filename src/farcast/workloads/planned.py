@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from farcast.lifecycle.cancel import cancel_all
 from farcast.lifecycle.context import Context
+from farcast.model.submission import Submission
 
 if TYPE_CHECKING:
     from farcast.lifecycle.clusters import Steps
@@ -29,6 +31,35 @@ class Planned(Protocol):
         """Takes one of those. It yields any job that it waits for."""
 
     def cancel(self) -> None: ...
+
+    @property
+    def sources(self) -> Sequence[str]:
+        """The jobs and groups outside it that it needs."""
+
+    def job_ids(self) -> list[str]:
+        """Returns the ids that its jobs have or will have."""
+
+    def to_come(self) -> list[tuple[Submission, str]]:
+        """Returns the jobs that may yet be submitted, each with the name of its target."""
+
+    def unsubmitted(self) -> list[str]:
+        """Returns the names of the steps or tests that some command has yet to submit."""
+
+    def halt(self, why: str) -> None:
+        """Fails what has no job yet, and lets the rest run on."""
+
+    def is_left_to_client(self) -> bool:
+        """Returns whether this is a controller, and it has done its part."""
+
+
+def cancel(context: Context, work: str, *, force: bool = False) -> None:
+    """Cancels a job, or a group with all its jobs. If a controller drives it, the next look at that passes it on."""
+    if controller := context.controllers.of(work):
+        context.controllers.add_cancel(controller, work)
+    elif work in context.groups.unfinished():
+        load(context, work).cancel()
+    own = [record.id for record in context.jobs.records([work], [work]) if work != record.parent]
+    cancel_all(context, own, force=force)
 
 
 def load(context: Context, group: str) -> Planned:

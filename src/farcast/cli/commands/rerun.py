@@ -19,6 +19,7 @@ from farcast.cli.screen import connected
 @arguments.detach
 @arguments.setup
 @arguments.yes
+@arguments.controller
 @click.option("--failed", is_flag=True, help="Of a sweep or pipeline, only the trials or steps that did not succeed.")
 def command(
     job: str,
@@ -32,6 +33,8 @@ def command(
     setup: bool,
     yes: bool,
     failed: bool,
+    controller: str | None,
+    controller_keys: tuple[str, ...],
 ) -> int:
     """Run a job, sweep or pipeline again, with the settings and files that it had, whatever has been edited since.
 
@@ -40,6 +43,7 @@ def command(
     with connected() as (client, screen):
         handle = client.find(job)
         options: dict[str, Any] = {"on": on, "cluster": cluster, "setup": setup, "yes": arguments.consent(yes)}
+        options |= {"controller": controller, "controller_keys": controller_keys}
         if not isinstance(handle, JobHandle):
             if overrides or words is not None or continuing or interactive:
                 raise click.UsageError(f"{handle.id} is a {handle.group.kind}, which runs again only as it was.")

@@ -20,6 +20,7 @@ from farcast.model.reading import ArrayError, PipelineError
 )
 @arguments.launching
 @arguments.interactive
+@arguments.controller
 def command(
     given: tuple[str, ...],
     words: list[str] | None,
@@ -31,6 +32,8 @@ def command(
     format: str | None,
     yes: bool,
     interactive: bool,
+    controller: str | None,
+    controller_keys: tuple[str, ...],
 ) -> int:
     """Run a job or a pipeline, follow it, and bring its outputs back.
 
@@ -44,7 +47,7 @@ def command(
     file, overrides = arguments.file_and_overrides(given)
     with connected(remind=True) as (client, screen):
         options: dict[str, Any] = {"on": on, "cluster": cluster, "command": words, "setup": setup, "format": format}
-        options["yes"] = arguments.consent(yes)
+        options |= {"yes": arguments.consent(yes), "controller": controller, "controller_keys": controller_keys}
         try:
             if not after:
                 return attached.launch(

@@ -26,6 +26,8 @@ from farcast.model.reports import SuiteReport
 @arguments.on
 @arguments.format
 @arguments.yes
+@arguments.controller
+@arguments.detach
 @arguments.as_json
 def command(
     given: tuple[str, ...],
@@ -38,6 +40,9 @@ def command(
     format: str | None,
     yes: bool,
     as_json: bool,
+    controller: str | None,
+    controller_keys: tuple[str, ...],
+    detach: bool,
 ) -> int:
     """Run the tests of a Ray release suite, or a list of native jobs.
 
@@ -67,7 +72,14 @@ def command(
             yes_later=yes,
             watcher=shown.update,
             junit=junit,
+            controller=controller,
+            controller_keys=controller_keys,
+            wait=not detach,
         )
+    if detach and report.tests:
+        print(report.id)
+        screen.say(f"Submitted the suite. Next: farcast wait {report.id}", "note")
+        return 0
     if junit and not report.tests:  # A suite that has run has written it.
         with open(junit, "w", encoding="utf-8") as written:
             written.write(report.junit())

@@ -14,6 +14,7 @@ from farcast.cli.screen import connected
 @arguments.least
 @arguments.most
 @arguments.launching
+@arguments.controller
 def command(
     given: tuple[str, ...],
     words: list[str] | None,
@@ -26,6 +27,8 @@ def command(
     setup: bool,
     format: str | None,
     yes: bool,
+    controller: str | None,
+    controller_keys: tuple[str, ...],
 ) -> int:
     """Run a job once for each combination of values, as in `env.LR=1e-3,1e-4 'env.SEED=range(5)'`.
 
@@ -49,6 +52,8 @@ def command(
                 setup=setup,
                 format=format,
                 yes=arguments.consent(yes),
+                controller=controller,
+                controller_keys=controller_keys,
             ),
             detach=detach,
         )

@@ -9,6 +9,7 @@ from farcast.data.merging import OutputFile
 from farcast.lifecycle.actions import holdings
 from farcast.lifecycle.actions.deliver import Deliverer
 from farcast.lifecycle.actions.holdings import Holdings, Source, sources_of
+from farcast.lifecycle.actions.keep import keep
 from farcast.lifecycle.actions.notify import notify
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.state import writer
@@ -32,6 +33,12 @@ def collect(
     Without `insist`, a node that was silent when the job or an attempt ended gets a few seconds, and then a warning.
     If some files can no longer be had, it delivers the rest and then raises OutputsLostError.
     """
+    if controller := context.jobs.record(job).controller:
+        raise InputError(f"the controller {controller} has the outputs of {job}. `farcast wait {job}` gets them.")
+    if context.posting:
+        with context.job_lock(job):
+            keep(context, job)
+        return []
     if not any(map(context.has_files, context.jobs.launches(job))):
         if directory is None or context.jobs.get(job).outputs == "none":
             context.listener(Notice(f"The nodes of {job} are gone, so there is nothing more to fetch."))
@@ -95,6 +102,9 @@ def collect_live(context: Context, job: str, numbers: list[int]) -> None:
 
 def rescue(context: Context, job: str) -> None:
     """Delivers what an attempt has left, before its nodes go. The caller holds the job's lock."""
+    if context.posting:
+        keep(context, job)
+        return
     try:
         collector = _run(context, job, None, insist=False, quiet=False)
     except OSError as error:

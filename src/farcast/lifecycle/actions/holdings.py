@@ -50,7 +50,7 @@ def sources_of(context: Context, job: str, *, insist: bool) -> list[Source]:
     launches = context.jobs.launches(job)
 
     def may_be_gone(launch: Launch, rank: int) -> bool:
-        if launch is launches[-1]:
+        if launch is launches[-1] or launch.kept:
             return rank in launch.silent
         return not context.scheduler(launch.target).files_outlast_nodes
 

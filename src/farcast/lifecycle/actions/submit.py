@@ -221,7 +221,8 @@ def rent(
     from farcast.fleet import renting
     from farcast.lifecycle.environments import check_before_renting
 
-    check_before_renting(context, submission, given_secrets)
+    if not context.posting:
+        check_before_renting(context, submission, given_secrets)
     if submission.job.ray:
         from farcast.lifecycle.ray.renting import arrange
 
@@ -242,7 +243,7 @@ def with_parts(context: Context, submission: Submission, awaited: Collection[str
 
 
 def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
-    if remote_transfers(job):
+    if remote_transfers(job) and not context.posting:  # The client has tested them.
         from farcast.lifecycle import preflight
 
         preflight.test_buckets(context, job, secrets)

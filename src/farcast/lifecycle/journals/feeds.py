@@ -118,7 +118,7 @@ class Feeds:
         self._cursors: list[_Cursor] = []
         self._running = 0
         self._began = time.monotonic()
-        for route, on_route in context.scheduler(launch.target).ranks_by_route(launch).items():
+        for route, on_route in context.ranks_by_route(launch).items():
             cursors = {
                 launch.folder(rank): _Cursor(rank, self._copy(route, rank), wanted=rank in ranks, tail=tail)
                 for rank in on_route
@@ -287,7 +287,7 @@ def has_logs(context: NodeContext, launch: Launch) -> bool:
 def _copied_ranks(context: NodeContext, launch: Launch) -> set[int]:
     if not launch.submitted or launch.released:
         return set()
-    routes = context.scheduler(launch.target).ranks_by_route(launch)
+    routes = context.ranks_by_route(launch)
     remote = {rank for route, ranks in routes.items() if not is_local(route) for rank in ranks}
     return remote - set(launch.silent)
 

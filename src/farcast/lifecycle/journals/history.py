@@ -70,10 +70,7 @@ def keep(context: NodeContext, launch: Launch) -> list[str]:
     if not due:
         return []
     # Ranks behind one login node take turns, so that a large job does not open a session for each.
-    groups = [
-        tuple(rank for rank in ranks if rank in due)
-        for ranks in context.scheduler(launch.target).ranks_by_route(launch).values()
-    ]
+    groups = [tuple(rank for rank in ranks if rank in due) for ranks in context.ranks_by_route(launch).values()]
     answers = try_each(
         lambda ranks: list(map(fetch, ranks)), filter(None, groups), _TIMEOUT, lambda ranks: launch.node_name(ranks[0])
     )

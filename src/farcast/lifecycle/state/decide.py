@@ -82,6 +82,8 @@ class Decision(Struct, frozen=True):
 
 
 def decide(record: JobRecord, observation: seen.Observation, now: Now) -> Decision:
+    if record.controller:  # Only one party drives a job.
+        return Decision(record)
     launch = record.launch
     match observation:
         # The nodes, and the user.
@@ -121,6 +123,17 @@ def decide(record: JobRecord, observation: seen.Observation, now: Now) -> Decisi
         case seen.Released(attempt):
             if attempt == launch.attempt:
                 record = _closed_if_done(replace(record, launch=replace(launch, released=True)))
+
+        # A controller.
+        case seen.Kept(attempt):
+            if attempt == launch.attempt:
+                record = replace(record, launch=replace(launch, kept=True, silent=launch.silent * record.active))
+        case seen.LaunchFound(found):
+            if record.active and found.attempt > launch.attempt:
+                record = replace(record, launch=found, attempts=found.attempt, target=found.target.name)
+                record = replace(record, state="queued", code=None, reason=None, unreachable=None, noticed=None)
+        case seen.NoMoreLaunches():
+            record = replace(record, may_relaunch=False) if record.active else record
 
         # Delivering the outputs, and notifying the user.
         case seen.Attended(present):
@@ -184,7 +197,7 @@ def _reported(record: JobRecord, observation: seen.Reports, now: Now) -> Decisio
     # 5. The launch has ended, and the job is owed another attempt. A node that is gone cannot say how far it got.
     found = replace(found, attempt=max(found.attempt, record.attempts))
     record = replace(record, attempts=found.attempt, noticed=record.noticed or now)
-    is_retried = record.active and _is_retried(found, rules, nodes=len(launch.placements))
+    is_retried = record.active and record.may_relaunch and _is_retried(found, rules, nodes=len(launch.placements))
     if is_retried and not record.cancel:
         return _retrying(record, found, rules, now)
 
@@ -247,7 +260,7 @@ def _releasing(record: JobRecord, rules: seen.Rules, now: Now, *, all_answer: bo
     launch = record.launch
     if not (launch.ended and rules.holds_nodes) or launch.released:
         return Decision(_closed_if_done(record))
-    if not rules.keeps_files and (launch.silent or record.outputs == "waiting"):
+    if not (rules.keeps_files or launch.kept) and (launch.silent or record.outputs == "waiting"):
         return Decision(record)
     if rules.has_workers and _waited(record, now) < WAIT_FOR_WORKERS:
         return Decision(record, due=_SOON)
@@ -325,7 +338,7 @@ def _paused(record: JobRecord, code: PauseCode, why: str, notify: Notify) -> Dec
 
 
 def _has_files(record: JobRecord, rules: seen.Rules) -> bool:
-    return rules.keeps_files or not record.launch.released
+    return rules.keeps_files or record.launch.kept or not record.launch.released
 
 
 def _waited(record: JobRecord, now: Now) -> float:

@@ -91,6 +91,22 @@ class Released(Struct, frozen=True):
     attempt: int
 
 
+class Kept(Struct, frozen=True):
+    """A controller has copied the launch's folders."""
+
+    attempt: int
+
+
+class LaunchFound(Struct, frozen=True):
+    """The nodes have a later launch, which a controller made before its records were lost."""
+
+    launch: Launch
+
+
+class NoMoreLaunches(Struct, frozen=True):
+    """A controller that is lost may have made a launch that cannot be found, so another might run the job twice."""
+
+
 class Attended(Struct, frozen=True):
     present: bool
 
@@ -137,6 +153,9 @@ Observation = (
     | Vacating
     | Relaunched
     | Released
+    | Kept
+    | LaunchFound
+    | NoMoreLaunches
     | Attended
     | FetchBegan
     | Fetched

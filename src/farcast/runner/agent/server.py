@@ -375,6 +375,23 @@ class Agent:
             job.nudge()
         return {}
 
+    def read_word(self, request: requests.ReadWord) -> None:
+        try:
+            with open(self._job(request).file(request["name"]), "rb") as file:
+                found = os.fstat(file.fileno())
+                stamp = f"{found.st_ino}-{found.st_mtime_ns}"
+                content = b"" if stamp == request["unless"] else file.read()
+        except FileNotFoundError:
+            content = b""
+        self._wire.send({"stamp": stamp if content else None}, content)
+
+    def read_folder(self, request: requests.Folder) -> None:
+        transfers.send_folder(self._wire, self._job(request))
+
+    def write_folder(self, request: requests.Folder) -> answers.Empty:
+        transfers.receive_folder(self._wire, self._job(request))
+        return {}
+
     def connections(self, request: requests.Empty) -> None:
         """Answers with the node's network, and from then on the channel carries streams."""
         from farcast.runner.agent import connections

@@ -102,3 +102,23 @@ class Stream:
         self._wire.send({"more": True}, self._batch)
         self._batch = bytearray()
         self._beat()
+
+
+def send_folder(wire: Wire, folder: JobFolder) -> None:
+    from farcast.runner.storage import copies
+
+    has_ended = folder.exists() and folder.ending() is not None
+    wire.send({"known": has_ended})
+    if has_ended:
+        copies.write(folder, lambda data: wire.send({"more": True}, data), with_outputs=True, with_log=True)
+        wire.send({"digests": []})
+
+
+def receive_folder(wire: Wire, folder: JobFolder) -> None:
+    """The stream ends with a message that has no payload."""
+    from farcast.runner.storage import copies
+
+    chunks = iter(lambda: bytes(wire.receive()[1]), b"")
+    copies.read(folder, lambda _: next(chunks, b""))
+    for _ in chunks:
+        pass

@@ -113,6 +113,7 @@ def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:
     folders = [folder for folder in root.jobs() if folder.name not in gone]
     specs = [spec for folder in folders if (spec := folder.spec())]
     used = {spec["snapshot"] or "" for spec in specs} | {i["snapshot"] for spec in specs for i in spec["inputs"]}
+    used.update(snapshot for spec in specs for snapshot in spec.get("carried") or ())
     words = (read_json(folder.file(JOB_INPUTS)) or {"inputs": {}} for folder in folders)
     parts = [part for spec in specs for part in spec.get("job_inputs", ())]
     used.update(part.get("snapshot") or "" for part in [*parts, *(one for w in words for one in w["inputs"].values())])

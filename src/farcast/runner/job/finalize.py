@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 
+from farcast.runner.protocol import PRIVATE_FILES
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.protocol.outcomes import last_attempt, outcome, reported_ending
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family
 from farcast.runner.resources.recovery import end_orphans
-from farcast.runner.shared.files import list_folder, remove_file
+from farcast.runner.shared.files import list_folder, remove_file, remove_tree
 from farcast.runner.storage import outputs
 from farcast.runner.storage.faults import UnlessReadOnly
 from farcast.runner.storage.record import Record
@@ -96,6 +97,8 @@ def clear_leftovers(folder: JobFolder, record: Record, *, supervised: bool) -> N
         from farcast.runner.buckets import mounts
 
         mounts.clear(folder, record.notice)
+    if folder.has(PRIVATE_FILES):
+        remove_tree(folder.file(PRIVATE_FILES))
     folder.remove_temporary()
 
 

@@ -16,7 +16,7 @@ from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.protocol.wire import write_all
 from farcast.runner.resources.leases import Queue
-from farcast.runner.resources.processes import Family, adopt_orphans
+from farcast.runner.resources.processes import Family, family_of
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.inputs import claims
 from farcast.runner.storage.record import reserve_space
@@ -173,7 +173,7 @@ def monitor(
     folder: JobFolder, spec: Spec, supervise: Callable[[], None], abandoned: Callable[[Outcome, Family], None]
 ) -> None:
     """Runs `supervise` in a child. If that leaves the folder open, `abandoned` gets the reason and its processes."""
-    family = Family(folder.name, adopting=adopt_orphans())
+    family = family_of(folder.name, spec)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     supervisor = os.fork()

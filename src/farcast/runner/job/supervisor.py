@@ -14,8 +14,8 @@ from farcast.runner.job.resending import await_files
 from farcast.runner.job.variables import RankPlacement, environment
 from farcast.runner.job.visits import Visits
 from farcast.runner.job.workspace import Workspace
-from farcast.runner.protocol import IMAGE_COMMAND, PRIVATE, RENTED, outcomes
-from farcast.runner.resources.processes import Family, adopt_orphans, memory_kills, send_signal, which
+from farcast.runner.protocol import IMAGE_COMMAND, LOGIN_FILE, MANDATE, MANDATE_FILE, PRIVATE, RENTED, outcomes
+from farcast.runner.resources.processes import family_of, memory_kills, send_signal, which
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
 from farcast.runner.storage import baseline, inputs, outputs, sealing
@@ -52,9 +52,10 @@ class Supervisor:
     def __init__(self, folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> None:
         self._folder = folder
         self._spec = spec
-        self._secrets = {name: value for name, value in secrets.items() if name != PRIVATE}
+        self._secrets = {name: value for name, value in secrets.items() if name not in (PRIVATE, MANDATE)}
+        self._mandate = secrets.get(MANDATE)
         self._private: Private = json.loads(secrets.get(PRIVATE, '{"registry": null, "notify": null, "hidden": []}'))
-        self._family = Family(folder.name, adopting=adopt_orphans())
+        self._family = family_of(folder.name, spec)
         self._watch = self.watch_type(folder, spec)
         self._record = Record(folder)
         hidden = self._hidden = [*self._secrets.values(), *self._private["hidden"]]
@@ -89,6 +90,10 @@ class Supervisor:
     def run(self) -> None:
         relaying.to_script(self._relay)
         replace_file(self._folder.file("pid"), b"%d" % os.getpid())
+        if self._mandate:
+            private_folder(os.path.dirname(path := self._folder.file(MANDATE_FILE)))
+            replace_file(path, self._mandate.encode())
+            replace_file(self._folder.file(LOGIN_FILE), json.dumps(dict(os.environ)).encode())
         if worker := self._spec["lane"]:
             from farcast.runner.trials.worker import TrialWorker
 

@@ -10,6 +10,16 @@ FORMAT = 1
 PRIVATE = "farcast.private"
 """The secret that is for the runner and not for the job: `spec.Private`, as JSON. No variable can have this name."""
 
+MANDATE = "farcast.mandate"
+"""The secret that a controller's job has: `model.mandate.Mandate`, as JSON."""
+
+PRIVATE_FILES = "private"
+MANDATE_FILE, LOGIN_FILE = f"{PRIVATE_FILES}/mandate.json", f"{PRIVATE_FILES}/login.json"
+"""In a controller's folder while it runs: its mandate, and the variables that its runner was started with."""
+
+TEMPORARY = "temporary.json"
+"""In a job's folder: the folders elsewhere that are removed when the job ends."""
+
 RENTED = "/var/opt/farcast/rented"
 """This file exists on a machine that Farcast has rented. Only there does a runner use `sudo`."""
 

@@ -19,6 +19,10 @@ class Empty(TypedDict):
     pass
 
 
+class Stamp(TypedDict):
+    stamp: str | None
+
+
 class Equipment(TypedDict):
     """What a node has for images and buckets."""
 

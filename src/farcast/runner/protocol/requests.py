@@ -166,6 +166,12 @@ class ClaimMessage(Folder):
     channels: Sequence[str]
 
 
+class ReadWord(Folder):
+    name: str
+    unless: str | None
+    """The stamp of the file as the client has it."""
+
+
 class LeaveWord(Folder):
     name: str
     """A file in the job's folder that its runner looks for."""

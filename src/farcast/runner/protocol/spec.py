@@ -339,3 +339,5 @@ class Spec(TypedDict):
     ray: RaySpec | None
     lane: TrialWorkerSpec | None
     order: Order | None
+    carried: list[str] | None
+    """Only for a controller: the snapshots of the jobs that it may launch."""

@@ -6,12 +6,13 @@ import contextlib
 import os
 import socket
 
+from farcast.runner.protocol import TEMPORARY
 from farcast.runner.protocol import ray as protocol
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.ray import commands
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import marked
-from farcast.runner.storage.root import TEMPORARY, read_json, write_json
+from farcast.runner.storage.root import read_json, write_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -13,6 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
+    from farcast.runner.protocol.spec import Spec
+
 MARKER = "FARCAST_RUNNER"
 """This variable is set for a job's processes. It finds them when no runner is left as their ancestor."""
 
@@ -150,6 +152,11 @@ class Family:
             return descendants(_parents(), {os.getpid()}) - {os.getpid()} if self.reap() else set()
         self.reap()
         return descendants(_parents(), marked(f"{MARKER}={self._marker}"))
+
+
+def family_of(folder: str, spec: Spec) -> Family:
+    """A controller's runner adopts no orphans, since the runners that the controller starts here have to outlive it."""
+    return Family(folder, adopting=spec.get("carried") is None and adopt_orphans())
 
 
 def send_signal(pid: int, number: int, *, to_descendants: bool) -> None:

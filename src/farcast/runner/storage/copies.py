@@ -20,13 +20,15 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _FACTS = ("spec.json", RECORDS, VERSIONS, outputs.UPLOADED)
+_LOG = ("journal", "usage.jsonl")
 _LAST = "events.jsonl"
 """A stream that lacks this file has been cut short."""
 
 
-def write(folder: JobFolder, send: Callable[[bytes], object], *, with_outputs: bool) -> None:
+def write(folder: JobFolder, send: Callable[[bytes], object], *, with_outputs: bool, with_log: bool = False) -> None:
     """Links and empty folders need no entry, since the manifest says all about them."""
-    files = [(folder.file(name), name, None) for name in (*_FACTS, *[outputs.MANIFEST] * with_outputs)]
+    names = (*_FACTS, *[outputs.MANIFEST] * with_outputs, *_LOG * with_log)
+    files = [(folder.file(name), name, None) for name in names]
     contents = [
         (path, f"outputs/{entry[0]}/{entry[1]}", entry[4])
         for path, entry in (outputs.listing(folder) if with_outputs else ())

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from farcast.runner.protocol import FORMAT
+from farcast.runner.protocol import FORMAT, TEMPORARY
 from farcast.runner.shared.files import Lock, is_held, list_folder, private_folder, read_file, remove_file, replace_file
 from farcast.runner.shared.objects import Objects
 
@@ -25,8 +25,6 @@ BASELINE = "baseline.json"
 """In a job's folder, until its outputs are sealed: what was under their paths before."""
 IN_PLACE = "in-place.json"
 """In a job's folder: the number, name and path of each output that could not be moved there."""
-TEMPORARY = "temporary.json"
-"""In a job's folder: the folders elsewhere that are removed when the job ends."""
 ENVIRONMENTS, VERSIONS = "environments.json", "versions.json"
 """In a job's folder: the environments and tools that it uses, and the versions of its packages."""
 ENTERABLE, KNOCK = "enterable", "knock"

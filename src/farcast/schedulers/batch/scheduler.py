@@ -32,11 +32,11 @@ from farcast.schedulers.ordering import order_of
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import spec_of
 from farcast.transport.channel import Route
-from farcast.transport.local import LocalRoute
 from farcast.transport.login_node import LoginClient, NoAnswerError, RejectedError
 from farcast.transport.parallel import Task
 
 if TYPE_CHECKING:
+    from farcast.model.mandate import Credentials
     from farcast.model.usage import TargetUsage
     from farcast.runner.protocol.batch import Request, Submitted
 
@@ -95,15 +95,26 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
         return False
 
     def route(self, host: str) -> Route:
-        settings, home = self.settings, self.scheduler_context.home
-        if settings.host in (None, "localhost"):
-            return LocalRoute(settings.root or os.path.join(home, "node"), self.target.name)
+        settings, context = self.settings, self.scheduler_context
+        if not (hosts := self.ssh_hosts()):
+            return context.local_route(settings.root or os.path.join(context.home, "node"), self.target.name)
         from farcast.transport.single_session import SingleSessionRoute
         from farcast.transport.ssh import SshRoute
 
-        config = settings.ssh_config and self.scheduler_context.configured_path(settings.ssh_config)
+        (host, config), root = hosts[0], settings.root or "~/.farcast/node"
         kind = SshRoute if settings.multiplexing else SingleSessionRoute
-        return kind(str(settings.host), settings.root or "~/.farcast/node", config, settings.python)
+        return context.ssh_route(host, root, config, lambda config: kind(host, root, config, settings.python))
+
+    def ssh_hosts(self) -> list[tuple[str, str | None]]:
+        host, config = self.settings.host, self.settings.ssh_config
+        is_here = host in (None, "localhost")
+        return [] if is_here else [(str(host), config and self.scheduler_context.configured_path(config))]
+
+    def export_credentials(self) -> "Credentials":
+        """A site that allows no shared connections asks for a token at each login, which only the user can type."""
+        from farcast.model.mandate import Credentials
+
+        return Credentials(is_local=not (self.ssh_hosts() and self.settings.multiplexing))
 
     def render(self, job: Job, cluster: Cluster) -> str:
         batch_request = self._choose(job, None if cluster.implicit else cluster.name, connected=False)

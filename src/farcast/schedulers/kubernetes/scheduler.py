@@ -30,10 +30,11 @@ from farcast.schedulers.kubernetes.settings import KubernetesSettings, for_job
 from farcast.schedulers.renamed import accepts_released_keywords
 from farcast.schedulers.specs import spec_of
 from farcast.transport.kubernetes.api import Api
-from farcast.transport.kubernetes.credentials import access, default_kubeconfig
+from farcast.transport.kubernetes.credentials import access, default_kubeconfig, exported
 from farcast.transport.parallel import Task, do_each, try_each
 
 if TYPE_CHECKING:
+    from farcast.model.mandate import Credentials
     from farcast.model.usage import TargetUsage
     from farcast.runner.protocol.answers import FolderSummary
     from farcast.runner.protocol.spec import Peers, Spec
@@ -60,7 +61,8 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         self.keeps_files = self.files_outlast_nodes = bool(self.settings.volume)
         own = self.settings.kubeconfig
         paths = map(context.configured_path, (own or "").split(os.pathsep))
-        self._kubeconfig = os.pathsep.join(paths) if own else default_kubeconfig()
+        self._clients_kubeconfig = os.pathsep.join(paths) if own else default_kubeconfig()
+        self._kubeconfig = context.stand_in(self._clients_kubeconfig)
         self._routes: dict[str, PodRoute] = {}
         self._probes: dict[str, Probe] = {}
         self._awaited: set[str] = set()
@@ -76,8 +78,11 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         settings = for_job(self.settings, job)
         found = access(self._kubeconfig, settings.context)
         where = {"context": found.context, "namespace": settings.namespace or found.namespace}
-        pinned = replace(settings, kubeconfig=self._kubeconfig, **where)
+        pinned = replace(settings, kubeconfig=self._clients_kubeconfig, **where)
         return replace(self.target, settings=msgspec.json.decode(msgspec.json.encode(pinned)))
+
+    def export_credentials(self) -> "Credentials":
+        return exported(self._kubeconfig, self.settings.context)
 
     def render(self, job: Job, cluster: Cluster) -> str:
         import yaml

@@ -1,6 +1,7 @@
 """An existing Ray cluster. A launch is one Ray job, which holds its resources and whose processes are the runners."""
 
 import json
+import os
 import shlex
 import time
 from collections.abc import Collection, Sequence
@@ -14,11 +15,13 @@ from farcast.model.events import Notice
 from farcast.model.fields import Line, matching
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
+from farcast.model.mandate import Credentials
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers
 from farcast.model.units import counted
 from farcast.model.usage import TargetUsage
+from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.protocol.outcomes import outcome, reported_ending
 from farcast.schedulers import fitting
 from farcast.schedulers.base import Scheduler, SchedulerContext, TrialWorkerRequest
@@ -51,11 +54,22 @@ class RayScheduler(WithQueue, Scheduler):
     def __init__(self, target: Target, context: SchedulerContext) -> None:
         super().__init__(target, context)
         self.settings = settings = msgspec.convert(target.settings, RaySettings)
-        token = settings.token_file and context.configured_path(settings.token_file)
+        token = settings.token_file and context.configured_path(context.stand_in(settings.token_file))
         self._dashboard = Dashboard(settings.address, token, settings.python)
 
     def route(self, host: str) -> RayRoute:
         return RayRoute(self._dashboard, host, self.settings.root or "~/.farcast/node")
+
+    def export_credentials(self) -> Credentials:
+        headers, path = self._dashboard.headers(), self.settings.token_file
+        name, token = f"ray-{digest_of(self.settings.address.encode())[:12]}", self._dashboard.token()
+        variables = {key: os.environ[key] for key in ("RAY_JOB_HEADERS",) if key in os.environ}
+        return Credentials(
+            words=f"the token for {self.settings.address}" if headers else None,
+            variables=variables | ({"RAY_AUTH_TOKEN": token} if token and not path else {}),
+            files={name: token} if path else {},
+            paths={path: name} if path else {},
+        )
 
     def place(
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]

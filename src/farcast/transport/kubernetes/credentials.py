@@ -6,6 +6,7 @@ some minutes in the private runtime folder, until the kubeconfig changes or the 
 
 import os
 import time
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,6 +14,9 @@ from farcast.model.errors import InputError, UnreachableError, missing_extra
 from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.shared.files import read_file, replace_file
 from farcast.transport.channel import runtime_folder
+
+if TYPE_CHECKING:
+    from farcast.model.mandate import Credentials
 
 IN_CLUSTER = "in-cluster"
 """Stands for the context of a client that runs in a pod and has no kubeconfig."""
@@ -53,6 +57,38 @@ def access(kubeconfig: str, context: str | None, *, fresh: bool = False) -> Acce
     for name in {context, found.context}:
         replace_file(_cache(kubeconfig, name), msgspec.json.encode(found))
     return found
+
+
+def exported(kubeconfig: str, context: str | None) -> "Credentials":
+    """Returns a kubeconfig with only this context, which needs no other file and no exec plugin."""
+    import base64
+
+    from farcast.model.mandate import Credentials
+
+    found = access(kubeconfig, context, fresh=True)
+    pair = base64.b64encode(read_file(found.certificate) or b"").decode() if found.certificate else None
+    cluster: dict[str, object] = {
+        "server": found.server,
+        "tls-server-name": found.server_name,
+        "insecure-skip-tls-verify": not found.verify,
+        "certificate-authority-data": found.authority and base64.b64encode(found.authority.encode()).decode(),
+    }
+    token = found.authorization and found.authorization.partition(" ")[2]
+    user: dict[str, object] = {"token": token, "client-certificate-data": pair, "client-key-data": pair}
+    own: dict[str, object] = {"cluster": found.context, "user": found.context, "namespace": found.namespace}
+    config = {
+        f"{kind}s": [{"name": found.context, kind: {key: value for key, value in values.items() if value}}]
+        for kind, values in {"cluster": cluster, "user": user, "context": own}.items()
+    }
+    name = f"kubeconfig-{digest_of(f'{kubeconfig} {found.context}'.encode())[:12]}"
+    return Credentials(
+        words=f"the login of the Kubernetes context {found.context}",
+        warning=token and f"the controller cannot renew the token of {found.context}. If that expires, the work waits.",
+        variables={"KUBECONFIG": default_kubeconfig()},
+        files={name: msgspec.json.encode({**config, "current-context": found.context}).decode()},
+        paths={kubeconfig: name},
+        extra="kubernetes",
+    )
 
 
 def _cache(kubeconfig: str, context: str | None) -> str:

@@ -78,7 +78,7 @@ class Dashboard(Struct, frozen=True):
     def fetch(self, method: str, path: str, body: bytes | None = None) -> bytes:
         url = urllib.parse.urlsplit(self.address)
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        headers, connection = self._headers(), kind(url.netloc, timeout=_CONNECT_TIMEOUT)
+        headers, connection = self.headers(), kind(url.netloc, timeout=_CONNECT_TIMEOUT)
         try:
             connection.connect()
             connection.sock.settimeout(_TIMEOUT)
@@ -103,8 +103,8 @@ class Dashboard(Struct, frozen=True):
         said = [line for line in answer.decode(errors="replace").splitlines() if line.strip(". ")]
         raise Refused(f"{self.address}: {said[-1].strip()[:500] if said else response.reason}", response.status)
 
-    def _headers(self) -> dict[str, str]:
-        """The headers with the token, which is looked up as Ray's own client does."""
+    def token(self) -> str:
+        """Looks the token up as Ray's own client does. It is empty if there is none."""
         path = self.token_file or os.environ.get("RAY_AUTH_TOKEN_PATH")
         token = "" if self.token_file else os.environ.get("RAY_AUTH_TOKEN", "")
         if not token and (path or os.path.exists(os.path.expanduser("~/.ray/auth_token"))):
@@ -115,6 +115,10 @@ class Dashboard(Struct, frozen=True):
                 raise InputError(f"cannot read Ray's token from {error.filename}: {error.strerror}.") from None
         if not ((token := token.strip()).isascii() and token.isprintable()):
             raise InputError("Ray's token is not one line of plain text. Copy it from `ray get-auth-token`.")
+        return token
+
+    def headers(self) -> dict[str, str]:
+        token = self.token()
         try:
             more = {
                 str(name): str(value) for name, value in json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}").items()

@@ -79,6 +79,28 @@ class Pipeline:
         rows = (row for row in self._context.groups.trials(self.id) if row.active)
         return [row.name for row in rows if (work := works.get(row.job or "")) is None or work.is_void]
 
+    @property
+    def sources(self) -> Sequence[str]:
+        return self._plan.sources
+
+    def job_ids(self) -> list[str]:
+        ids = [row.job for row in self._context.groups.trials(self.id) if row.job]
+        return [*ids, *map(planning.next_id, ids)]
+
+    def to_come(self) -> list[tuple[Submission, str]]:
+        """A step that waits on its nodes is submitted again if one of its needs is retried."""
+        steps = (self._plan.steps[row.number] for row in self._context.groups.trials(self.id) if row.active)
+        return [(first, step.on) for step in steps for first, _ in step.works]
+
+    def halt(self, why: str) -> None:
+        names = self.unsubmitted()
+        for row in self._context.groups.trials(self.id):
+            if row.name in names:
+                self._change(row, state="failed", reason=why, job=None)
+
+    def is_left_to_client(self) -> bool:
+        return False
+
     def take(self, action: Action) -> clusters.Steps:
         """Takes the action, unless another command is at it."""
         lock = self._context.job_lock(self.id, f"{action.kind}-{digest_of(action.lane.encode())[:12]}")

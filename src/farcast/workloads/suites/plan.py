@@ -58,6 +58,10 @@ class Progress(Struct, frozen=True, kw_only=True):
     slots: tuple[Slot, ...] = ()
     agreed: dict[str, float] = {}
     """For each shape, the highest price an hour that the user has agreed to."""
+    targets: dict[str, str] = {}
+    """For each shape, the target that was chosen for it before a controller took over."""
+    provisional: tuple[int, ...] = ()
+    """The tests that a controller has judged without their outputs. The client judges them again."""
     cancel: bool = False
 
     def with_test(self, number: int, test: TestResult) -> "Progress":
@@ -121,4 +125,6 @@ def due(plan: SuitePlan, progress: Progress, jobs: Mapping[str, JobRecord]) -> l
             steps.append(Step("judge", slot.test, slot.cluster))
         elif progress.cancel and not job.cancel:
             steps.append(Step("cancel", slot.test, slot.cluster))
-    return steps if progress.slots else [Step("report")]
+    if progress.slots:
+        return steps
+    return [Step("judge", number) for number in progress.provisional[:1]] or [Step("report")]

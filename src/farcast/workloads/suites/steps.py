@@ -1,5 +1,6 @@
 """Takes the steps of a suite. Any command may take any of them, and each may be repeated."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +23,9 @@ from farcast.model.groups import Trial
 from farcast.model.record import JobRecord
 from farcast.model.reports import SuiteReport, TestResult
 from farcast.model.status import State
+from farcast.model.submission import Submission
 from farcast.runner.shared.files import is_held
+from farcast.workloads import budgets
 from farcast.workloads.suites.judging import judge
 from farcast.workloads.suites.plan import FORMAT, Progress, Step, SuitePlan, due, schedule
 
@@ -42,6 +45,7 @@ class Owner(NamedTuple):
 
 class Suite:
     awaited: Sequence[str] = ()
+    sources: Sequence[str] = ()
 
     def __init__(self, context: Context, group: str, owner: Owner | None = None) -> None:
         self.id = group
@@ -64,6 +68,8 @@ class Suite:
 
     def cancel(self) -> None:
         """No further test starts, and the next steps cancel those that run."""
+        if controller := self._context.controllers.of(self.id):
+            self._context.controllers.add_cancel(controller, self.id)
         self._change(lambda progress: replace(progress, cancel=True))
 
     def due(self) -> list[Step]:
@@ -71,7 +77,44 @@ class Suite:
             return []
         running = [self._plan.tests[slot.test].job for slot in self._progress().slots if slot.test is not None]
         jobs = {record.id: record for record in self._context.jobs.records(running)}
-        return due(self._plan, self._change(lambda progress: schedule(self._plan, progress, jobs)), jobs)
+        progress = self._change(lambda progress: schedule(self._plan, progress, jobs))
+        return [] if self.is_left_to_client() else due(self._plan, progress, jobs)
+
+    def settle(self) -> None:
+        """Chooses each test's target and asks about all prices now, since a controller has nobody to ask."""
+        assert self._owner is not None
+        shapes: dict[str, list[int]] = {}
+        for number, test in enumerate(self._plan.tests):
+            shapes.setdefault(test.shape, []).append(number)
+        chosen, results, secrets = {}, self.report().tests, self._owner.secrets
+        for shape, numbers in shapes.items():
+            first, names = self._plan.tests[numbers[0]].submission, [results[number].name for number in numbers]
+            ask = functools.partial(self._agree, shape)
+            chosen[shape] = budgets.quote(self._context, first, self._plan.on, None, ask, secrets, "test", names).target
+        self._change(lambda progress: replace(progress, targets=chosen))
+
+    def job_ids(self) -> list[str]:
+        return [test.job for test in self._plan.tests]
+
+    def to_come(self) -> list[tuple[Submission, str]]:
+        chosen, tests = self._progress().targets, (self._plan.tests[number] for number in self._without_jobs())
+        return [(test.submission, chosen[test.shape]) for test in tests]
+
+    def unsubmitted(self) -> list[str]:
+        tests = self.report().tests
+        return [tests[number].name for number in self._without_jobs()]
+
+    def halt(self, why: str) -> None:
+        for number in self._without_jobs():
+            self._set(number, verdict="infrastructure", reason=why)
+
+    def is_left_to_client(self) -> bool:
+        return bool(self._context.posting) and not self._progress().slots and not self._without_jobs()
+
+    def _without_jobs(self) -> list[int]:
+        tests = enumerate(self._progress().report.tests)
+        unjudged = (number for number, test in tests if test.verdict in ("waiting", "running"))
+        return [number for number in unjudged if not self._context.jobs.launches(self._plan.tests[number].job)]
 
     def take(self, step: Step) -> clusters.Steps:
         """Takes the step, unless another command is at it or has taken it. It yields any job that it waits for."""
@@ -100,7 +143,8 @@ class Suite:
         if not self._owner:  # If it lacks a secret, the test waits for a command that has it.
             validation.secret_values(context, job, secrets)
         try:
-            places = targets.destinations(context, job, test.submission.project, self._plan.on, job.cluster or cluster)
+            on = self._progress().targets.get(test.shape, self._plan.on)
+            places = targets.destinations(context, job, test.submission.project, on, job.cluster or cluster)
             submit_again(
                 context,
                 test.submission,
@@ -138,16 +182,22 @@ class Suite:
             return is_agreed
 
     def _judge(self, number: int) -> None:
-        test = self._plan.tests[number]
+        context, test, report = self._context, self._plan.tests[number], self._progress().report
         try:
-            finalize(self._context, test.job)
+            finalize(context, test.job)
         except FarcastError as error:
-            self._set(number, verdict="infrastructure", reason=str(error))
-            return
-        record, report = self._context.jobs.record(test.job), self._progress().report
-        result = judge(test.entry, report.tests[number], record, os.path.join(os.path.dirname(report.folder), test.job))
-        result = replace(result, log_tail="" if result.verdict == "passed" else self._log_tail(record))
-        self._change(lambda progress: progress.with_test(number, result))
+            result = replace(report.tests[number], verdict="infrastructure", reason=str(error))
+        else:
+            record, folder = context.jobs.record(test.job), os.path.join(os.path.dirname(report.folder), test.job)
+            entry = replace(test.entry, heartbeat_timeout=None, artifacts={}) if context.posting else test.entry
+            result = judge(entry, report.tests[number], record, folder)
+            result = replace(result, log_tail="" if result.verdict == "passed" else self._log_tail(record))
+
+        def judged(progress: Progress) -> Progress:
+            others = tuple(one for one in progress.provisional if one != number)
+            return replace(progress.with_test(number, result), provisional=others + (number,) * bool(context.posting))
+
+        self._change(judged)
 
     def _log_tail(self, record: JobRecord) -> str:
         """Returns the end of the log of the node on which the test went wrong."""

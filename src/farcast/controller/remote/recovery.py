@@ -1,0 +1,50 @@
+"""Takes work back from a controller whose last records are lost with its machine, so that nothing runs twice.
+
+The client has the copy that it last fetched. The nodes and the clouds know what the controller has launched since.
+"""
+
+from collections.abc import Callable
+
+from farcast.fleet import accounts, is_for_rent, reaping
+from farcast.lifecycle import inventory
+from farcast.lifecycle.context import Context
+from farcast.lifecycle.state import writer
+from farcast.lifecycle.state.observations import LaunchFound, NoMoreLaunches
+from farcast.lifecycle.targets import Targets
+from farcast.model.errors import UnreachableError
+from farcast.store.controllers import Control
+from farcast.workloads import planned
+
+
+def recover(context: Context, control: Control, take_back: Callable[[], None]) -> None:
+    """Goes on with a job's later launch. If it finds anything else that has no record, nothing more is launched."""
+    work = control.work
+    plan = planned.load(context, work) if work in context.groups.unfinished() else None
+    records = {record.id: record for record in context.jobs.records([work], [work])}
+    places = [record.launch.target for record in records.values()]
+    places += [Targets(context).get(name, submission.job) for submission, name in (plan.to_come() if plan else ())]
+    ours = {*records, *(plan.job_ids() if plan else ())}
+    later, unknown = [], []
+    for name in {target.name for target in places if not is_for_rent(target)}:
+        for found in inventory.find(context, name):
+            job, group = found.status.id, found.status.group or ""
+            if job in records and found.launch.attempt > records[job].launch.attempt:
+                later.append(found.launch)
+            elif job not in records and (job in ours or group.startswith(work)):
+                unknown.append(f"job {job}, which `farcast adopt {job} --on {name}` follows")
+    if any(map(is_for_rent, places)) and accounts.set_up(context.fleet):
+        if (search := reaping.search(context.fleet, force=True, disks=False)).unread:
+            raise UnreachableError(f"the controller of {work} is lost, and {min(search.unread)} cannot be searched.")
+        unknown += [f"{stray}, which `farcast gc --force` deletes" for stray in search.doomed if stray.kind != "disk"]
+    if unknown and plan:
+        plan.halt("never started: its controller was lost")
+    take_back()
+    for launch in later:
+        writer.apply(context.jobs, launch.job, LaunchFound(launch))
+    for job in records if unknown else ():
+        writer.apply(context.jobs, job, NoMoreLaunches())
+    if unknown:
+        context.warn(
+            f"the controller of {work} is lost with its records, so nothing more of that is launched. "
+            f"It may have left {'; '.join(unknown)}."
+        )
