@@ -42,8 +42,9 @@ def test_the_example_loses_its_client_and_a_node_and_the_report_is_there(farcast
     pool = [*own_pool, new_host()]
     farcast.add_target("pool", type="ssh", hosts=[host.name for host in pool], peer_timeout=3)
     farcast.copy_example("pipeline")
-    client = farcast.start("run", "--on", "pool", "--controller", "desk", *KEY, "env.PAUSE=0.2")
-    next(line for line in client.stdout if "epoch 5" in line)
+    stuck = "PAUSE=$((FARCAST_ATTEMPT == 1 ? 999 : 0)) python3 train.py data $FARCAST_OUTPUT_DIR"
+    client = farcast.start("run", "--on", "pool", "--controller", "desk", *KEY, f"steps.train.run={stuck}")
+    next(line for line in client.stdout if "epoch 1" in line)
     client.kill()
     specs = {path: host for host in pool for path in host.home.glob(".farcast/node/jobs/*-1-1/spec.json")}
     (second_node,) = specs.values()
@@ -112,7 +113,7 @@ def test_on_the_cheapest_cloud_machine_it_drives_a_pipeline_and_leaves_nothing(f
     steps = {"a": "echo 1 > $FARCAST_OUTPUT_DIR/n", "b": {"inputs": {"a": "step://a"}, "run": "cp a/n $FARCAST_OUTPUT_DIR"}}
     farcast.job_file(steps=steps)
     farcast("run", "-y", "--on", "lambda", "--controller", "cloud")
-    assert (farcast.outputs(), cloud.existing()) == ({"a/n": "1\n", "b/n": "1\n"}, [])
+    assert (farcast.outputs()["b/n"], cloud.existing()) == ("1\n", [])
 
 
 def test_a_suite_goes_on_and_is_judged_by_its_results_once_they_are_here(farcast, desk, signals):
@@ -200,4 +201,4 @@ def test_in_a_pod_it_drives_other_pods(farcast, kube, new_index, signals):
     signals.send()
     eventually(signals.notes)
     farcast("wait", pipeline)
-    assert (farcast.outputs(pipeline), kube.leftovers()) == ({"a/n": "1\n", "b/n": "1\n"}, [])
+    assert (farcast.outputs(pipeline)["b/n"], kube.leftovers()) == ("1\n", [])

@@ -26,6 +26,7 @@ def main():
     parser.add_argument("--on", default=_EVERYWHERE, help="targets; name one twice for two at once")
     parser.add_argument("--round", type=int, help="play only the round of this number, again and again")
     parser.add_argument("--plain", action="store_true", help="leave containers and buckets out")
+    parser.add_argument("--controllers", action="store_true", help="play only the rounds that have a controller")
     parser.add_argument("--keep", type=Path, default=CHECKOUT / ".lab/faults", help="where violations are saved")
     options = parser.parse_args()
     targets = options.on.split(",")
@@ -70,6 +71,8 @@ def _work(options, target, counter, reports, ready, enough):
                 with counter.get_lock():
                     counter.value += 1
                     plan = plans.draw(options.seed, target, options.round or counter.value)
+                if options.controllers and not plan.controller:
+                    continue
                 plan = replace(plan, container=False, mount=False) if options.plain else plan
                 began, one = time.monotonic(), Round(ground, plan)
                 if violations := promises.broken(one.play()):
@@ -95,6 +98,7 @@ def _summarise(faults, played, targets):
         for name, has in {
             "two nodes": plan.nodes > 1,
             "retry": plan.attempts > 1,
+            "a controller": plan.controller,
             "a sweep": plan.trials,
             "a container": plan.container,
             "a bucket mount": plan.mount,

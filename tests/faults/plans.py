@@ -7,7 +7,7 @@ MILD = ("kill client", "restart sshd", "cut link", "stall link", "fill client di
 """None of these may change how a job ends."""
 _OF_THE_DISK = ("purge node", "read-only disk")
 HARSH = ("kill runner", "restart node", "unplug node", "fill node disk", "preempt", *_OF_THE_DISK)
-FAULTS = MILD + HARSH
+FAULTS = (*MILD, *HARSH, "kill controller")
 CLOUDS = ("aws", "azure", "gcp", "lambda", "runpod")
 TARGETS = ("ssh", "slurm", "pbs", "kubernetes", "ray", *CLOUDS)
 
@@ -53,6 +53,8 @@ class Plan:
     mount: bool = False
     volume: bool = False
     """On Kubernetes, the job's folder outlives its pod."""
+    controller: bool = False
+    """A controller on the client's machine drives it, while the user's commands come and go."""
 
     @property
     def name(self):
@@ -71,6 +73,8 @@ def draw(seed, target, number):
     ]
     # These two have dice of their own, and so come often enough to meet the others.
     kinds += [kind for kind in _OF_THE_DISK if random.Random(f"{seed} {target} {number} {kind}").random() < 0.35]
+    has_controller = random.Random(f"{seed} {target} {number} controller").random() < 0.3
+    kinds += ["kill controller"] * has_controller
     faults = [
         Fault(
             kind,
@@ -94,4 +98,5 @@ def draw(seed, target, number):
         container=dice.random() < 0.2 and target == "ssh",
         mount=dice.random() < 0.2 and target == "ssh",
         volume=dice.random() < 0.6 and target == "kubernetes",
+        controller=has_controller,
     )

@@ -20,6 +20,7 @@ _PATIENCE = 150
 """Seconds for a round to settle once its last fault is over. It ends a hang, and measures nothing."""
 _LINGERING = 45
 """Seconds that what belongs to an ended job may take to go, as a pod's end or Slurm's epilogue does."""
+_AT_ONCE = ("kill client", "kill runner", "kill controller", "cut link", "preempt", "purge node")
 
 
 class Round:
@@ -115,7 +116,7 @@ class Round:
                 if fault.kind == "preempt" and self._ground.is_destroyed():
                     time.sleep(1)  # A pod goes on for a moment.
                     self._destroyed |= {run.name for run in workload.runs(self.witness)}
-                elif fault.kind not in ("kill client", "kill runner", "cut link", "preempt", "purge node"):
+                elif fault.kind not in _AT_ONCE:
                     time.sleep(fault.seconds)
             self._note(f"over: {fault.kind}")
             return
@@ -132,6 +133,11 @@ class Round:
         found = list(processes.runners(self._jobs()).values())
         pids = found[fault.choice % len(found)] if found else []
         yield processes.kill(*(pids[-1:], pids[:1], pids)[fault.choice // 7 % 3])
+
+    @contextlib.contextmanager
+    def _kill_controller(self, fault):
+        ours = processes.having("environ", f"FARCAST_OUTPUT_DIR={self._farcast.home}/")
+        yield processes.kill(*set(ours) & set(processes.having("cmdline", "farcast.controller.standalone")))
 
     @contextlib.contextmanager
     def _fill_client_disk(self, fault):
@@ -168,6 +174,7 @@ class Round:
         """Does what the messages advise until the job has ended and its outputs are here. Returns its status."""
         plan, status, launched = self._plan, None, None
         verb = ["sweep", "env.TRIAL=range(3)", "--parallel", "2"] if plan.trials else ["run"]
+        verb += ["--controller", "local"] * plan.controller
         while not self._given_up.is_set():
             if status is None:
                 launched = self._command(*verb, "--on", self._target, "-y", *["-d"] * plan.detached)
@@ -175,7 +182,7 @@ class Round:
             elif status:
                 self._command("wait" if status["state"] in (*ACTIVE, "paused") else "pull", status["id"])
             was_healed, listed = self._healed.is_set(), self._command("jobs", "--json")
-            status = next(iter(json.loads(listed.stdout)), None) if listed.returncode == 0 else {}
+            status = _work_among(json.loads(listed.stdout)) if listed.returncode == 0 else {}
             if status and status["state"] not in (*ACTIVE, "paused") and status["outputs"] != "waiting":
                 self._settled.set()
                 if was_healed or not status["unreachable"]:
@@ -223,3 +230,7 @@ class Round:
             leaks=[*self._leaks, *found],
             crashes=[done.stderr[-600:] for done in self._commands if "Traceback" in done.stderr],
         )
+
+
+def _work_among(rows):
+    return next((row for row in rows if not row["name"].startswith("controller-")), None)

@@ -239,11 +239,12 @@ def _files(folder, address):
         "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
     }
+    routes = [{"dst": f"{reachable}/32"} for reachable in (hosts.INDEX_ADDRESS, address)]
     bridge = {
         "type": "bridge",
         "bridge": "pods",
         "isGateway": True,
-        "ipam": {"type": "host-local", "subnet": "10.244.0.0/16", "routes": [{"dst": f"{hosts.INDEX_ADDRESS}/32"}]},
+        "ipam": {"type": "host-local", "subnet": "10.244.0.0/16", "routes": routes},
         "ipMasq": True,
     }
     return {

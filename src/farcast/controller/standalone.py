@@ -13,7 +13,7 @@ import msgspec
 
 from farcast.controller.loop import Controller
 from farcast.controller.remote import files, ssh
-from farcast.controller.scope import Scope
+from farcast.controller.scope import Following, Scope
 from farcast.fleet import is_for_rent
 from farcast.fleet.machines import Machines
 from farcast.lifecycle import targets
@@ -139,8 +139,10 @@ class _Post:
         self._next_publication = 0.0
 
     def drive(self) -> None:
-        work = [self._work]
-        scope = Scope(lifetime="ended", jobs=work, groups=work, rentals=True, saves_logs=True, fetches=True)
+        work, following = [self._work], Following(logs=False, replays=False)
+        scope = Scope(
+            lifetime="ended", jobs=work, groups=work, rentals=True, following=following, saves_logs=True, fetches=True
+        )
         deadline = None
         while True:
             try:
