@@ -201,4 +201,5 @@ def test_in_a_pod_it_drives_other_pods(farcast, kube, new_index, signals):
     signals.send()
     eventually(signals.notes)
     farcast("wait", pipeline)
-    assert (farcast.outputs(pipeline)["b/n"], kube.leftovers()) == ("1\n", [])
+    assert farcast.outputs(pipeline)["b/n"] == "1\n"
+    eventually(lambda: kube.leftovers() == [])

@@ -265,6 +265,13 @@ def test_pipelines(farcast, block):
     assert json.loads((farcast.project / "examples/pipeline/results/report.json").read_text())["epochs"] == 60
 
 
+@follows("docs/controller.md")
+def test_controller(farcast, block):
+    farcast.copy_example("pipeline", "examples/pipeline")
+    assert "The controller of" in follow(farcast, block)
+    assert json.loads((farcast.project / "examples/pipeline/results/report.json").read_text())["epochs"] == 40
+
+
 @follows("docs/executor.md", "python")
 def test_executor(farcast, block):
     assert run_python(farcast, block) == "[0, 3, 6, 9]\nZeroDivisionError\n"

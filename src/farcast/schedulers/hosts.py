@@ -328,5 +328,6 @@ class SshScheduler(HostsScheduler):
                         failures[host] = answer
                     else:
                         probes[host] = answer
-            if pool.is_idle(pool.choose(job, probes, self.hosts, (), avoid), probes, avoid):
+            chosen = pool.choose(job, probes, self.hosts, (), avoid)
+            if pool.is_idle(chosen, probes, avoid) or (chosen and set(tasks) <= set(avoid)):
                 return

@@ -157,7 +157,8 @@ class Pipeline:
         try:
             self._secure_inputs(firsts[0][0], [need.job for need in waiting])
             near = [host for need in step.needs for host in _hosts(works.get(rows[need].job or ""))]
-            self._submit(row, firsts, [str(need.job) for need in waiting], near, avoid)
+            lost = [host for need in step.needs for host in self._lost_hosts(works.get(rows[need].job or ""))]
+            self._submit(row, firsts, [str(need.job) for need in waiting], near, [*avoid, *lost])
         except StoreError:
             raise
         except FarcastError as error:
@@ -169,6 +170,12 @@ class Pipeline:
                 self._change(row, reason=str(error))
             else:
                 self._change(row, state="failed", reason=f"never started: {error}", job=None)
+
+    def _lost_hosts(self, work: Work | None) -> set[str]:
+        """Returns the hosts that its retries have left behind. They may be down, and slow to say so."""
+        retried = (job.id for job in (work.jobs if work else ()) if job.launch.earlier)
+        launches = (launch for job in retried for launch in self._context.jobs.launches(job))
+        return {placement.host for launch in launches for placement in launch.placements} - set(_hosts(work))
 
     def _submit(
         self,
