@@ -60,9 +60,14 @@ def test_the_example_loses_its_client_and_a_node_and_the_report_is_there(farcast
 def test_it_has_only_the_secrets_of_its_work_and_none_after_its_end(farcast, desk, ssh_target, signals):
     for name in ("WANTED", "OTHER"):
         farcast("secrets", "set", name, input=f"value-of-{name}")
+    report = signals.note("$(cat in/it) $WANTED")
     steps = {
         "first": {"target": "desk", "run": f"{signals.wait()}; echo made > $FARCAST_OUTPUT_DIR/it"},
-        "second": {"secrets": ["WANTED"], "inputs": {"in": "step://first"}, "run": signals.note("$(cat in/it) $WANTED")},
+        "second": {
+            "secrets": ["WANTED"],
+            "inputs": {"in": "step://first"},
+            "run": signals.note("$(cat in/it) $WANTED"),
+        },
     }
     farcast.job_file(target=ssh_target, steps=steps)
     done = farcast("run", "-d", "--controller", "desk", *KEY)
@@ -78,7 +83,9 @@ def test_it_has_only_the_secrets_of_its_work_and_none_after_its_end(farcast, des
 
 
 def test_without_a_named_key_it_says_so_and_the_job_stays_the_clients(farcast, desk, ssh_target, signals):
-    done = farcast("run", "-d", "--on", ssh_target, "--controller", "desk", "--", "sh", "-c", signals.wait(), status=125)
+    done = farcast(
+        "run", "-d", "--on", ssh_target, "--controller", "desk", "--", "sh", "-c", signals.wait(), status=125
+    )
     assert "`--controller-key FILE` gives it an SSH key" in done.stderr
     assert "PRIVATE KEY" not in "".join(files_in(folder_on(desk)).values())
     signals.send()
@@ -110,7 +117,10 @@ def test_a_preempted_job_goes_on_and_its_machines_go_while_the_client_is_off(far
 def test_on_the_cheapest_cloud_machine_it_drives_a_pipeline_and_leaves_nothing(farcast, new_index, new_cloud):
     cloud = new_cloud("lambda")
     farcast.env |= new_index().variables
-    steps = {"a": "echo 1 > $FARCAST_OUTPUT_DIR/n", "b": {"inputs": {"a": "step://a"}, "run": "cp a/n $FARCAST_OUTPUT_DIR"}}
+    steps = {
+        "a": "echo 1 > $FARCAST_OUTPUT_DIR/n",
+        "b": {"inputs": {"a": "step://a"}, "run": "cp a/n $FARCAST_OUTPUT_DIR"},
+    }
     farcast.job_file(steps=steps)
     farcast("run", "-y", "--on", "lambda", "--controller", "cloud")
     assert (farcast.outputs()["b/n"], cloud.existing()) == ("1\n", [])

@@ -128,6 +128,9 @@ def test_every_job_file_and_configuration_is_valid(farcast):
         if re.search(r"(?m)^(targets|notify):$", text):
             (farcast.home / "config.yaml").write_text(text)
             assert Client(farcast.home).targets()[1:] or Config(str(farcast.home / "config.yaml")).notify()
+        elif re.search(r"(?m)^controller:", text):
+            (farcast.home / "config.yaml").write_text(text)
+            assert Config(str(farcast.home / "config.yaml")).controller()
         elif "scrape_configs" not in text:  # That one is Prometheus's, and is followed with its page.
             files.append(farcast.write(f"{number}.yaml", text if re.search(r"(?m)^run:", text) else f"{text}run: x"))
     checked = json.loads(farcast("check", "--json", *files, status=None).stdout)

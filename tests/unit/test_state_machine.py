@@ -61,6 +61,8 @@ RETRYING = record("queued", code="retry_delay", noticed=NOW)
 OVERDUE = replace(RETRYING, noticed=Now(0, 0))
 DONE = record("succeeded", code="succeeded", launch=launch(submitted=True, ended=True), outputs="waiting")
 DELIVERED = replace(DONE, outputs="delivered")
+KEPT = replace(DONE, launch=replace(DONE.launch, kept=True))
+DRIVEN, BARRED = replace(RUNNING, controller="c"), replace(RUNNING, may_relaunch=False)
 SECOND = seen.Relaunched(launch(2, earlier=1), LOST, RETRIES)
 
 
@@ -178,6 +180,12 @@ TABLE = {
     "until those are here": (DELIVERED, says(ended("succeeded", files=1), rules=RENTED), {"open": True}, "Release"),
     "a Ray head goes last": (DELIVERED, says(SILENT, rules=replace(RENTED, has_workers=True)), {"due": 0.2}, ""),
     "a release closes the job": (DELIVERED, seen.Released(1), {"open": False}, ""),
+    "a controller's copy frees the nodes": (KEPT, says(ended("succeeded", files=1), rules=RENTED), {}, "Release"),
+    "once it is made": (DONE, seen.Kept(1), {"launch": KEPT.launch, "outputs": "waiting"}, ""),
+    "only a controller drives its job": (DRIVEN, says(ended("lost"), rules=RETRIES), {"state": "running"}, ""),
+    "a lost controller's launch is followed": (RUNNING, seen.LaunchFound(launch(2)), {"attempts": 2}, ""),
+    "one that cannot be found bars others": (RUNNING, seen.NoMoreLaunches(), {"may_relaunch": False}, ""),
+    "so the job ends": (BARRED, says(ended("lost"), rules=RETRIES), {"state": "lost"}, "Notify"),
     "a follower claims the outputs": (RUNNING, seen.Attended(present=True), {"attended": True}, ""),
     "and is looked for at the end": (
         replace(RUNNING, attended=True),
