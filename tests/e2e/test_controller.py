@@ -60,7 +60,6 @@ def test_the_example_loses_its_client_and_a_node_and_the_report_is_there(farcast
 def test_it_has_only_the_secrets_of_its_work_and_none_after_its_end(farcast, desk, ssh_target, signals):
     for name in ("WANTED", "OTHER"):
         farcast("secrets", "set", name, input=f"value-of-{name}")
-    report = signals.note("$(cat in/it) $WANTED")
     steps = {
         "first": {"target": "desk", "run": f"{signals.wait()}; echo made > $FARCAST_OUTPUT_DIR/it"},
         "second": {
