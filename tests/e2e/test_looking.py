@@ -119,6 +119,8 @@ def test_a_table_of_sweeps_keeps_text_as_text(farcast):
         ("ModuleNotFoundError: No module named 'sklearn.metrics'", "Add `scikit-learn` to the job's `dependencies`"),
         ("OSError: [Errno 28] No space left on device", "`farcast gc`"),
         ("EOFError: EOF when reading a line", "`farcast rerun j -i`"),
+        ("run.sh: line 1: python: command not found", "Write `python3`"),
+        ("run.sh: line 1: ipython: command not found", None),
         ("ValueError: no", None),
     ],
 )

@@ -54,4 +54,4 @@ def _require_extra() -> None:
     import importlib.util
 
     if importlib.util.find_spec("paramiko") is None:
-        raise missing_extra("Reaching a job as an SSH host", "ssh")
+        raise missing_extra("reaching a job as an SSH host", "ssh")

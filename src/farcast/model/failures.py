@@ -27,6 +27,9 @@ _REMEDIES = {
     r"No space left on device|Disk quota exceeded": (
         "A disk is full. `farcast gc` frees what old jobs hold, and the target's `root` or `resources.disk` gives more."
     ),
+    r"\bpython: (command )?not found": (
+        "This node has no `python`. Write `python3`, or name the job's `dependencies`, whose environment has one."
+    ),
     r"\(Pdb\)|ipdb>|BdbQuit|EOFError: EOF when reading a line|a terminal is required|/dev/tty": (
         "It stopped at a prompt, and had no terminal. `farcast rerun {job} -i` gives it yours."
     ),
