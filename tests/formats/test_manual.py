@@ -6,46 +6,10 @@ from pathlib import Path
 import pytest
 
 from farcast import plugins
-from farcast.formats.shapes import fields_of, is_struct, shape_of
-from farcast.formats.writer import tidy
-from farcast.model.job import Job
 
 ROOT = Path(__file__).parents[2]
 JOB_FILE = (ROOT / "docs/job-file.md").read_text()
 PAGES = [ROOT / "docs/job-file.md", ROOT / "docs/formats.md", *sorted(ROOT.glob("docs/formats/*.md"))]
-# Sections that the manual describes in words, as having the keys of another.
-ALIKE = {"resources.any_of.N", "ray.head.resources", "ray.workers.N.resources"}
-
-
-def keys_of(struct, prefix=""):
-    for key, field in fields_of(struct).items():
-        yield prefix + key, field
-        shape, path = shape_of(field.annotation), prefix + key
-        if shape.kind in (dict, tuple):
-            inner = shape.arguments[shape.kind is dict]
-            shape, path = shape_of(inner), path + (".PATH" if shape.kind is dict else ".N")
-        if is_struct(shape.kind) and path not in ALIKE:
-            yield from keys_of(shape.kind, path + ".")
-
-
-def default_of(field):
-    if field.required:
-        return "required"
-    value = tidy(field.default, field.annotation)
-    if value is None or value in ([], {}):
-        return ""
-    return (
-        f"`[{', '.join(value)}]`"
-        if isinstance(value, list)
-        else f"`{str(value).replace('True', 'true').replace('False', 'false')}`"
-    )
-
-
-def test_the_reference_has_every_key_with_its_default_and_meaning():
-    rows = re.findall(r"(?m)^\| `([a-z][\w.]*)` \| [^|]+ \|([^|]*)\| (.+) \|$", JOB_FILE)
-    assert {key: (default.strip(), meaning) for key, default, meaning in rows} == {
-        key: (default_of(field), shape_of(field.annotation).rules["description"]) for key, field in keys_of(Job)
-    }
 
 
 def test_the_reference_has_every_variable_that_scripts_get():

@@ -2,20 +2,23 @@
 
 import functools
 import inspect
+import io
 import json
 import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 
 import httpx
 import pages
+import pexpect
 import pytest
 import yaml
 
-from driver import files_in, require, require_lab
+from driver import eventually, files_in, require, require_lab
 from lab import gpus
 
 ORDINALS = ("block", "second_block")
@@ -31,17 +34,31 @@ def follows(page, language="console"):
     def give(test):
         names = [name for name in ORDINALS if name in inspect.signature(test).parameters]
         found = [pages.blocks(page, language)[ORDINALS.index(name)] for name in names]
-
-        @functools.wraps(test)
-        def checked(**arguments):
-            RAN.clear()
-            test(**arguments)
-            assert set(found) <= RAN, "the test has not run a block that it claims"
-
-        FOLLOWERS.extend((checked, page, block) for block in found)
-        return pytest.mark.parametrize(names, [found], ids=[page])(checked)
+        return pytest.mark.parametrize(names, [found], ids=[page])(claiming(test, page, found))
 
     return give
+
+
+def follows_all(page):
+    """Gives a test `shown`, the page's blocks by language. It has to run all those of `console` and `python`."""
+    shown = {language: pages.blocks(page, language) for language in ("console", "python", "yaml")}
+
+    def give(test):
+        checked = claiming(test, page, shown["console"] + shown["python"])
+        return pytest.mark.parametrize("shown", [shown], ids=[page])(checked)
+
+    return give
+
+
+def claiming(test, page, blocks):
+    @functools.wraps(test)
+    def checked(**arguments):
+        RAN.clear()
+        test(**arguments)
+        assert set(blocks) <= RAN, "the test has not run a block that it claims"
+
+    FOLLOWERS.extend((checked, page, block) for block in blocks)
+    return checked
 
 
 def followed(followers):
@@ -64,6 +81,43 @@ def follow(farcast, block, statuses=()):
     said = subprocess.run(["bash", "-c", script], cwd=farcast.project, env=env, **options).stdout
     assert re.findall(r"(?m)^status (\d+)$", said) == list(map(str, statuses or [0] * len(commands))), said
     return said
+
+
+def replay(farcast, block, ids=()):
+    """Runs a block and checks the output that it shows, where `ids` stand for any. `(Pdb)` lines get a terminal."""
+    RAN.add(block)
+    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
+        if answers := re.findall(r"(?m)^\(Pdb\) (.*)", shown):
+            terminal = farcast.terminal(*shlex.split(command)[1:])
+            terminal.logfile_read = screen = io.StringIO()
+            for answer in answers:
+                terminal.expect_exact("(Pdb) ")
+                terminal.sendline(answer)
+            terminal.expect(pexpect.EOF)
+            terminal.close()
+            said = screen.getvalue()
+        else:
+            status = int("failed after" in shown)
+            said = follow(farcast, f"$ {command}", [status]).removesuffix(f"\nstatus {status}\n")
+        pattern = "".join(r"(?:.*\n)*" if line == "...\n" else re.escape(line) for line in comparable(shown))
+        for job in ids:
+            pattern = pattern.replace(job, r"\w{8}")
+        assert re.fullmatch(pattern, "".join(comparable(said))), said
+
+
+def comparable(text):
+    """The lines as a screen shows them, without the times and the machines' names, which differ from run to run."""
+    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
+    text = re.sub(r"\b\d+(\.\d)?s\b", "TIME", re.sub(r"\d+s ago", "just now", text))
+    text = re.sub(r"on node\d+", "on gpu1", text.replace(f"on {socket.gethostname()}", "on laptop"))
+    lines = (" ".join(line.rstrip("\r").rpartition("\r")[2].split()) for line in text.split("\n"))
+    return [f"{line}\n" for line in lines if line]
+
+
+def save(farcast, name, block):
+    """Saves a block of Python that the page's commands then run."""
+    RAN.add(block)
+    farcast.write(name, block)
 
 
 def start(farcast, block):
@@ -91,8 +145,8 @@ def write_tests(farcast):
 
 @pytest.mark.parametrize("page", pages.PAGES)
 def test_every_block_is_followed(page):
-    """`test_text.py` checks the other two languages."""
-    assert pages.languages(page) <= {"console", "python", "yaml", "ini", "json"}
+    """`test_text.py` checks the other languages. `text` is for the reference's usage lines."""
+    assert pages.languages(page) <= {"console", "python", "yaml", "ini", "json", "text"}
     assert all(map(pages.typed, pages.blocks(page, "console")))
     runnable = [*filter(commands_of, pages.blocks(page, "console")), *pages.blocks(page, "python")]
     assert [block for block in runnable if (page, block) not in followed(FOLLOWERS)] == []
@@ -109,7 +163,14 @@ def test_a_block_whose_test_is_left_out_of_the_run_is_not_followed():
 
 
 @follows("README.md")
-def test_readme(farcast, new_host, index, block):
+def test_readmes_first_command(farcast, block):
+    farcast.copy_example("hello", "examples/hello")
+    follow(farcast, block)
+    assert round(json.loads((farcast.project / "examples/hello/results/model.json").read_text())["slope"]) == 3
+
+
+@follows("README.md")
+def test_readme(farcast, new_host, index, second_block):
     name_hosts(farcast, hosts := [new_host(), new_host()])
     for host in hosts:
         host.install("nvidia-smi", gpus.nvidia_smi(*[gpus.H100] * 8))
@@ -122,8 +183,99 @@ def test_readme(farcast, new_host, index, block):
         "from os import environ, mkdir\nmkdir('checkpoints')\n"
         "print(environ['PET_NPROC_PER_NODE'], file=open('checkpoints/' + environ['PET_NODE_RANK'], 'w'))",
     )
-    follow(farcast, block)
+    follow(farcast, second_block)
     assert files_in(farcast.project / "results") == {"0": "8\n", "1": "8\n"}
+
+
+@follows_all("docs/tutorial.md")
+def test_tutorial(farcast, new_host, shown):
+    name_hosts(farcast, [new_host()])
+    save(farcast, "train.py", shown["python"][0])
+    farcast.write("farcast.yaml", shown["yaml"][0])
+    for block in shown["console"]:
+        replay(farcast, block, re.findall(r"(?m)^Job (\w+)", "".join(shown["console"])))
+    assert [job["state"] for job in farcast.jobs()] == ["succeeded", "succeeded", "failed", "succeeded", "succeeded"]
+
+
+@follows("docs/troubleshooting.md")
+def test_troubleshooting(farcast, ssh_target, block):
+    farcast("run", "--on", "lab", "--", "python", "train.py", status=127)
+    said = follow(farcast, block)
+    assert ("run exited with status 127" in said, "python: command not found" in said) == (True, True)
+
+
+@follows_all("docs/recipes/spot.md")
+def test_recipe_for_spot(farcast, bucket, with_rclone, new_cloud, shown):
+    cloud = new_cloud("gcp").set_up()
+    cloud.programs = {"rclone": f'#!/bin/sh\nexec {with_rclone}/rclone "$@"\n'}
+    cloud.programs["nvidia-smi"] = gpus.nvidia_smi(gpus.A100)
+    farcast.env |= bucket.variables() | {"FARCAST_CLOUDS": "gcp"}
+    farcast.write("farcast.yaml", shown["yaml"][0].replace("s3://my-bucket", bucket.url).replace("5m", "1s"))
+    farcast.write("requirements.txt")
+    farcast.write(
+        "train.py",
+        "import os, time\nif not os.path.exists('checkpoints/step'):\n    os.makedirs('checkpoints', exist_ok=True)\n"
+        "    with open('checkpoints/step', 'w') as file: file.write('41')\n    time.sleep(600)\n"
+        "print('resumed at', open('checkpoints/step').read())",
+    )
+    (block,) = shown["console"]
+    RAN.add(block)
+    launching, looking, rest = block.partition("$ farcast jobs")
+    follow(farcast, launching)
+    eventually(bucket.files)
+    cloud.preempt(cloud.existing()[0])
+    follow(farcast, looking + rest)
+    assert ("resumed at 41\n" in farcast("logs", "tune").stdout, cloud.existing()) == (True, [])
+
+
+@follows_all("docs/recipes/slurm.md")
+def test_recipe_for_slurm(farcast, slurm, shown):
+    farcast.write("farcast.yaml", shown["yaml"][1])
+    farcast.write("requirements.txt")
+    farcast.write("train.py", "import os\nos.mkdir('checkpoints')\nopen('checkpoints/last', 'w').write('trained')")
+    assert "#SBATCH --gres=gpu:1" in follow(farcast, shown["console"][0])
+    assert files_in(farcast.project / "results") == {"last": "trained"}
+
+
+@follows_all("docs/recipes/sweep.md")
+def test_recipe_for_a_sweep(farcast, shown):
+    save(farcast, "train.py", shown["python"][0])
+    farcast.write("farcast.yaml", shown["yaml"][0])
+    said = follow(farcast, shown["console"][0])
+    assert ("Best: trial 1" in said, said.count("trained at 0.1\n")) == (True, 2)
+    assert len((farcast.project / "grid.csv").read_text().splitlines()) == 4
+
+
+@follows_all("docs/recipes/overnight.md")
+def test_recipe_for_a_pipeline(farcast, ssh_target, shown):
+    farcast.copy_example("pipeline")
+    farcast.write("farcast.yaml", shown["yaml"][0])
+    follow(farcast, shown["console"][0])
+    assert json.loads((farcast.project / "results/report.json").read_text())["epochs"] == 40
+
+
+@follows_all("docs/recipes/debugging.md")
+def test_recipe_for_debugging(farcast, ssh_target, index, shown):
+    index.add("tensorboard", "1.0", script="import time; time.sleep(600)")  # `test_access.py` runs the real one.
+    farcast.write("requirements.txt", f"--index-url {index.simple}\ntensorboard\n")
+    farcast.write("farcast.yaml", shown["yaml"][0])
+    farcast.write("train.py", "import os\nos.mkdir('runs')\nopen('runs/events', 'w').write('1')")
+    assert "Port 6006: http://" in follow(farcast, shown["console"][0])
+    assert files_in(farcast.project / "runs") == {f"{farcast.status()['id']}/events": "1"}
+    farcast.job_file(dependencies="requirements.txt", run="python train.py")
+    farcast.write("train.py", "loss = 0.25\nbreakpoint()\nprint('done')")
+    replay(farcast, shown["console"][1])
+
+
+@follows_all("docs/recipes/switching.md")
+def test_recipe_for_switching(farcast, ssh_target, shown):
+    farcast.write("sky.yaml", "envs: {LR: 1}\nrun: echo sky $LR $SKYPILOT_NUM_NODES\n")
+    farcast.write(".dstack.yml", "type: task\ncommands: [echo dstack $DSTACK_NODES_NUM]\n")
+    farcast.write("job.sbatch", '#!/bin/bash\n#SBATCH --nodes=1\necho sbatch $SLURM_NNODES "$@"\n')
+    said = follow(farcast, shown["console"][0])
+    assert re.findall(r"(?m)^(?:sky|dstack|sbatch) \d.*", said) == ["sky 0.1 1", "dstack 1", "sbatch 1 --epochs 3"]
+    assert json.loads(farcast("check", "--json").stdout)[0]["format"] == "farcast"
+    assert run_python(farcast, shown["python"][0]) == "1024\n"
 
 
 @follows("docs/running.md")

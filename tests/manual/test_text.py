@@ -8,12 +8,16 @@ import tomllib
 import click
 import pages
 import pytest
+import reference
 
-from farcast import Client, GroupHandle, JobHandle
+from farcast import Client, GroupHandle, JobHandle, plugins
 from farcast.cli.arguments import file_and_overrides
 from farcast.cli.main import COMMANDS
 from farcast.cli.main import farcast as farcast_command
 from farcast.formats.config import Config
+from farcast.formats.shapes import fields_of
+from farcast.model.job import Job
+from farcast.model.pipeline import StepKeys
 from lab import CHECKOUT
 
 NAMES = [name for section in COMMANDS.values() for name in section]
@@ -51,13 +55,39 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
+def test_the_messages_that_troubleshooting_quotes_are_farcasts_own():
+    source = "".join(path.read_text() for path in (CHECKOUT / "src").rglob("*.py"))
+    quoted = re.findall(r"`([a-z]+(?: [a-z]+)+)`", pages.text_of("docs/troubleshooting.md"))
+    messages = [text for text in quoted if not text.startswith("farcast ")]
+    assert (len(messages) > 5, [text for text in messages if text not in source]) == (True, [])
+
+
 def test_the_readme_lists_every_page():
     readme = pages.text_of("README.md")
-    assert [page for page in pages.PAGES if page.count("/") == 1 and f"({page})" not in readme] == []
+    assert [
+        page for page in pages.PAGES if not re.match("README|docs/formats/", page) and f"({page})" not in readme
+    ] == []
 
 
-def test_every_command_is_in_the_manual():
-    assert set(NAMES) <= {span.split()[0] for span in pages.spans("docs/running.md")}
+@pytest.mark.parametrize("page", reference.PAGES)
+def test_the_reference_is_what_the_code_gives(page):
+    assert pages.text_of(page) == reference.regenerated(pages.text_of(page)), "run scripts/reference"
+
+
+def test_the_reference_has_every_command_and_every_key_once():
+    assert re.findall(r"(?m)^### (.*)", pages.text_of("docs/commands.md")) == NAMES
+    keys = re.findall(r"(?m)^\| `([a-z][\w.]*)` \| [^|]+ \|[^|]*\| .+ \|$", pages.text_of("docs/job-file.md"))
+    assert sorted(keys) == sorted(key for struct in (Job, StepKeys) for key, _ in reference.keys_of(struct))
+
+
+@pytest.mark.parametrize(
+    ("kind", "page"),
+    [("ssh", "targets"), ("slurm", "batch"), ("pbs", "batch"), ("kubernetes", "kubernetes"), ("ray", "ray")],
+)
+def test_a_targets_page_has_each_of_its_settings(kind, page):
+    cells = " ".join(re.findall(r"(?m)^\|([^|]*)\|", pages.text_of(f"docs/{page}.md")))
+    settings = fields_of(plugins.load("farcast.schedulers", kind).Settings)
+    assert [key for key in settings if f"`{key}`" not in cells] == []
 
 
 @pytest.mark.parametrize("page", pages.PAGES + EXAMPLES)
@@ -132,6 +162,8 @@ def test_every_job_file_and_configuration_is_valid(farcast):
             (farcast.home / "config.yaml").write_text(text)
             assert Config(str(farcast.home / "config.yaml")).controller()
         elif "scrape_configs" not in text:  # That one is Prometheus's, and is followed with its page.
-            files.append(farcast.write(f"{number}.yaml", text if re.search(r"(?m)^run:", text) else f"{text}run: x"))
+            files.append(
+                farcast.write(f"{number}.yaml", text if re.search(r"(?m)^(run|steps):", text) else f"{text}run: x")
+            )
     checked = json.loads(farcast("check", "--json", *files, status=None).stdout)
     assert [one["errors"] for one in checked] == [[]] * len(files)
