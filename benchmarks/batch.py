@@ -22,7 +22,7 @@ def no_op(report: Report) -> None:
     """Both baselines run on the login node. Farcast also has to get there over SSH."""
     slurm = Slurm()
     with scratch() as top:
-        _configure(top, slurm)
+        configure(top, slurm)
         ours, bare, submitit = in_turns(
             9,
             command(*RUN, *NO_OP),
@@ -38,7 +38,7 @@ def no_op(report: Report) -> None:
 def held(report: Report) -> None:
     slurm = Slurm()
     with scratch() as top:
-        _configure(top, slurm)
+        configure(top, slurm)
         plain = command(FARCAST, "run", "--on", f"ssh://{slurm.nodes[1].name}", *NO_OP)
         ours, theirs = in_turns(21, command(*RUN, "-c", "one", *NO_OP), plain)
         report.ratio("No-op in a held allocation", ours, "`run` on an SSH host", theirs, 2)
@@ -56,7 +56,7 @@ def many_jobs(report: Report) -> None:
 
     slurm = Slurm()
     with scratch() as top:
-        _configure(top, slurm)
+        configure(top, slurm)
         with farcast.Client(listener=lambda _: None) as client:
             for _ in range(500):
                 client.run({"run": "true", "slurm": {"directives": ["--hold"]}}, on="hpc")
@@ -78,7 +78,7 @@ def following(report: Report) -> None:
 
     def calls_for(count: int) -> int:
         with scratch() as top:
-            _configure(top, slurm)
+            configure(top, slurm)
             with farcast.Client(listener=lambda _: None) as client:
                 held = {"run": "true", "slurm": {"directives": ["--hold"]}}
                 jobs = [client.run(held, on="hpc").id for _ in range(count)]
@@ -102,7 +102,7 @@ def following(report: Report) -> None:
 def batch_script(report: Report) -> None:
     slurm = Slurm()
     with scratch() as top:
-        _configure(top, slurm)
+        configure(top, slurm)
         script = "#!/bin/bash\n#SBATCH --time=5\necho first\n"
         Path("job.sbatch").write_text(script)
         (slurm.home / "job.sbatch").write_text(script)
@@ -129,7 +129,7 @@ def step(report: Report) -> None:
     """The script times 20 steps of one task on each of two nodes."""
     slurm = Slurm()
     with scratch() as top:
-        _configure(top, slurm)
+        configure(top, slurm)
         timed = "began=$(date +%s%N); for _ in $(seq 20); do srun true; done; echo $(( $(date +%s%N) - began ))"
         Path("job.sbatch").write_text(f"#!/bin/bash\n#SBATCH --nodes=2\n{timed}\n")
 
@@ -143,7 +143,7 @@ def step(report: Report) -> None:
     slurm.stop()
 
 
-def _configure(top: Path, slurm: Slurm) -> None:
+def configure(top: Path, slurm: Slurm) -> None:
     (top / "home/config.yaml").write_text(f"targets: {{hpc: {{type: slurm, host: {slurm.login.name}}}}}")
 
 

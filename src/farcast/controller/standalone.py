@@ -21,7 +21,8 @@ from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError
 from farcast.model.events import Event, Notice
-from farcast.model.mandate import PRIVATE_FOLDER, Detours, Mandate, Posting
+from farcast.model.launch import Detours
+from farcast.model.mandate import PRIVATE_FOLDER, Mandate, Posting
 from farcast.model.record import JobRecord
 from farcast.runner.protocol import LOGIN_FILE, MANDATE_FILE, TEMPORARY
 from farcast.runner.shared.files import list_folder, private_folder, read_file, replace_file

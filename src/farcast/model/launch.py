@@ -128,3 +128,13 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """The hosts that the cluster's jobs have used, the latest job's first."""
     projects: tuple[str, ...] = ()
     """The projects that have used it. They are looked up only for deleting it."""
+
+
+class Detours(Struct, frozen=True, kw_only=True):
+    """How a controller reaches the targets whose settings were written for the client's machine."""
+
+    ssh_configs: dict[str, str | None] = {}
+    """The SSH configuration for each host. The controller's own host has None."""
+    paths: dict[str, str] = {}
+    login: tuple[tuple[str, str], ...] | None = None
+    """The variables for what it starts on its own machine, in place of those of its own job."""

@@ -4,6 +4,8 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from farcast.model.launch import Detours
+
 PRIVATE_FOLDER = "{private}"
 """In a variable's value, it stands for the folder that has the mandate's files."""
 
@@ -59,16 +61,6 @@ class Mandate(Struct, frozen=True, kw_only=True):
     buckets: dict[str, Any] = {}
     """The access to each place in a bucket, by the start of its URL."""
     indexes: Any = None
-
-
-class Detours(Struct, frozen=True, kw_only=True):
-    """How a controller reaches the targets whose settings were written for the client's machine."""
-
-    ssh_configs: dict[str, str | None] = {}
-    """The SSH configuration for each host. The controller's own host has None."""
-    paths: dict[str, str] = {}
-    login: tuple[tuple[str, str], ...] | None = None
-    """The variables for what it starts on its own machine, in place of those of its own job."""
 
 
 class Posting(Struct, frozen=True):

@@ -16,7 +16,7 @@ from farcast.data.snapshots import Snapshots
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.events import Listener
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, NodeReport, RankPlacement, Target
+from farcast.model.launch import Cluster, Detours, Launch, NodeReport, RankPlacement, Target
 from farcast.model.status import Finding
 from farcast.model.submission import Submission
 from farcast.runner.shared.files import Lock, read_file, replace_file
@@ -29,7 +29,7 @@ from farcast.transport.parallel import do_each, try_each
 from farcast.transport.session import Sessions
 
 if TYPE_CHECKING:
-    from farcast.model.mandate import Credentials, Detours
+    from farcast.model.mandate import Credentials
     from farcast.model.usage import TargetUsage
     from farcast.runner.protocol.answers import FolderSummary
 
@@ -52,7 +52,7 @@ class SchedulerContext(Struct, frozen=True):
     sessions: Sessions
     snapshots: Snapshots
     listener: Listener
-    detours: "Detours | None" = None
+    detours: Detours | None = None
 
     def agent(self, route: Route, *, may_prompt: bool = True, timeout: float | None = None) -> AgentClient:
         return AgentClient(self.sessions, route, may_prompt=may_prompt, timeout=timeout)
