@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 import yaml
+from batch import configure
 
 import farcast
-from batch import configure
 from harness import FARCAST, Report, command, in_turns, main, peak_megabytes, scratch
 from lab import TOOLS, hosts
 from lab.slurm import Slurm
@@ -30,6 +30,7 @@ for first in range(0, {calls}, {at_once}):
     numbers = range(first, first + {at_once})
     assert [job.result() for job in executor.map_array(abs, numbers)] == list(numbers)
 """
+RULE = "rule {step}:\n  input: {needs}\n  output: touch('done/{step}')\n  shell: 'true'"
 
 Graph = dict[str, list[str]]
 
@@ -53,10 +54,7 @@ def snakemake(report: Report) -> None:
             write(graph)
             (folder := top / "snakemake").mkdir()
             rules = [f"rule all:\n  input: {[f'done/{step}' for step in graph]}"]
-            rules += [
-                f"rule {step}:\n  input: {[f'done/{need}' for need in on]}\n  output: touch('done/{step}')\n  shell: 'true'"
-                for step, on in graph.items()
-            ]
+            rules += [RULE.format(step=step, needs=[f"done/{need}" for need in on]) for step, on in graph.items()]
             (folder / "Snakefile").write_text("\n".join(rules) + "\n")
             program = TOOLS / "peers/snakemake/bin/snakemake"
             ours, theirs = in_turns(

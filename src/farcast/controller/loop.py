@@ -67,6 +67,7 @@ class Controller:
         self._heads: dict[str, Look] = {}
         """The latest look at each job, for the Ray heads among them."""
         self._looking: set[str] = set()
+        self._without_workers: set[str] = set()
         self._fetched: dict[str, float] = {}
         self._live: dict[str, dict[float, list[int]]] = {}
         self._news: list[News] = []
@@ -353,8 +354,10 @@ class Controller:
 
     def _lacks_first_workers(self, record: JobRecord) -> bool:
         """The workers of the minimum are submitted with their head, so that the job needs no client afterwards."""
-        submission = self._context.jobs.submission(record.id)
-        if not submission.worker_offers or writer.now().since(self._began) > WAIT_FOR_WORKERS:
+        if record.id in self._without_workers or writer.now().since(self._began) > WAIT_FOR_WORKERS:
+            return False
+        if not (submission := self._context.jobs.submission(record.id)).worker_offers:
+            self._without_workers.add(record.id)
             return False
         from farcast.workloads import ray
 

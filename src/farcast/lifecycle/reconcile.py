@@ -1,7 +1,7 @@
 """One look at some jobs: ask their nodes, decide, and take the actions. Any command may do that at any time."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from msgspec import Struct
@@ -51,7 +51,7 @@ def reconcile(context: Context, jobs: Iterable[str], *, quick: bool = False) -> 
         launches = [record.launch for record in records]
         observed = scheduler.observe(launches, seconds=_QUICK_TIMEOUT if quick else None, may_prompt=not quick)
         _fetch_trials(context, records, [reports[0] for reports in observed])
-        looks.extend(advance(context, launch, reports) for launch, reports in zip(launches, observed, strict=True))
+        looks.extend(_advance_all(context, list(zip(launches, observed, strict=True))))
 
     for problem in filter(None, try_each(look, by_scheduler).values()):
         if isinstance(problem, StoreError):
@@ -71,6 +71,18 @@ def advance(context: Context, launch: Launch, reports: Sequence[NodeReport]) -> 
             fresh = context.scheduler(launch.target).observe([launch], seconds=_QUICK_TIMEOUT, may_prompt=False)
             return advance(context, launch, fresh[0])
     return Look(launch, reports[0])
+
+
+def _advance_all(context: Context, observed: Sequence[tuple[Launch, Sequence[NodeReport]]]) -> Iterator[Look]:
+    """Records in one transaction the reports that need no other I/O, since a commit costs more than a small job."""
+    plain = [one for one in observed if one[0].submitted and not context.jobs.submission(one[0].job).trial_worker]
+    decided = {}
+    if plain[1:]:
+        with context.database.transaction():
+            decided = {launch.job: observing.report(context, launch, reports) for launch, reports in plain}
+    for launch, reports in observed:
+        decision = decided.get(launch.job)
+        yield Look(launch, reports[0], _act(context, decision)) if decision else advance(context, launch, reports)
 
 
 def _act(context: Context, decision: Decision) -> float | None:
