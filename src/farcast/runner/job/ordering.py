@@ -38,9 +38,6 @@ class Steps:
         self.to_tell: list[tuple[JobFolder, Recipient]] = []
         """The ended folders that other hosts have yet to hear of."""
 
-    def exist(self) -> bool:
-        return os.path.isdir(self._top)
-
     def lock(self) -> Lock:
         return Lock(os.path.join(private_folder(self._top), "lock"))
 
