@@ -18,10 +18,11 @@ import pexpect
 import pytest
 import yaml
 
-from driver import eventually, files_in, require, require_lab
+from driver import files_in, require, require_lab
 from lab import gpus
 
 ORDINALS = ("block", "second_block")
+WRITES_A_CHECKPOINT = "import os\nos.mkdir('checkpoints')\nopen('checkpoints/last', 'w').write('trained')"
 FOLLOWERS = []
 """Each test that claims a block, with the page and the block."""
 RAN = set()
@@ -210,29 +211,18 @@ def test_recipe_for_spot(farcast, bucket, with_rclone, new_cloud, shown):
     cloud.programs = {"rclone": f'#!/bin/sh\nexec {with_rclone}/rclone "$@"\n'}
     cloud.programs["nvidia-smi"] = gpus.nvidia_smi(gpus.A100)
     farcast.env |= bucket.variables() | {"FARCAST_CLOUDS": "gcp"}
-    farcast.write("farcast.yaml", shown["yaml"][0].replace("s3://my-bucket", bucket.url).replace("5m", "1s"))
+    farcast.write("farcast.yaml", shown["yaml"][0].replace("s3://my-bucket", bucket.url))
     farcast.write("requirements.txt")
-    farcast.write(
-        "train.py",
-        "import os, time\nif not os.path.exists('checkpoints/step'):\n    os.makedirs('checkpoints', exist_ok=True)\n"
-        "    with open('checkpoints/step', 'w') as file: file.write('41')\n    time.sleep(600)\n"
-        "print('resumed at', open('checkpoints/step').read())",
-    )
-    (block,) = shown["console"]
-    RAN.add(block)
-    launching, looking, rest = block.partition("$ farcast jobs")
-    follow(farcast, launching)
-    eventually(bucket.files)
-    cloud.preempt(cloud.existing()[0])
-    follow(farcast, looking + rest)
-    assert ("resumed at 41\n" in farcast("logs", "tune").stdout, cloud.existing()) == (True, [])
+    farcast.write("train.py", WRITES_A_CHECKPOINT)  # `test_renting.py` preempts such a job.
+    follow(farcast, shown["console"][0])
+    assert (list(bucket.files()), cloud.existing()) == ([f"tune/{farcast.status()['id']}/last"], [])
 
 
 @follows_all("docs/recipes/slurm.md")
 def test_recipe_for_slurm(farcast, slurm, shown):
     farcast.write("farcast.yaml", shown["yaml"][1])
     farcast.write("requirements.txt")
-    farcast.write("train.py", "import os\nos.mkdir('checkpoints')\nopen('checkpoints/last', 'w').write('trained')")
+    farcast.write("train.py", WRITES_A_CHECKPOINT)
     assert "#SBATCH --gres=gpu:1" in follow(farcast, shown["console"][0])
     assert files_in(farcast.project / "results") == {"last": "trained"}
 
@@ -360,6 +350,11 @@ def test_suites_from_python(farcast, ssh_target, block):
 def test_python(farcast, block):
     assert run_python(farcast, block) == "done\n"
     assert (farcast.project / "copy/lr").read_text() == "1e-4\n"
+
+
+@follows("docs/python.md", "python")
+def test_a_pipeline_from_python(farcast, second_block):
+    assert run_python(farcast, second_block) == "succeeded ['count', 'show']\n"
 
 
 @follows("docs/batch.md")
