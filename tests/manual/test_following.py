@@ -245,12 +245,15 @@ def test_recipe_for_a_pipeline(farcast, ssh_target, shown):
 
 
 @follows_all("docs/recipes/debugging.md")
-def test_recipe_for_debugging(farcast, ssh_target, index, shown):
+def test_recipe_for_debugging(farcast, ssh_target, index, signals, shown):
     index.add("tensorboard", "1.0", script="import time; time.sleep(600)")  # `test_access.py` runs the real one.
     farcast.write("requirements.txt", f"--index-url {index.simple}\ntensorboard\n")
     farcast.write("farcast.yaml", shown["yaml"][0])
-    farcast.write("train.py", "import os\nos.mkdir('runs')\nopen('runs/events', 'w').write('1')")
-    assert "Port 6006: http://" in follow(farcast, shown["console"][0])
+    farcast.write("train.py", f"import os\nos.system('mkdir runs; printf 1 > runs/events; {signals.wait()}')")
+    running = start(farcast, shown["console"][0])
+    assert any(line.startswith("Port 6006: http://") for line in running.stderr)
+    signals.send()
+    assert running.wait() == 0
     assert files_in(farcast.project / "runs") == {f"{farcast.status()['id']}/events": "1"}
     farcast.job_file(dependencies="requirements.txt", run="python train.py")
     farcast.write("train.py", "loss = 0.25\nbreakpoint()\nprint('done')")
