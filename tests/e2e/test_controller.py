@@ -125,6 +125,35 @@ def test_on_the_cheapest_cloud_machine_it_drives_a_pipeline_and_leaves_nothing(f
     assert (farcast.outputs()["b/n"], cloud.existing()) == ("1\n", [])
 
 
+def test_it_starts_a_step_that_writes_to_a_bucket_and_reports_its_success(
+    farcast, desk, new_bucket, with_rclone, inbox, signals
+):
+    bucket = new_bucket("s3")
+    desk.install("rclone", f'#!/bin/sh\nexec {with_rclone}/rclone "$@"\n')
+    farcast.add_target("same", type="ssh", hosts=[desk.name], root="~/other")
+    inbox.subscribe(when=["finished"], after=0.001)
+    last = {"target": "same", "needs": "first", "outputs": {"out": f"{bucket.url}/{{job_id}}"}, "run": "echo 1 > out"}
+    farcast.job_file(steps={"first": {"target": "desk", "run": signals.wait()}, "last": last})
+    done = farcast("run", "-d", "--controller", "desk")
+    assert f"for {bucket.url}" in done.stderr
+    signals.send()
+    await_its_end(desk)
+    assert list(bucket.files().values()) == ["1\n"]
+    eventually(lambda: len(inbox.subjects()) == 2)
+
+
+def test_on_a_login_node_it_runs_a_suite_through_slurm_with_no_key(farcast, slurm, new_index, signals):
+    farcast.env |= new_index().variables
+    farcast.add_target("login", type="ssh", hosts=[slurm.login.name], root=farcast.targets["hpc"]["root"])
+    tests = [{"name": name, "run": f"{signals.wait()}; {signals.note('$SLURM_JOB_ID')}"} for name in "ab"]
+    farcast.write("tests.yaml", yaml.safe_dump(tests))
+    done = farcast("suite", "-d", "tests.yaml", "--on", "hpc", "--controller", "login")
+    assert "It needs no credentials" in done.stderr
+    signals.send()
+    eventually(lambda: len(signals.notes()) == 2)
+    farcast("wait", done.stdout.strip())
+
+
 def test_a_suite_goes_on_and_is_judged_by_its_results_once_they_are_here(farcast, desk, signals):
     tests = [
         {"name": "good", "run": f"{signals.wait()}; {signals.note('good')}; echo '{{\"a\": 1}}' > $TEST_OUTPUT_JSON"},

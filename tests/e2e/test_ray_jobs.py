@@ -171,6 +171,19 @@ def test_rays_autoscaler_rents_and_gives_back_workers_of_another_type(farcast, n
     assert (len(cloud.machines), cloud.existing(), cloud.leftovers()) == (2, [], [])
 
 
+def test_a_controller_grows_the_cluster_and_gives_it_back_with_no_command(farcast, new_cloud, signals, lean):
+    cloud = new_cloud("aws")
+    run = script(farcast, 'print(ray.get(ray.remote(resources={"arm": 1})(lambda: "grown").remote()))')
+    workers = {"resources": {"instance_types": ["m6g.large"]}, "provides": {"arm": 1}, "max_workers": 1}
+    env = lean | {"AUTOSCALER_UPDATE_INTERVAL_S": 1}
+    farcast.job_file(ray={"workers": [workers]}, env=env, run=f"{signals.wait()}; {run}")
+    job = farcast.submit("--on", "aws", "-y", "--controller", "local")
+    signals.send()
+    eventually(lambda: len(cloud.machines) == 2 and cloud.existing() == [], 150)
+    farcast("wait", job)
+    assert farcast("logs", job).stdout == "grown\n"
+
+
 @pytest.mark.parametrize("name", ["gcp", pytest.param("azure", marks=pytest.mark.thorough)])
 def test_a_detached_job_gets_its_workers_of_another_type_and_fails_with_them(farcast, new_cloud, name):
     cloud = new_cloud(name)

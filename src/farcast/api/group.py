@@ -77,7 +77,7 @@ class GroupHandle:
         from farcast.workloads import planned
 
         planned.cancel(self._context, self.id, force=force)
-        commands.tell_controller(self._context, self.id)
+        commands.tell_controllers(self._context)
         return self.wait() if wait else self.status(refresh=False)
 
     def cancel_trial(self, number: int, *, wait: bool = True) -> Trial:
@@ -86,6 +86,7 @@ class GroupHandle:
 
         self.status()
         steering.cancel_trial(self._context, self.group, number)
+        commands.tell_controllers(self._context)
         if wait and steering.find(self._context, self.group, number).active:
             with contextlib.closing(self.watch(pull=False)) as ended:  # type: ignore[type-var]
                 next((trial for trial in ended if trial.number == number), None)

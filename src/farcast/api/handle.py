@@ -239,7 +239,7 @@ class JobHandle:
         from farcast.lifecycle.cancel import cancel
 
         cancel(self._context, self.id, force=force)
-        commands.tell_controller(self._context, self.id)
+        commands.tell_controllers(self._context)
         return self.wait() if wait else self._context.jobs.get(self.id)
 
     def pull(self, directory: str | os.PathLike[str] | None = None) -> list[Delivery]:

@@ -124,10 +124,10 @@ def hand_over(context: Context, work: str, wanted: "Request | None", yes: "Conse
         context.warn(message)
 
 
-def tell_controller(context: Context, work: str) -> None:
-    """Passes a cancellation on to the controller that drives this job or group, if there is one."""
+def tell_controllers(context: Context) -> None:
+    """Passes cancellations on to the controllers that drive the work."""
     for control in context.controllers.unsettled():
-        if work in control.cancels:
+        if control.cancels:
             from farcast.controller.remote.syncing import sync
 
             sync(context, control.job, quick=False)

@@ -24,6 +24,8 @@ def earlier_job(context: Context, job: str) -> Submission:
         raise InputError(f"job {job} runs trials of a sweep. Use `farcast rerun {submission.group}`.")
     if submission.adopted:
         raise InputError(f"job {job} was sent by another client, which has its files. Use `farcast run` on yours.")
+    if control := context.controllers.get(job):
+        raise InputError(f"job {job} was a controller. Use `farcast rerun {control.work} --controller TARGET`.")
     if submission.joins:
         raise InputError(f"job {job} is one Ray worker of another. Run `farcast rerun {submission.joins.job}`.")
     return submission
