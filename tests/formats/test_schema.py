@@ -10,7 +10,7 @@ VALIDATOR = Draft202012Validator(schema())
 
 def test_the_schema_is_a_valid_one_that_describes_every_key():
     Draft202012Validator.check_schema(schema())
-    assert schema()["required"] == ["run"]
+    assert [VALIDATOR.is_valid(file) for file in ({"name": "a"}, {"run": "a"}, {"steps": {"a": "b"}})] == [0, 1, 1]
     assert all(key["description"] for key in schema()["properties"].values())
 
 

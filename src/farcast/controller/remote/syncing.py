@@ -51,9 +51,11 @@ def is_under_way(context: Context, job: str) -> bool:
 
 
 def require_begun(context: Context, job: str) -> None:
-    """Raises with the last line of its log if the controller has failed."""
+    """Raises if the controller has failed. One that got as far as running says why in its last line."""
     if (record := context.jobs.record(job)).active or record.code == "succeeded":
         return
+    if not (record.ran and record.exit_code):
+        raise InfrastructureError(f"the controller did not start: {record.reason or record.state}")
     log = b"".join(event.data for event in logs.read(context, [record.launch], 0, 5) if isinstance(event, LogChunk))
     last = log.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
     raise InfrastructureError(last or f"the controller has ended: {record.reason}")
