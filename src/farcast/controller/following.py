@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from farcast.controller.scope import Following
+from farcast.fleet import rental_of
 from farcast.lifecycle.context import Context, NodeContext
 from farcast.lifecycle.journals import logs
 from farcast.lifecycle.journals.feeds import Feeds, Frames, Inbox, Item
@@ -20,6 +21,7 @@ _BLAMED_SILENCE = 4
 """Seconds of silence after which the client agrees with a job's other nodes that one is gone."""
 _SILENCE = 60
 """Seconds that the end of a launch waits for the logs of silent nodes that nobody blames."""
+_ASK_ABOUT_SILENCE = 8
 _QUEUE = Backoff(1, 60)
 
 
@@ -129,12 +131,15 @@ class Stream:
         """Returns when to ask the scheduler, if it may know something that the runners cannot."""
         if isinstance(self._scheduler, WithQueue):
             return self._asked + _QUEUE.pause(self._questions)
-        return self._asked + _QUEUE.first if self._may_be_abandoned() or self._is_between_pods() else None
+        if self._may_be_abandoned() or self._is_between_pods():
+            return self._asked + _QUEUE.first
+        return self._asked + _ASK_ABOUT_SILENCE if self._may_be_gone() else None
 
     def ask_scheduler(self) -> list[NodeReport]:
         """Asking also closes the folders of a job that the scheduler has ended, which the feeds then see."""
         self._asked, self._questions = time.monotonic(), self._questions + 1
-        return self._scheduler.observe([self.launch], seconds=None, may_prompt=False)[0]
+        seconds = _ASK_ABOUT_SILENCE / 2 if self._may_be_gone() else None
+        return self._scheduler.observe([self.launch], seconds=seconds, may_prompt=False)[0]
 
     def hear_scheduler(self, told: list[NodeReport]) -> Iterator[Event]:
         pairs = zip(told, self.reports, strict=True)
@@ -160,6 +165,12 @@ class Stream:
             return False
         waiting = [report for report in self.reports if not report.ending]
         return 0 < len(waiting) < len(self._reports) and not any(report.has_started for report in waiting)
+
+    def _may_be_gone(self) -> bool:
+        """Returns whether a rented machine is silent. Its cloud knows of a preemption long before SSH gives up."""
+        waiting = (rank for rank, report in enumerate(self._reports) if not (report and report.ending))
+        is_silent = any(time.monotonic() - self.feeds.heard[rank] > _ASK_ABOUT_SILENCE for rank in waiting)
+        return is_silent and rental_of(self.launch.target) is not None
 
     def _is_between_pods(self) -> bool:
         """Returns whether transient nodes all wait for each other, or one has left its folder open.
