@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -160,19 +159,6 @@ def test_a_stat_cache_of_version_1_still_spares_the_reading(tmp_path):
     cache.write_bytes(msgspec.msgpack.encode([1, first.id, files]))
     assert project.take() == first
     assert project.examined() == {b"link"}
-
-
-def test_pyyaml_is_whole_after_its_quick_import():
-    script = """
-import copy, re, pytest
-from farcast.formats.pyyaml import yaml
-assert re.compile.__module__ == "re"
-assert yaml.safe_load(yaml.safe_dump(data := [1, "1", 1.5, None, "null", True])) == data
-assert yaml.safe_load("2001-02-03").day == 3
-assert copy.deepcopy(yaml.SafeLoader.yaml_implicit_resolvers)["1"][0][1].match("1.5")
-pytest.raises(yaml.reader.ReaderError, yaml.safe_load, "\\x01")
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "another job", "a long wait", "a new ledger"])

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from farcast.formats.pyyaml import yaml
+import yaml
+
 from farcast.formats.text import place_in
 from farcast.formats.tree import Node, Report
 
