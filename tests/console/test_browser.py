@@ -171,7 +171,7 @@ def test_a_sweeps_trials_are_sorted_plotted_and_run_again(farcast, console, visi
     assert files == [(f"{number}/metrics.json", None) for number in (0, 1, 3)]
     page.get_by_role("link", name=sweep).click()
     press(page, "Rerun")
-    page.get_by_label("Only the trials").check()
+    page.get_by_label("Only what did not succeed").check()
     agree(page)
     expect(page.locator("a.row")).to_have_text(["2"])
 

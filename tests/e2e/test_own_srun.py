@@ -47,9 +47,9 @@ def test_the_tasks_of_a_killed_srun_end(farcast, ssh_target, signals, word):
 
 def test_a_flag_that_needs_slurm_is_named_before_the_launch_and_refused(run):
     _, said = run("srun --container-image=x.sqsh true", status=1)
-    assert (
-        said.count("`srun --container-image` works only on Slurm itself. Name the container in the job's `image`") == 2
-    )
+    words = "`srun --container-image` works only on Slurm itself. Name the container in the job's `image`"
+    before, _, after = said.partition("\nJob ")
+    assert (before.count(words), after.count(words)) == (1, 2)  # It is in the log, and in the failure's summary.
 
 
 def test_each_task_gets_its_own_gpus_of_the_lease(farcast, new_host):
