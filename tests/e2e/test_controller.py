@@ -125,6 +125,22 @@ def test_on_the_cheapest_cloud_machine_it_drives_a_pipeline_and_leaves_nothing(f
     assert (farcast.outputs()["b/n"], cloud.existing()) == ("1\n", [])
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["aws", "runpod"])
+def test_it_rents_with_the_login_that_it_was_given(farcast, desk, new_cloud, signals, name):
+    cloud = new_cloud(name)
+    steps = {"a": {"target": "desk", "run": signals.wait()}}
+    steps["b"] = {"target": name, "needs": "a", "run": "echo 1 > $FARCAST_OUTPUT_DIR/n"}
+    steps["b"] |= {"resources": {"gpus": 1}} if name == "runpod" else {}  # It rents nothing without a GPU.
+    farcast.job_file(steps=steps)
+    pipeline = farcast.submit("-y", "--controller", "desk")
+    signals.send()
+    await_its_end(desk)
+    assert (len(cloud.machines), cloud.existing()) == (1, [])
+    farcast("wait", pipeline)
+    assert farcast.outputs(pipeline)["b/n"] == "1\n"
+
+
 def test_it_starts_a_step_that_writes_to_a_bucket_and_reports_its_success(
     farcast, desk, new_bucket, with_rclone, inbox, signals
 ):
