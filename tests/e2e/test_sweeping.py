@@ -1,6 +1,8 @@
 """What sweeps do on particular targets, and when things go wrong."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -225,3 +227,17 @@ def test_down_runs_the_teardown_of_a_sweep_that_has_no_trial_left(farcast, ssh_t
     farcast("wait", sweep)
     farcast("down", "dev", "-y")
     assert (signals.notes(), states(farcast, sweep)) == (["teardown"], ["succeeded"] * 2)
+
+
+def test_cancelling_a_sweep_leaves_its_teardown_alone(farcast, new_cloud, signals):
+    new_cloud("lambda")
+    farcast.job_file(run="true", teardown=f"{signals.note('began')}; {signals.wait()}; {signals.note('ended')}")
+    client = farcast.start("sweep", "env.N=1,2", "-j", "1", "--on", "lambda", "-y")
+    eventually(signals.notes)
+    (sweep,) = (job["id"] for job in farcast.jobs() if job["kind"] == "sweep")
+    program = f"import farcast; farcast.Client().group({sweep!r}).cancel(wait=False)"
+    subprocess.run([sys.executable, "-c", program], env=farcast.env, check=True)
+    (teardown,) = (job["id"] for job in farcast.jobs() if job["kind"] == "job")
+    signals.send()
+    assert (client.wait(), signals.notes()) == (0, ["began", "ended"])
+    assert farcast.status(teardown)["state"] == "succeeded"

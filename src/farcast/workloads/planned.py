@@ -58,8 +58,8 @@ def cancel(context: Context, work: str, *, force: bool = False) -> None:
         context.controllers.add_cancel(controller, work)
     elif work in context.groups.unfinished():
         load(context, work).cancel()
-    own = [record.id for record in context.jobs.records([work], [work]) if work != record.parent]
-    cancel_all(context, own, force=force)
+    is_job = bool(context.jobs.launches(work))
+    cancel_all(context, [work] if is_job else [job.id for job in context.jobs.of_group(work)], force=force)
 
 
 def load(context: Context, group: str) -> Planned:
