@@ -14,7 +14,7 @@ from farcast.controller import commands
 from farcast.lifecycle.context import Context
 from farcast.model.errors import InputError
 from farcast.model.events import Event, Listener, Notice
-from farcast.model.status import Cleanup, ClusterStatus, Finding, JobStatus
+from farcast.model.status import Cleanup, ClusterStatus, Finding, JobStatus, outermost
 
 if TYPE_CHECKING:
     from farcast.api.group import GroupHandle
@@ -396,7 +396,7 @@ class Client(Records, Suites, Nodes, SshHosts):
 
     def _active_groups(self, jobs: Sequence[JobStatus]) -> list[str]:
         """A pipeline may be waiting with no job of its own."""
-        return [*(job.group.partition("-")[0] for job in jobs if job.group), *self._context.groups.unfinished()]
+        return [*(outermost(job.group) for job in jobs if job.group), *self._context.groups.unfinished()]
 
     def _handle(self, job: str) -> JobHandle:
         return JobHandle(self._context, job, owner=self)

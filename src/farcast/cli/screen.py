@@ -12,6 +12,7 @@ import click
 
 from farcast.api.client import Client
 from farcast.model.events import Delivery, Event, LogChunk, Notice, Progress, Step
+from farcast.model.status import outermost
 from farcast.model.units import counted, format_bytes
 
 if TYPE_CHECKING:
@@ -182,9 +183,9 @@ def connected(*, remind: bool = False) -> Iterator[tuple[Client, Screen]]:
 
 def _remind(client: Client, screen: Screen) -> None:
     held = client.undelivered()[:_REMINDERS]
-    if paused := list(dict.fromkeys((job.group or job.id).partition("-")[0] for job in held if job.state == "paused")):
+    if paused := list(dict.fromkeys(outermost(job.group or job.id) for job in held if job.state == "paused")):
         screen.say(f"Paused: {', '.join(paused)}. Next: farcast resume {paused[0]}", "warning")
-    if waiting := list(dict.fromkeys((job.group or job.id).partition("-")[0] for job in held if job.state != "paused")):
+    if waiting := list(dict.fromkeys(outermost(job.group or job.id) for job in held if job.state != "paused")):
         screen.say(f"Outputs wait on the nodes. Next: farcast wait {' '.join(reversed(waiting))}", "note")
 
 

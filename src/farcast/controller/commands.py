@@ -67,7 +67,7 @@ def submitted(context: Context, identifier: str) -> str:
 def started(context: Context, group: str, *, is_watched_over: bool = False) -> None:
     """Waits until the nodes have all of a new pipeline that they can take yet. An interrupt or an error cancels it."""
     from farcast.controller.loop import complete
-    from farcast.lifecycle.cancel import cancel_all
+    from farcast.workloads import planned
     from farcast.workloads.pipelines.steps import Pipeline
 
     pipeline = Pipeline(context, group)
@@ -79,8 +79,7 @@ def started(context: Context, group: str, *, is_watched_over: bool = False) -> N
             f"`farcast jobs`, and `farcast cancel {group}` drops it."
         ) from None
     except (KeyboardInterrupt, FarcastError):
-        pipeline.cancel()
-        cancel_all(context, [job.id for job in context.jobs.of_group(group)], force=True)
+        planned.cancel(context, group, force=True)
         raise
     if (names := pipeline.unsubmitted()) and not is_watched_over:
         steps = f"{', '.join(names[:3])} and {len(names) - 3} more" if names[3:] else ", ".join(names)

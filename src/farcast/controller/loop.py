@@ -29,6 +29,7 @@ from farcast.model.errors import FarcastError, InputError, StoreError, Unreachab
 from farcast.model.events import Delivery, Event
 from farcast.model.launch import NodeReport
 from farcast.model.record import JobRecord
+from farcast.model.status import outermost
 from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 
 if TYPE_CHECKING:
@@ -152,7 +153,7 @@ class Controller:
             return []
         from farcast.controller.remote import syncing
 
-        wanted = {one.partition("-")[0] for one in (*scope.jobs, *scope.groups, *self._awaited())}
+        wanted = {outermost(one) for one in (*scope.jobs, *scope.groups, *self._awaited())}
         wanted.update(record.controller or "" for record in context.jobs.records(scope.jobs))
         controls = [one for one in controls if scope.everything or {one.job, one.work} & wanted]
         for control in controls:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from farcast.model.status import outermost
+
 if TYPE_CHECKING:
     from farcast.model.record import JobRecord
 
@@ -55,4 +57,4 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def has_group(self, group: str) -> bool:
         """A pipeline's sweeps belong to it."""
-        return group in self.groups or group.partition("-")[0] in self.groups
+        return group in self.groups or outermost(group) in self.groups

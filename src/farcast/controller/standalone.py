@@ -120,7 +120,7 @@ def _check_targets(context: Context, work: str) -> None:
             reports = context.scheduler(launch.target).observe([launch], seconds=60, may_prompt=False)[0]
             if all(report.unreachable for report in reports):
                 raise FarcastError(reports[0].unreachable)
-        to_come = planned.load(context, work).to_come() if work in context.groups.unfinished() else ()
+        to_come = plan.to_come() if (plan := planned.unfinished(context, work)) else ()
         for name, submission in {name: submission for submission, name in to_come}.items():
             places = targets.destinations(context, submission.job, submission.project, name, None)
             if not is_for_rent(places[0].target):
@@ -163,11 +163,8 @@ class _Post:
         return self._context.jobs.records([self._work], [self._work])
 
     def _has_ended(self) -> bool:
-        is_planned = self._work in self._context.groups.unfinished()
-        return not any(record.active for record in self._records()) and not (is_planned and self._has_more_to_do())
-
-    def _has_more_to_do(self) -> bool:
-        return not planned.load(self._context, self._work).is_left_to_client()
+        plan = planned.unfinished(self._context, self._work)
+        return not any(record.active for record in self._records()) and (plan is None or plan.is_left_to_client())
 
     def _holds_machines(self) -> bool:
         return any(record.open and not self._context.keeps_files(record.launch) for record in self._records())

@@ -8,8 +8,7 @@ from farcast.data import checkouts
 from farcast.lifecycle.clusters import teardown_holders
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InfrastructureError
-from farcast.model.groups import outermost
-from farcast.model.status import Cleanup, JobStatus
+from farcast.model.status import Cleanup, JobStatus, outermost
 from farcast.runner.protocol.answers import Garbage
 from farcast.runner.shared.files import remove_tree, tree_size
 from farcast.schedulers.capabilities import WithTransientNodes

@@ -20,7 +20,7 @@ from farcast.model.record import JobRecord
 from farcast.schedulers.base import Scheduler
 from farcast.transport.parallel import try_each
 
-_QUICK_TIMEOUT = 4.0
+QUICK_TIMEOUT = 4.0
 _CANCEL_AGAIN = 1.0
 
 
@@ -49,7 +49,7 @@ def reconcile(context: Context, jobs: Iterable[str], *, quick: bool = False) -> 
     def look(scheduler: Scheduler) -> None:
         records = by_scheduler[scheduler]
         launches = [record.launch for record in records]
-        observed = scheduler.observe(launches, seconds=_QUICK_TIMEOUT if quick else None, may_prompt=not quick)
+        observed = scheduler.observe(launches, seconds=QUICK_TIMEOUT if quick else None, may_prompt=not quick)
         _fetch_trials(context, records, [reports[0] for reports in observed])
         looks.extend(_advance_all(context, list(zip(launches, observed, strict=True))))
 
@@ -68,7 +68,7 @@ def advance(context: Context, launch: Launch, reports: Sequence[NodeReport]) -> 
         with lock:
             _act(context, observing.report(context, launch, reports))
         if (launch := context.jobs.record(launch.job).launch).submitted:
-            fresh = context.scheduler(launch.target).observe([launch], seconds=_QUICK_TIMEOUT, may_prompt=False)
+            fresh = context.scheduler(launch.target).observe([launch], seconds=QUICK_TIMEOUT, may_prompt=False)
             return advance(context, launch, fresh[0])
     return Look(launch, reports[0])
 

@@ -14,11 +14,6 @@ if TYPE_CHECKING:
 Kind = Literal["sweep", "suite", "pipeline"]
 
 
-def outermost(group: str) -> str:
-    """Returns the id of the pipeline if the group is a step of one, and otherwise the group's own."""
-    return group.partition("-")[0]
-
-
 class Axis(Struct, frozen=True):
     """Keys that vary together, and their values at each step."""
 

@@ -14,7 +14,6 @@ class SshHost(Struct, frozen=True, kw_only=True):
     """A host as the client's own SSH configuration describes it."""
 
     name: str
-    config: str | None
     address: tuple[str, str, str]
     """The user, the host name and the port."""
     settings: tuple[str, ...] = ()

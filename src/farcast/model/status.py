@@ -95,3 +95,8 @@ class Cleanup(Struct, frozen=True, kw_only=True):
     """Those of `jobs` whose outputs exist nowhere else."""
     kept: dict[str, str] = {}
     """Jobs that are old enough but stay, with the reason."""
+
+
+def outermost(group: str) -> str:
+    """Returns the id of the pipeline if the group is a step of one, and otherwise the group's own."""
+    return group.partition("-")[0]

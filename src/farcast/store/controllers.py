@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from farcast.model.status import outermost
 from farcast.store.database import Database, decoded
 
 
@@ -26,7 +27,7 @@ class Controllers:
 
     def of(self, work: str) -> str | None:
         """Returns the controller that drives this job or group now. A pipeline's drives its sweeps too."""
-        return next((one.job for one in self._select("work = ? AND NOT ended", work.partition("-")[0])), None)
+        return next((one.job for one in self._select("work = ? AND NOT ended", outermost(work))), None)
 
     def unsettled(self) -> list[Control]:
         """Returns those that still drive their work, or whose cancels the client has yet to carry out."""

@@ -164,6 +164,14 @@ def _version(connection: sqlite3.Connection, path: str) -> int:
     return version
 
 
+def within(column: str, group: str) -> str:
+    """Returns the SQL condition that the column names this group or one of its sweeps.
+
+    The id of a sweep that is a step is its pipeline's, a dash and more.
+    """
+    return f"{column} >= {group} AND {column} < {group} || '.'"
+
+
 def encoded(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)

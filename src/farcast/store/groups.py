@@ -7,7 +7,7 @@ import msgspec
 
 from farcast.model.groups import Group, Trial
 from farcast.model.status import Outputs, State
-from farcast.store.database import Database, decoded, encoded
+from farcast.store.database import Database, decoded, encoded, within
 
 if TYPE_CHECKING:
     from farcast.model.launch import Snapshot
@@ -74,7 +74,7 @@ class Groups:
 
     def remove_empty(self, groups: Iterable[str]) -> None:
         """Removes those of the groups that have finished, and have no job left."""
-        jobs = 'SELECT 1 FROM jobs WHERE "group" >= ?1 AND "group" < ?1 || \'.\''
+        jobs = "SELECT 1 FROM jobs WHERE " + within('"group"', "?1")
         sql = f"DELETE FROM groups WHERE id = ?1 AND plan IS NULL AND NOT EXISTS ({jobs})"
         self._database.run_many(sql, [(group,) for group in groups])
 

@@ -7,7 +7,7 @@ import msgspec
 
 from farcast.model.errors import InputError, suggest
 from farcast.model.status import JobStatus
-from farcast.store.database import Database, decoded, encoded
+from farcast.store.database import Database, decoded, encoded, within
 
 if TYPE_CHECKING:
     from farcast.model.launch import Launch, Snapshot
@@ -28,8 +28,6 @@ _RECORD_COLUMNS = (
     *("ended", "cancel", "open", "unreachable", "last_contact", "outputs", "paused"),
 )
 """The fields of a `JobRecord` that queries need. The others are in the column `facts`, as JSON."""
-_IN_GROUP = '"group" >= {0} AND "group" < {0} || \'.\''
-"""The id of a sweep that is a step is its pipeline's, a dash and more. Its jobs count as the pipeline's too."""
 _GROUP = """coalesce(jobs."group", (SELECT "group" FROM jobs AS served WHERE served.id = jobs.parent))"""
 _CONTROLLER = f"""SELECT controllers.job FROM controllers WHERE NOT controllers.ended
     AND (work IN (jobs.id, jobs.parent) OR instr({_GROUP}, work) = 1)
@@ -77,7 +75,7 @@ class Jobs:
 
     def records(self, jobs: Sequence[str] = (), groups: Sequence[str] = ()) -> "list[JobRecord]":
         """Returns the records of these jobs, of the jobs of these groups, and of the jobs that serve any of those."""
-        of_groups = f"SELECT jobs.id FROM json_each(?2) CROSS JOIN jobs WHERE {_IN_GROUP.format('value')}"
+        of_groups = "SELECT jobs.id FROM json_each(?2) CROSS JOIN jobs WHERE " + within('"group"', "value")
         chosen = f"SELECT id FROM jobs WHERE id IN (SELECT value FROM json_each(?1)) UNION {of_groups}"
         condition = f"id IN ({chosen} UNION SELECT id FROM jobs WHERE parent IN ({chosen}))"
         return self._records(condition, encoded(jobs).decode(), encoded(groups).decode())
@@ -136,7 +134,7 @@ class Jobs:
         return self._select('"group" IS NULL', limit=limit, order="created")
 
     def of_group(self, group: str) -> list[JobStatus]:
-        return self._select(_IN_GROUP.format("?1"), group)
+        return self._select(within('"group"', "?1"), group)
 
     def named_with(self, name: str, text: str) -> list[str]:
         """Returns the jobs of this name whose submissions may hold the text, newest first."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from farcast.model.clouds import Rental
 from farcast.model.record import JobRecord
+from farcast.store.database import encoded, within
 from farcast.store.rentals import Rentals
 from farcast.store.store import Store
 
@@ -27,13 +28,12 @@ def copy_records(source: Store, to: Store, ids: Sequence[str], *, without: Colle
     records = [record for record in reversed(source.jobs.records(ids, ids)) if record.id not in without]
     with to.database.transaction():
         for one in ids:
-            within = "{0} >= ?1 AND {0} < ?1 || '.'"
-            _copy_rows(source, to, "groups", "id", within.format("id"), one)
-            _copy_rows(source, to, "trials", '"group", number', within.format('"group"'), one)
-        for record in records:
-            _copy_rows(source, to, "jobs", "id", "id = ?1", record.id)
-            for table, key in _ROWS_OF_A_JOB.items():
-                _copy_rows(source, to, table, key, "job = ?1", record.id)
+            _copy_rows(source, to, "groups", "id", within("id", "?1"), one)
+            _copy_rows(source, to, "trials", '"group", number', within('"group"', "?1"), one)
+        jobs, listed = encoded([record.id for record in records]).decode(), "IN (SELECT value FROM json_each(?1))"
+        _copy_rows(source, to, "jobs", "id", f"id {listed}", jobs)
+        for table, key in _ROWS_OF_A_JOB.items():
+            _copy_rows(source, to, table, key, f"job {listed}", jobs)
         launches = [launch for record in records for launch in source.jobs.launches(record.id)]
         for name in {launch.cluster for launch in launches}:
             if cluster := source.clusters.get(name):
@@ -95,7 +95,7 @@ def opened(home: str) -> Iterator[Store]:
 def _copy_rows(source: Store, to: Store, table: str, key: str, condition: str, value: str) -> None:
     """Leaves rows alone that are the same, since a follower takes a trial's new row for news."""
     names = [f'"{row[1]}"' for row in source.database.query(f"PRAGMA table_info({table})") if row[1] != "seq"]
-    select = f"SELECT {', '.join(names)} FROM {table} WHERE {condition}"
+    select = f"SELECT {', '.join(names)} FROM {table} WHERE {condition} ORDER BY rowid"
     known = set(to.database.query(select, (value,)))
     rows = [row for row in source.database.query(select, (value,)) if row not in known]
     into = f"INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"

@@ -56,10 +56,15 @@ def cancel(context: Context, work: str, *, force: bool = False) -> None:
     """Cancels a job, or a group with all its jobs. If a controller drives it, the next look at that passes it on."""
     if controller := context.controllers.of(work):
         context.controllers.add_cancel(controller, work)
-    elif work in context.groups.unfinished():
-        load(context, work).cancel()
+    elif plan := unfinished(context, work):
+        plan.cancel()
     is_job = bool(context.jobs.launches(work))
     cancel_all(context, [work] if is_job else [job.id for job in context.jobs.of_group(work)], force=force)
+
+
+def unfinished(context: Context, work: str) -> Planned | None:
+    """Returns None for a job, a sweep, and a suite or pipeline that has finished."""
+    return load(context, work) if work in context.groups.unfinished() else None
 
 
 def load(context: Context, group: str) -> Planned:

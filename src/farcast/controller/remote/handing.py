@@ -67,7 +67,7 @@ def hand_over(context: Context, work: str, wanted: Request, yes: Consent) -> tup
     """Returns the controller's id, and the credentials that it has. Returns None if nothing is left to do."""
     if controller := context.controllers.of(work):
         raise InputError(f"{work} has a controller already, which is job {controller}.")
-    plan = planned.load(context, work) if work in context.groups.unfinished() else None
+    plan = planned.unfinished(context, work)
     needs = _needs(context, work, plan)
     if not needs.submissions or (wanted.is_default and not _could_need_one(context, work, needs, plan)):
         return None

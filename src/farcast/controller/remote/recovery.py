@@ -19,7 +19,7 @@ from farcast.workloads import planned
 def recover(context: Context, control: Control, take_back: Callable[[], None]) -> None:
     """Goes on with a job's later launch. If it finds anything else that has no record, nothing more is launched."""
     work = control.work
-    plan = planned.load(context, work) if work in context.groups.unfinished() else None
+    plan = planned.unfinished(context, work)
     records = {record.id: record for record in context.jobs.records([work], [work])}
     places = [record.launch.target for record in records.values()]
     places += [Targets(context).get(name, submission.job) for submission, name in (plan.to_come() if plan else ())]

@@ -21,7 +21,6 @@ def describe(name: str, config: str | None) -> SshHost:
     jumps = filter(None, settings.get("proxyjump", "").split(","))
     return SshHost(
         name=name,
-        config=config,
         address=(user, host, port),
         settings=tuple(f"{key} {settings[key]}" for key in _CARRIED_OVER if key in settings),
         jumps=tuple(hop for jump in jumps for hop in _with_its_jumps(describe(jump.removeprefix("ssh://"), config))),

@@ -12,11 +12,12 @@ from farcast.lifecycle.context import Context
 from farcast.lifecycle.finalize import finalize
 from farcast.lifecycle.journals import logs
 from farcast.lifecycle.packing import OUTPUTS_FOLDER
-from farcast.lifecycle.reconcile import reconcile
+from farcast.lifecycle.reconcile import QUICK_TIMEOUT, reconcile
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
 from farcast.model.events import LogChunk
 from farcast.model.record import JobRecord
 from farcast.runner.shared.files import is_held, list_folder, private_folder, read_file, remove_tree, replace_file
+from farcast.schedulers.base import ANSWER_TIMEOUT
 from farcast.schedulers.capabilities import WithQueue
 from farcast.store import transfer
 from farcast.store.controllers import Control
@@ -24,8 +25,6 @@ from farcast.store.rentals import Rentals
 from farcast.store.store import Store
 from farcast.transport.agent import AgentSession
 from farcast.workloads import planned
-
-_QUICK_TIMEOUT = 4.0
 
 
 def sync(context: Context, job: str, *, quick: bool) -> None:
@@ -83,7 +82,7 @@ def _look(context: Context, control: Control, *, quick: bool) -> None:
 
 def _exchange(context: Context, control: Control, record: JobRecord, *, quick: bool) -> None:
     route, folder = context.route(record.launch, 0), record.launch.folder(0)
-    timeout = _QUICK_TIMEOUT if quick else 30
+    timeout = QUICK_TIMEOUT if quick else ANSWER_TIMEOUT
     agent = context.agent(route, may_prompt=not quick, timeout=timeout)
     for cancelled in control.cancels:
         agent.leave_word(folder=folder, name=files.CANCEL + cancelled, text="")

@@ -17,8 +17,9 @@ from farcast.lifecycle.actions import start as starting
 from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError, InputError
-from farcast.model.groups import Group, TrialBatch, outermost
+from farcast.model.groups import Group, TrialBatch
 from farcast.model.job import Input, Job
+from farcast.model.status import outermost
 from farcast.model.submission import Submission, TrialWorker
 from farcast.model.transfers import remote_transfers, with_destinations
 from farcast.runner.protocol import FORMAT
