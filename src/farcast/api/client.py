@@ -58,6 +58,10 @@ class Client(Records, Suites, Nodes, SshHosts):
     def close(self) -> None:
         self._context.close()
 
+    def connect_ahead(self, on: str | None = None) -> None:
+        """Makes the next launch on this target, or else on the last one, a little quicker. It never logs in."""
+        self._context.connect_ahead(on)
+
     def run(
         self,
         job: Source = ".",

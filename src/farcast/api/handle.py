@@ -40,7 +40,7 @@ class JobHandle:
     @property
     def by_hand(self) -> bool:
         """Whether it was only made ready, for the user to give to the scheduler."""
-        return self._context.jobs.launches(self.id)[-1].by_hand
+        return self._context.jobs.latest_launch(self.id).by_hand
 
     def status(self, *, refresh: bool = True) -> JobStatus:
         """With `refresh`, the nodes are asked first, for a few seconds at most."""

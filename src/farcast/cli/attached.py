@@ -93,7 +93,7 @@ def launch_group(screen: Screen, submit: "Callable[[], GroupHandle]", *, detach:
         trials.show(screen, handle, handle.trials(refresh=False))
     status = handle.wait()
     sum_up(screen, status)
-    again = f", or farcast rerun {group.id} --failed" * (status.state != "succeeded")
+    again = "" if status.state == "succeeded" else f", or farcast rerun {group.id} --failed"
     screen.say(f"Next: farcast logs {group.id} --trial NUMBER{again}", "note")
     return status.exit_status
 

@@ -59,7 +59,7 @@ class Board:
         if isinstance(event, Notice) and event not in self._said:
             self._said.add(event)
             if live := self._live:
-                text = "".join(filter(str.isprintable, "warning: " * event.warning + event.message))
+                text = "".join(filter(str.isprintable, event.text))
                 live.console.print(text, style="yellow" if event.warning else None, markup=False, highlight=False)
             else:
                 self._screen.show(event)
@@ -88,9 +88,8 @@ class Board:
 
 
 def _verdict(test: TestResult) -> str:
-    return test.verdict.replace("_", " ") + " (unstable)" * (
-        not test.stable and test.verdict in ("failed", "timed_out")
-    )
+    is_excused = not test.stable and test.verdict in ("failed", "timed_out")
+    return test.verdict.replace("_", " ") + (" (unstable)" if is_excused else "")
 
 
 def _took(test: TestResult) -> str:

@@ -33,7 +33,7 @@ def show(plan: Plan) -> None:
 
 def question(plan: Plan) -> str:
     first, most = plan.offers[0], plan.most_hourly
-    times = f"{plan.times} times " * (plan.times > 1)
+    times = f"{plan.times} times " if plan.times > 1 else ""
     what = f"Start {plan.restarts}" if plan.restarts else f"Rent {times}{first.instance_type} at {first.place}"
     others = f", or failing that another of these for up to {format_dollars(most)}" if len(plan.offers) > 1 else ""
     return f"{what} for {format_dollars(first.hourly * plan.times)} an hour{others}?"

@@ -35,7 +35,8 @@ class Screen:
     def __init__(self) -> None:
         self.prefixed = False
         """Start each line of the job with its node's rank."""
-        self.steps = True
+        self.steps = self.deliveries = True
+        """Say when a job moves on, and when outputs arrive."""
         self.may_be_raw = False
         """The terminal may be a job's, and then goes back to the left edge only when it is told to."""
         self._lock = threading.RLock()
@@ -54,10 +55,11 @@ class Screen:
             if isinstance(event, LogChunk):
                 self._output(event)
             elif isinstance(event, Notice):
-                self.say(f"warning: {event.message}" if event.warning else event.message, "warning" * event.warning)
+                self.say(event.text, "warning" if event.warning else "")
             elif isinstance(event, Delivery):
                 amount = f"{counted(event.files, 'file')}, {format_bytes(event.bytes)}"
-                self.say(f"Outputs: {shorten(event.destination)} ({amount})")
+                if self.deliveries:
+                    self.say(f"Outputs: {shorten(event.destination)} ({amount})")
             elif isinstance(event, Step):
                 self._step(event)
             elif self._terminals[2]:

@@ -33,11 +33,11 @@ def show(
         metric, maximize = group.group.metric, group.group.maximize
     metrics = sorted(known, key=lambda name: name != metric)[:_MOST_COLUMNS]
     keys = list(dict.fromkeys(key for trial in trials for key in trial.parameters))
-    named = ["NAME"] * any(trial.name for trial in trials)
+    named = ["NAME"] if any(trial.name for trial in trials) else []
     rows = [
         (
             trial.number,
-            *[trial.name] * len(named),
+            *([trial.name] if named else []),
             *map(trial.parameters.get, keys),
             trial.state,
             format_duration(trial.ended - trial.started) if trial.started and trial.ended else "",

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from farcast.controller.scope import Following, Scope
 from farcast.fleet import has_rentals
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
 from farcast.model.events import Event, Notice
+from farcast.model.units import abridged
 
 if TYPE_CHECKING:
     from farcast.controller.remote.handing import Request
@@ -42,7 +44,7 @@ def submitted(context: Context, identifier: str) -> str:
     """Waits until the nodes have the job or sweep that has just been recorded. An interrupt withdraws it."""
     from farcast.lifecycle.actions.start import withdraw
 
-    records = context.jobs.records([identifier], [identifier])
+    records = context.jobs.of_work(identifier)
     jobs = [record.id for record in records]
     if all(record.launch.submitted for record in records) and not context.jobs.submission(jobs[0]).worker_offers:
         return identifier
@@ -82,14 +84,14 @@ def started(context: Context, group: str, *, is_watched_over: bool = False) -> N
         planned.cancel(context, group, force=True)
         raise
     if (names := pipeline.unsubmitted()) and not is_watched_over:
-        steps = f"{', '.join(names[:3])} and {len(names) - 3} more" if names[3:] else ", ".join(names)
+        steps = abridged(names, 3)
         advice = f"`farcast wait {group}` is one, and `--controller TARGET` needs none"
         context.listener(
             Notice(f"The nodes cannot start {steps} by themselves, so that takes an attached command. {advice}.")
         )
 
 
-def controller_for(context: Context, target: str | None, keys: Sequence[str]) -> "Request | None":
+def controller_for(context: NodeContext, target: str | None, keys: Sequence[str]) -> "Request | None":
     """Returns the controller that the arguments or `config.yaml` ask for. Call it before anything is launched."""
     if not (target or keys or context.home.mentions("controller")):
         return None
@@ -137,7 +139,7 @@ def follow(context: Context, job: str, following: Following, deadline: float | N
     from farcast.controller.loop import Controller
 
     if following.node is not None:
-        context.jobs.launches(job)[-1].require_rank(following.node)
+        context.jobs.latest_launch(job).require_rank(following.node)
     running = Controller(context, Scope(lifetime="ended", jobs=[job], following=following)).run(deadline)
     try:
         with contextlib.closing(running):

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from farcast.controller.scope import Following
 from farcast.fleet import rental_of
-from farcast.lifecycle.context import Context, NodeContext
 from farcast.lifecycle.journals import logs
 from farcast.lifecycle.journals.feeds import Feeds, Frames, Inbox, Item
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state.assess import assess
 from farcast.model.backoff import Backoff
 from farcast.model.events import Event, Notice, Step
@@ -26,7 +26,7 @@ _QUEUE = Backoff(1, 60)
 
 
 class Follower:
-    def __init__(self, context: Context, record: JobRecord, following: Following, inbox: Inbox) -> None:
+    def __init__(self, context: NodeContext, record: JobRecord, following: Following, inbox: Inbox) -> None:
         self.stream: Stream | None = None
         self._context = context
         self._following = following

@@ -11,6 +11,7 @@ from farcast.controller.scope import Following, Scope
 from farcast.lifecycle import summaries
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import logs
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InputError
 from farcast.model.events import Event, LogChunk, Notice, Step
 from farcast.model.groups import Group, Trial
@@ -61,7 +62,7 @@ def changes(
                     context.listener(said := notice)
     except TimeoutError:
         raise TimeoutError(f"{group.kind} {group.id} has not ended yet") from None
-    announce(context.listener, controller.deliveries)
+    announce(context.listener, controller.fetcher.deliveries)
 
 
 def complete(context: Context, suite: "Suite", watcher: "Callable[[SuiteReport], None] | None") -> "SuiteReport":
@@ -114,7 +115,7 @@ def _of_steps(context: Context, group: Group, *, live: bool, only: int | None) -
                     yield labels.on(*news)
         return
     for step in (step for step in summaries.trials_of(context, group) if step.job and only in (None, step.number)):
-        for job in reversed(context.jobs.records([str(step.job)], [str(step.job)])):
+        for job in reversed(context.jobs.of_work(str(step.job))):
             for event in logs.read(context, context.jobs.launches(job.id)) if job.started and not job.parent else ():
                 yield labels.on(job.id, event)
 
@@ -122,7 +123,7 @@ def _of_steps(context: Context, group: Group, *, live: bool, only: int | None) -
 class _StepLabels:
     """Says of each event which step it belongs to."""
 
-    def __init__(self, context: Context, pipeline: Group) -> None:
+    def __init__(self, context: NodeContext, pipeline: Group) -> None:
         self._context = context
         self._pipeline = pipeline
         self._steps: dict[str, tuple[int, str, int]] = {}
@@ -154,7 +155,7 @@ class _StepLabels:
         return self._steps[job]
 
 
-def _by_trial(context: Context, group: Group, news: Iterator[News], only: int | None) -> Iterator[Event]:
+def _by_trial(context: NodeContext, group: Group, news: Iterator[News], only: int | None) -> Iterator[Event]:
     """What a trial worker prints before its first trial is its setup's, and has the number -1."""
     current: dict[tuple[str, int], int] = {}
     past: set[int] = set()
@@ -175,7 +176,7 @@ def _by_trial(context: Context, group: Group, news: Iterator[News], only: int | 
             yield event
 
 
-def _why_it_waits(context: Context, group: Group) -> Notice | None:
+def _why_it_waits(context: NodeContext, group: Group) -> Notice | None:
     active = [job for job in reversed(context.jobs.of_group(group.id)) if job.active]
     if unreachable := next((job.unreachable for job in active if job.unreachable), None):
         return Notice(unreachable, warning=True)

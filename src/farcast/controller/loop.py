@@ -11,8 +11,10 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from farcast.controller import fetching, pacing
+from farcast.controller import pacing
+from farcast.controller.fetching import Fetcher
 from farcast.controller.following import Follower, Stream
+from farcast.controller.ray_heads import RayHeads
 from farcast.controller.scope import Following, Scope
 from farcast.controller.tasks import Tasks
 from farcast.fleet import has_rentals, rental_of
@@ -26,7 +28,7 @@ from farcast.lifecycle.state.assess import assess
 from farcast.lifecycle.state.decide import WAIT_FOR_WORKERS
 from farcast.lifecycle.state.observations import Asked
 from farcast.model.errors import FarcastError, InputError, StoreError, UnreachableError
-from farcast.model.events import Delivery, Event
+from farcast.model.events import Event
 from farcast.model.launch import NodeReport
 from farcast.model.record import JobRecord
 from farcast.model.status import outermost
@@ -34,7 +36,6 @@ from farcast.schedulers.capabilities import WithQueue, WithTransientNodes
 
 if TYPE_CHECKING:
     from farcast.lifecycle.clusters import Steps
-    from farcast.runner.protocol.events import Phase
     from farcast.store.controllers import Control
     from farcast.workloads.planned import Due, Planned
 
@@ -46,7 +47,6 @@ _NOTE_CONTACT_EVERY = 30
 _SUBMIT_TRIES = 2
 """The tries at a hand-over to nodes that do not answer, after the first."""
 _SYNC_EVERY = 0.5
-_FETCHES_AT_ONCE = 4
 _UNINTERRUPTED = ("rentals", "look", "plan", "control")
 """The kinds of work that may be renting machines. A timeout lets them finish."""
 _AWAITED = (*_UNINTERRUPTED, "fetch", "live", "trials", "workers", "driver")
@@ -56,21 +56,16 @@ _AWAITED = (*_UNINTERRUPTED, "fetch", "live", "trials", "workers", "driver")
 class Controller:
     def __init__(self, context: Context, scope: Scope, plans: "Sequence[Planned]" = ()) -> None:
         """`plans` are the suites and pipelines that this command has begun. The loop loads any others in its scope."""
-        self.deliveries: list[Delivery] = []
-        """What it has fetched for its groups, and not announced."""
         self._context = context
         self._scope = scope
         self._inbox = new_inbox()
         self._tasks = Tasks(self._wake)
         self._pacer = pacing.Pacer(scope.lifetime)
+        self._heads = RayHeads(context, scope, self._tasks)
+        self.fetcher = Fetcher(context, scope, self._tasks)
         self._plans = {plan.id: plan for plan in plans}
         self._followers: dict[str, Follower] = {}
-        self._heads: dict[str, Look] = {}
-        """The latest look at each job, for the Ray heads among them."""
         self._looking: set[str] = set()
-        self._without_workers: set[str] = set()
-        self._fetched: dict[str, float] = {}
-        self._live: dict[str, dict[float, list[int]]] = {}
         self._news: list[News] = []
         self._began, self._tick = writer.now(), time.monotonic() + _TICK
         self._is_pending = True
@@ -117,7 +112,7 @@ class Controller:
 
         # 2. Check on the rentals. A listing does that first, since the clouds' word explains silent nodes.
         if scope.rentals and has_rentals(self._context.home.path):
-            self._tasks.start(("rentals",), self._reap, every=self._unless_once(60))
+            self._tasks.start(("rentals",), self._reap, every=scope.interval(60))
             if scope.lifetime == "once" and self._tasks.running("rentals"):
                 return
 
@@ -132,13 +127,12 @@ class Controller:
         self._poll(records)
 
         # 4. Let the workloads create the jobs that are due.
-        self._serve_ray_heads(records)
+        self._heads.serve(records)
         for plan in plans:
             self._carry_on(plan)
 
         # 5. Bring home what has ended, and what running jobs deliver as they go.
-        self._fetch(records)
-        self._fetch_live(records)
+        self.fetcher.start_due(records)
 
         unfinished = [*driven, *(plan.id for plan in plans if not plan.is_left_to_client())]
         has_plan = scope.lifetime == "ended" and any(one in scope.jobs or scope.has_group(one) for one in unfinished)
@@ -157,8 +151,9 @@ class Controller:
         wanted.update(record.controller or "" for record in context.jobs.records(scope.jobs))
         controls = [one for one in controls if scope.everything or {one.job, one.work} & wanted]
         for control in controls:
-            is_queued = any(self._scheduler_is(record, WithQueue) for record in context.jobs.records([control.job]))
-            every = self._unless_once(10 if is_queued or not scope.waits else _SYNC_EVERY)
+            targets = (record.launch.target for record in context.jobs.records([control.job]))
+            is_queued = any(context.has_capability(target, WithQueue) for target in targets)
+            every = scope.interval(10 if is_queued or not scope.waits else _SYNC_EVERY)
             work = partial(syncing.sync, context, control.job, quick=not scope.waits)
             self._tasks.start(("control", control.job), work, every=every, news=control.cancels)
         return controls
@@ -191,7 +186,7 @@ class Controller:
             return self._is_winding_down(record)
         if scope.lifetime == "submitted" and self._is_given_up(record):
             raise UnreachableError(record.unreachable)
-        return scope.lifetime == "ended" or not record.launch.submitted or self._lacks_first_workers(record)
+        return scope.lifetime == "ended" or not record.launch.submitted or self._heads.lacks_first_workers(record)
 
     def _is_given_up(self, record: JobRecord) -> bool:
         is_cut_off = not record.launch.submitted and record.unreachable is not None
@@ -220,7 +215,7 @@ class Controller:
             return
         if record.controller and record.active and record.launch.attempt == stream.launch.attempt:
             return  # Only the controller draws conclusions from what the nodes say.
-        self._heads[record.id] = Look(stream.launch, stream.reports[0])
+        self._heads.looks[record.id] = Look(stream.launch, stream.reports[0])
         key, then = ("look", record.id), partial(self._looked, [record.id])
         if stream.is_over(record):
             if self._tasks.start(key, partial(self._conclude, stream), then=then):
@@ -287,13 +282,16 @@ class Controller:
             target, is_quick = record.launch.target, not (self._scope.waits and self._scope.names(record))
             batches.setdefault((is_quick, target.name, rental_of(target), record.active), []).append(record)
         for key, batch in batches.items():
-            has_queue = self._scope.lifetime != "once" and self._scheduler_is(batch[0], WithQueue)
+            is_quick, is_active = bool(key[0]), batch[0].active
+            has_queue = self._scope.lifetime != "once" and self._context.has_capability(
+                batch[0].launch.target, WithQueue
+            )
             pace = partial(self._pacer.due, has_queue=has_queue)
             due = [one for one in batch if self._tasks.is_due(pace(one, is_winding_down=self._is_winding_down(one)))]
-            chosen = batch if due and batch[0].active and self._scope.lifetime != "once" else due
+            chosen = batch if due and is_active and self._scope.lifetime != "once" else due
             jobs = [record.id for record in chosen]
-            look = partial(self._look, chosen, quick=bool(key[0]))
-            every = pacing.PER_JOB * len(chosen) if key[-1] and self._scope.lifetime != "once" else 0
+            look = partial(self._look, chosen, quick=is_quick)
+            every = pacing.PER_JOB * len(chosen) if is_active and self._scope.lifetime != "once" else 0
             if chosen and self._tasks.start(("look", *key), look, every=every, then=partial(self._looked, jobs)):
                 self._looking.update(jobs)
 
@@ -313,7 +311,8 @@ class Controller:
         jobs = []
         for record in records:
             if record.unreachable and not record.active and record.id not in self._scope.jobs:
-                if not pacing.is_worth_asking(record, holds_nodes=self._scheduler_is(record, WithTransientNodes)):
+                holds_nodes = self._context.has_capability(record.launch.target, WithTransientNodes)
+                if not pacing.is_worth_asking(record, holds_nodes=holds_nodes):
                     continue
                 writer.apply(self._context.jobs, record.id, Asked())
             jobs.append(record.id)
@@ -321,49 +320,10 @@ class Controller:
 
     def _looked(self, jobs: list[str], looks: list[Look] | None) -> None:
         found = {look.launch.job: look for look in looks or ()}
-        self._heads |= found
+        self._heads.looks |= found
         self._looking.difference_update(jobs)
         for job in jobs:
             self._pacer.note(job, found[job].due if job in found else None)
-
-    def _scheduler_is(self, record: JobRecord, capability: type) -> bool:
-        with contextlib.suppress(FarcastError):  # The look at the job records that.
-            return isinstance(self._context.scheduler(record.launch.target), capability)
-        return False
-
-    def _serve_ray_heads(self, records: list[JobRecord]) -> None:
-        workers: dict[str | None, list[object]] = {}
-        for record in records:
-            workers.setdefault(record.parent, []).append((record.id, record.state))
-        for record in records:
-            look = self._heads.get(record.id)
-            if look is None or look.launch.attempt != record.launch.attempt:
-                continue
-            head = look.first
-            if (following := self._scope.following) and following.drives and (call := _driver_call(head)):
-                from farcast.lifecycle.actions.drive import drive
-
-                work = partial(drive, self._context, look.launch, call)
-                self._tasks.start(("driver", record.id, call["attempt"]), work, every=math.inf)
-            if head.wants_workers:
-                from farcast.workloads import ray
-
-                news = (len(head.events or ()), record.cancel, workers.get(record.id))
-                every = self._unless_once(5) if record.active else math.inf
-                work = partial(ray.serve, self._context, look.launch, head)
-                self._tasks.start(("workers", record.id), work, every=every, news=news)
-
-    def _lacks_first_workers(self, record: JobRecord) -> bool:
-        """The workers of the minimum are submitted with their head, so that the job needs no client afterwards."""
-        if record.id in self._without_workers or writer.now().since(self._began) > WAIT_FOR_WORKERS:
-            return False
-        if not (submission := self._context.jobs.submission(record.id)).worker_offers:
-            self._without_workers.add(record.id)
-            return False
-        from farcast.workloads import ray
-
-        look = self._heads.get(record.id)
-        return look is None or not ray.has_asked_for_minimum(submission.job, look.first)
 
     def _plan(self, group: str) -> "Planned":
         if group not in self._plans:
@@ -382,58 +342,19 @@ class Controller:
     def _take(self, plan: "Planned", action: "Due") -> None:
         take_steps(self._context, plan.take(action))
 
-    def _fetch(self, records: list[JobRecord]) -> None:
-        context, scope = self._context, self._scope
-        due: dict[str, list[JobRecord]] = {}
-        for record in sorted(records, key=lambda record: record.ended or 0):
-            if record.id not in self._fetched and fetching.is_due(context, scope, record):
-                due.setdefault(record.project, []).append(record)
-        for project, batch in due.items():
-            work = partial(fetching.fetch, context, scope, batch)
-            has_room = len(self._tasks.running("fetch")) < _FETCHES_AT_ONCE
-            if has_room and self._tasks.start(
-                ("fetch", project), work, then=lambda done: self.deliveries.extend(done or ())
-            ):
-                self._fetched |= {record.id: time.monotonic() for record in batch}
-        every = 60 if scope.lifetime == "forever" else 30
-        is_early = scope.lifetime == "forever" or writer.now().since(self._began) > every
-        if scope.fetches and is_early and not context.posting:
-            from farcast.workloads.sweeps.fetching import fetch_early
-
-            for group in {record.group for record in records if record.group and record.active}:
-                self._tasks.start(("trials", group), partial(fetch_early, context, group), every=every)
-
-    def _fetch_live(self, records: list[JobRecord]) -> None:
-        context, scope = self._context, self._scope
-        if context.posting or not (scope.fetches or (scope.following and scope.following.drives)):
-            return
-        for record in (record for record in records if record.state == "running" and scope.names(record)):
-            if record.id not in self._live:
-                self._live[record.id] = fetching.live_outputs(context.jobs.submission(record.id).job)
-            for every, numbers in self._live[record.id].items():
-                from farcast.lifecycle.actions.collect import collect_live
-
-                self._tasks.start(
-                    ("live", record.id, every), partial(collect_live, context, record.id, numbers), every=every
-                )
-
     def _reap(self) -> None:
         from farcast.fleet.reaping import reap
 
         reap(self._context.fleet)
 
     def _forget(self, records: list[JobRecord]) -> None:
-        """Drops what is no longer needed. A delivery that was passed over is then considered again."""
+        """Drops what is no longer needed, so that a loop which never ends does not grow."""
         jobs, unfinished = {record.id for record in records}, self._unfinished()
-        self.deliveries.clear()
+        self.fetcher.forget()
         self._pacer.keep_only(jobs)
         self._tasks.forget(pacing.SETTLED)
-        self._heads = {job: look for job, look in self._heads.items() if job in jobs}
+        self._heads.looks = {job: look for job, look in self._heads.looks.items() if job in jobs}
         self._plans = {group: plan for group, plan in self._plans.items() if group in unfinished}
-        self._fetched = {job: at for job, at in self._fetched.items() if time.monotonic() - at < pacing.SETTLED}
-
-    def _unless_once(self, seconds: float) -> float:
-        return math.inf if self._scope.lifetime == "once" else seconds
 
     def _wake(self) -> None:
         with contextlib.suppress(queue.Full):  # Then the loop is not asleep.
@@ -471,9 +392,3 @@ def take_steps(context: Context, steps: "Steps") -> None:
                 wanted = steps.throw(error)
             else:
                 wanted = next(steps)
-
-
-def _driver_call(head: NodeReport) -> "Phase | None":
-    """Returns the event with which a Ray head asks a client to run its script, while that request stands."""
-    last = next((e for e in reversed(head.events or []) if e["event"] in ("phase", "retrying", "decided")), None)
-    return last if last and last["event"] == "phase" and last["phase"] == "driver" else None

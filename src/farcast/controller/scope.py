@@ -1,5 +1,6 @@
 """What one run of the loop looks after, and for how long."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -49,6 +50,10 @@ class Scope(Struct, frozen=True, kw_only=True):
     def waits(self) -> bool:
         """A user waits for this run, so nodes get all the time they need, and logins may prompt."""
         return self.lifetime in ("submitted", "ended")
+
+    def interval(self, seconds: float) -> float:
+        """Returns the time after which work is repeated. A listing repeats nothing."""
+        return math.inf if self.lifetime == "once" else seconds
 
     def names(self, record: "JobRecord") -> bool:
         """Returns whether the job is in scope in its own right, and not for serving another."""

@@ -17,7 +17,7 @@ from farcast.controller.scope import Following, Scope
 from farcast.fleet import is_for_rent
 from farcast.fleet.machines import Machines
 from farcast.lifecycle import targets
-from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions import placing
 from farcast.lifecycle.context import Context
 from farcast.model.errors import FarcastError
 from farcast.model.events import Event, Notice
@@ -47,7 +47,7 @@ def main() -> int:
     context = _set_up(folder, outputs, mandate)
     try:
         _check_targets(context, mandate.work)
-        _Post(context, folder, mandate.work).drive()
+        _Driver(context, folder, mandate.work).drive()
     except FarcastError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -115,22 +115,22 @@ def _detours(mandate: Mandate, private: str, own_name: str, login: dict[str, str
 def _check_targets(context: Context, work: str) -> None:
     """A controller that cannot reach its work ends at once, while the user is still there to hear of it."""
     try:
-        launches = [record.launch for record in context.jobs.records([work], [work]) if record.active]
+        launches = [record.launch for record in context.jobs.of_work(work) if record.active]
         for launch in {launch.target.name: launch for launch in launches}.values():
-            reports = context.scheduler(launch.target).observe([launch], seconds=60, may_prompt=False)[0]
+            reports = context.observe(launch, seconds=60, may_prompt=False)
             if all(report.unreachable for report in reports):
                 raise FarcastError(reports[0].unreachable)
         to_come = plan.to_come() if (plan := planned.unfinished(context, work)) else ()
         for name, submission in {name: submission for submission, name in to_come}.items():
             places = targets.destinations(context, submission.job, submission.project, name, None)
             if not is_for_rent(places[0].target):
-                submit.place(context, msgspec.structs.replace(submission.job, inputs={}), places, ())
+                placing.place(context, msgspec.structs.replace(submission.job, inputs={}), places, ())
     except FarcastError as error:
         advice = " `--controller-key FILE` gives it an SSH key." if "Permission denied" in str(error) else ""
         raise FarcastError(f"the controller cannot reach the work: {str(error).rstrip('.')}.{advice}") from None
 
 
-class _Post:
+class _Driver:
     def __init__(self, context: Context, folder: str, work: str) -> None:
         self._context = context
         self._folder = folder
@@ -160,7 +160,7 @@ class _Post:
             time.sleep(_PAUSE)
 
     def _records(self) -> list[JobRecord]:
-        return self._context.jobs.records([self._work], [self._work])
+        return self._context.jobs.of_work(self._work)
 
     def _has_ended(self) -> bool:
         plan = planned.unfinished(self._context, self._work)
@@ -187,7 +187,7 @@ class _Post:
 
 def _log(event: Event) -> None:
     if isinstance(event, Notice):
-        print(time.strftime("%H:%M:%S"), "warning: " * event.warning + event.message, flush=True)
+        print(time.strftime("%H:%M:%S"), event.text, flush=True)
 
 
 if __name__ == "__main__":

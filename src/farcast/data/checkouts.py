@@ -155,5 +155,5 @@ class _Git:
                 if self._token
                 else "for a private repository, name the secret with its token as `workdir.token`."
             )
-        what = "a submodule of " * (arguments[0] == "submodule") + self.url
+        what = f"a submodule of {self.url}" if arguments[0] == "submodule" else self.url
         raise InputError(f"cannot fetch {what}: {said.rstrip('.')}. {advice}")

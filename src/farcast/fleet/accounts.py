@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from farcast import plugins
-from farcast.fleet import PROVIDERS
+from farcast.fleet import CLOUD, PROVIDERS
 from farcast.fleet.context import Fleet
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.status import Finding
@@ -14,6 +15,12 @@ from farcast.model.status import Finding
 
 def names() -> list[str]:
     return plugins.names(PROVIDERS)
+
+
+def meant_by(target: str, asked_for: Sequence[str] = ()) -> list[str]:
+    """Returns the clouds that a target for rent stands for. A job's `resources.clouds` narrow `cloud` down."""
+    named = asked_for if target == CLOUD else [target]
+    return [cloud for cloud in names() if not named or cloud in named]
 
 
 def is_set_up(fleet: Fleet, cloud: str) -> bool:

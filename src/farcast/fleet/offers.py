@@ -58,8 +58,9 @@ def rentable(
         from farcast.fleet import screening
 
         problems = screening.nothing_to_be_had([*screening.obstacles(found.blocked), *found.notes])
-        can_wait = any(offer.obstacle == "no stock" for offer in found.blocked)
-        raise UnreachableError(problems + "\nAllow more places, or set `retry.wait_for_capacity`." * can_wait)
+        if any(offer.obstacle == "no stock" for offer in found.blocked):
+            problems += "\nAllow more places, or set `retry.wait_for_capacity`."
+        raise UnreachableError(problems)
     plan = _plan(fleet, job, found, shown)
     plan = replace(plan, warnings=(*plan.warnings, _UNBOOTED))
     return plan, [replace(offer, obstacle=None, note=None) for offer in offers]

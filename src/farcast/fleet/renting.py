@@ -7,7 +7,7 @@ import zlib
 
 from msgspec.structs import replace
 
-from farcast.fleet import CLOUD, accounts, rental_of
+from farcast.fleet import accounts, rental_of
 from farcast.fleet.context import Fleet
 from farcast.model.clouds import Budget, Consent, Plan, Rental
 from farcast.model.errors import FarcastError, InputError, UnreachableError
@@ -138,8 +138,7 @@ def replacement(rental: Rental) -> Rental:
 
 
 def usable(fleet: Fleet, job: Job, cluster: Cluster, refusal: FarcastError | None) -> list[str]:
-    named = [cluster.target.name] if cluster.target.name != CLOUD else list(job.resources.clouds)
-    wanted = [cloud for cloud in accounts.names() if cloud in (named or [cloud])]
+    wanted = accounts.meant_by(cluster.target.name, job.resources.clouds)
     if ready := [cloud for cloud in accounts.set_up(fleet) if cloud in wanted]:
         return ready
     if refusal:

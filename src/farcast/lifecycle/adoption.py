@@ -11,20 +11,19 @@ from collections.abc import Sequence
 import msgspec
 
 from farcast.lifecycle import inventory, sealed
-from farcast.lifecycle.context import Context
 from farcast.lifecycle.inventory import Found
-from farcast.lifecycle.packing import OUTPUTS_FOLDER
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.model.errors import InfrastructureError, InputError, NotYetError, UnreachableError, suggest
 from farcast.model.events import Notice
 from farcast.model.groups import Axis, Group
 from farcast.model.job import Job
-from farcast.model.submission import Submission, TrialWorker, Window
+from farcast.model.submission import OUTPUTS_FOLDER, Submission, TrialWorker, Window
 from farcast.runner.protocol.answers import Adopted
 from farcast.runner.shared.parts import plain
 
 
-def adopt(context: Context, references: Sequence[str], on: str, folder: str) -> list[str]:
+def adopt(context: NodeContext, references: Sequence[str], on: str, folder: str) -> list[str]:
     """Returns the id of each job or sweep. One that this client has already stays as it is.
 
     An adopted job that its sender has launched again since is adopted anew.
@@ -51,13 +50,13 @@ def _identifier(found: Sequence[Found], reference: str, on: str) -> str:
     return (exact or started)[0]
 
 
-def _is_news(context: Context, found: Found) -> bool:
+def _is_news(context: NodeContext, found: Found) -> bool:
     if not (known := context.jobs.launches(job := found.status.id)):
         return True
     return context.jobs.submission(job).adopted and known[-1].attempt < found.launch.attempt
 
 
-def _record(context: Context, jobs: list[Found], origin: str) -> None:
+def _record(context: NodeContext, jobs: list[Found], origin: str) -> None:
     for one in jobs:
         if missing := sorted(set(range(one.status.nodes)) - one.ranks):
             raise UnreachableError(

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from farcast.data.download import verified
 from farcast.data.merging import OutputFile, checked
 from farcast.lifecycle.actions.holdings import output_filters
-from farcast.lifecycle.context import Context
-from farcast.lifecycle.packing import OUTPUTS_FOLDER
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, GoneError, InputError, NotYetError
 from farcast.model.history import Artifact
 from farcast.model.job import is_url
+from farcast.model.submission import OUTPUTS_FOLDER
 from farcast.model.transfers import deliverables
 from farcast.runner.protocol.wire import CHUNK
 from farcast.runner.shared.parts import plain
@@ -29,24 +29,24 @@ _TIMEOUT = 10
 Entry = tuple[Artifact, Callable[[], Iterator[bytes]]]
 
 
-def listing(context: Context, job: str) -> list[Artifact]:
+def listing(context: NodeContext, job: str) -> list[Artifact]:
     return sorted((artifact for artifact, _ in _entries(context, job)), key=lambda artifact: artifact.path)
 
 
-def open_artifact(context: Context, job: str, key: str) -> tuple[Artifact, Iterator[bytes]]:
+def open_artifact(context: NodeContext, job: str, key: str) -> tuple[Artifact, Iterator[bytes]]:
     for artifact, read in _entries(context, job):
         if artifact.key == key and artifact.link is None:
             return artifact, read()
     raise InputError(f"job {job} has no such file among its outputs. List them again.")
 
 
-def _entries(context: Context, job: str) -> list[Entry]:
+def _entries(context: NodeContext, job: str) -> list[Entry]:
     state = context.jobs.get(job).outputs
     here = list(_delivered(context, job)) if state in ("delivered", "replaced", "lost") else []
     return here if here and state != "replaced" else _on_nodes(context, job) or here
 
 
-def _delivered(context: Context, job: str) -> Iterator[Entry]:
+def _delivered(context: NodeContext, job: str) -> Iterator[Entry]:
     submission = context.jobs.submission(job)
     sweep = submission.group if submission.trial_worker else None
     own = os.path.join(
@@ -88,8 +88,8 @@ def _read_here(path: str, listed: os.stat_result) -> Iterator[bytes]:
         yield from iter(lambda: file.read(CHUNK), b"")
 
 
-def _on_nodes(context: Context, job: str) -> list[Entry]:
-    launch = context.jobs.launches(job)[-1]
+def _on_nodes(context: NodeContext, job: str) -> list[Entry]:
+    launch = context.jobs.latest_launch(job)
     if not (launch.submitted and context.has_files(launch)):
         return []
     submission = context.jobs.submission(job)
@@ -99,7 +99,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
     def ask(route: Route) -> list[Entry]:
         entries: list[Entry] = []
         for rank in routes[route]:
-            folder, prefix = launch.folder(rank), f"node-{rank}/" * (len(launch.placements) > 1)
+            folder, prefix = launch.folder(rank), f"node-{rank}/" if launch.placements[1:] else ""
             answer = (agent := context.agent(route, may_prompt=False)).outputs(folder=folder)
             unsealed = agent.live_outputs(folder=folder, numbers=[0])["files"] if answer["at_work"] else []
             listed = {entry[:2]: entry for entry in (*unsealed, *(answer["files"] or ()))}
@@ -119,7 +119,7 @@ def _on_nodes(context: Context, job: str) -> list[Entry]:
     return found
 
 
-def _read_there(context: Context, route: Route, folder: str, file: OutputFile) -> Iterator[bytes]:
+def _read_there(context: NodeContext, route: Route, folder: str, file: OutputFile) -> Iterator[bytes]:
     with context.sessions.borrow(route, may_prompt=False) as session:
         yield from verified(AgentSession(session, timeout=60).fetch(folder=folder, wanted=[file.wanted()]), file)
 

@@ -10,6 +10,7 @@ from farcast.lifecycle.actions import teardown
 from farcast.lifecycle.cancel import cancel
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.finalize import finalize, pull
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.reconcile import reconcile
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import Job
@@ -85,7 +86,7 @@ def _fetch_before_down(context: Context, status: JobStatus) -> None:
     """Where the nodes' files go with the cluster, a silent node is not passed over: nobody knows what it has."""
     if status.outputs != "waiting" and not context.jobs.is_open(status.id):
         return
-    launch = context.jobs.launches(status.id)[-1]
+    launch = context.jobs.latest_launch(status.id)
     is_last_chance = not launch.released and not context.scheduler(launch.target).keeps_files
     is_unheard = launch.silent or (launch.submitted and not launch.ended)
     if status.outputs == "waiting" or (is_unheard and is_last_chance):
@@ -101,16 +102,16 @@ def _is_gone(context: Context, cluster: Cluster) -> bool:
     return not Machines(context.fleet, rental).refresh().exists
 
 
-def _pass_over(context: Context, name: str, error: FarcastError, *, force: bool) -> None:
+def _pass_over(context: NodeContext, name: str, error: FarcastError, *, force: bool) -> None:
     if not force:
         raise InfrastructureError(f"{error}\n{name} is still there. `farcast down --force {name}` goes on regardless.")
     context.warn(str(error))
 
 
-def _teardowns(context: Context, cluster: Cluster) -> Iterator[tuple[str, list[str]]]:
+def _teardowns(context: NodeContext, cluster: Cluster) -> Iterator[tuple[str, list[str]]]:
     """Each project is torn down on its latest job's nodes together, and on each other host that it has used."""
     for status in teardown_holders(context, cluster.name):
-        latest = [placement.host for placement in context.jobs.launches(status.id)[-1].placements]
+        latest = [placement.host for placement in context.jobs.latest_launch(status.id).placements]
         yield status.id, latest[:1] if isinstance(context.scheduler(cluster.target), WithSharedWorkspace) else latest
         if others := set(cluster.hosts) - set(latest):
             jobs = (job for job in context.jobs.of_cluster(cluster.name) if job.project == status.project)

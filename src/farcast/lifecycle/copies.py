@@ -10,17 +10,18 @@ from farcast.data.download import Incoming
 from farcast.data.merging import OutputFile
 from farcast.data.meter import Meter
 from farcast.lifecycle import sealed
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InfrastructureError, InputError, NotYetError
 from farcast.model.events import Delivery
+from farcast.model.units import abridged
 from farcast.runner.protocol.wire import CHUNK
 from farcast.transport.agent import AgentSession
 
 _OUTPUT_DIR = "$FARCAST_OUTPUT_DIR"
 
 
-def copy(context: Context, job: str, path: str, destination: str, node: int) -> Delivery:
-    launch, path = context.jobs.launches(job)[-1], posixpath.normpath(path or ".")
+def copy(context: NodeContext, job: str, path: str, destination: str, node: int) -> Delivery:
+    launch, path = context.jobs.latest_launch(job), posixpath.normpath(path or ".")
     launch.require_rank(node)
     name = "" if (last := posixpath.basename(path)) in (".", "..", "~", _OUTPUT_DIR) else last
     try:
@@ -38,9 +39,9 @@ def copy(context: Context, job: str, path: str, destination: str, node: int) -> 
 
 
 def _from_node(
-    context: Context, job: str, node: int, path: str, to: tuple[str, str], meter: Meter
+    context: NodeContext, job: str, node: int, path: str, to: tuple[str, str], meter: Meter
 ) -> tuple[Copy, list[OutputFile]]:
-    launch = context.jobs.launches(job)[-1]
+    launch = context.jobs.latest_launch(job)
     scheduler, route = context.scheduler(launch.target), context.route(launch, node)
     if path.startswith("/") and context.jobs.get(job).state == "running":  # It may be on the node's own disk.
         route = scheduler.node_route(launch, node)
@@ -60,18 +61,19 @@ def _from_node(
             done.write(file, incoming.take(file.size))
         changed = [file.name or path for file, state in zip(contents, incoming.finish(), strict=True) if state is None]
     if changed:
-        more = f" and {len(changed) - 1} more" if changed[1:] else ""
-        context.warn(f"the job wrote to {changed[0]}{more} during the copy, which may so be incomplete.")
+        context.warn(f"the job wrote to {abridged(changed, 1)} during the copy, which may so be incomplete.")
     return done, files
 
 
-def _from_outputs(context: Context, job: str, path: str, to: tuple[str, str]) -> tuple[Copy, list[OutputFile]]:
+def _from_outputs(context: NodeContext, job: str, path: str, to: tuple[str, str]) -> tuple[Copy, list[OutputFile]]:
     outputs = sealed.read(context, job)
     if not (part := outputs.part(path.removeprefix(_OUTPUT_DIR)) if path != "." else {}):
         raise InputError(
             f"the nodes of job {job} are gone, and `{path}` is none of its outputs. With `-c NAME`, a job's nodes stay."
         )
-    files = [replace(OutputFile(rank, *entry), name=name * (name != ".")) for name, (rank, entry) in part.items()]
+    files = [
+        replace(OutputFile(rank, *entry), name="" if name == "." else name) for name, (rank, entry) in part.items()
+    ]
     done, contents = Copy(*to, files), [file for file in files if file.has_content]
     with sealed.Contents(context, job, outputs).paths([(str(one.digest), b"", one.size) for one in contents]) as paths:
         for file in contents:

@@ -17,6 +17,7 @@ from farcast.model.errors import InputError
 from farcast.model.job import Image, Input, Job, Output
 from farcast.model.transfers import is_web, remote_transfers, shown, store_key, url_of
 from farcast.runner.shared.files import read_file
+from farcast.store.home import Home
 
 if TYPE_CHECKING:
     from farcast.data.stores.chain import Access
@@ -48,7 +49,7 @@ def private_of(context: HomeContext, job: Job, secret: Lookup, *, only_stores: b
         if job.image and (login := _login(job.image, secret)):
             private["registry"] = login
             private["hidden"].append(login[1])
-        private["notify"] = notify_of(context, job)
+        private["notify"] = notify_of(context.home, context.secrets.get, job)
         if job.has_environment:
             from farcast.data import index_settings
             from farcast.runner.shared.indexes import logins_in
@@ -130,33 +131,33 @@ def _login(image: Image, secret: Lookup) -> list[str] | None:
     return [user, required(image.password_secret, secret, purpose)]
 
 
-def notify_of(context: HomeContext, job: Job) -> "Notify | None":
+def notify_of(home: Home, secret: Lookup, job: Job) -> "Notify | None":
     """Returns None if this job sends no message."""
     from farcast.formats.config import Config
 
-    settings = Config(context.home.config).notify() if context.home.mentions_notify() else None
+    settings = Config(home.config).notify() if home.mentions_notify() else None
     if settings is None or not (settings.email or settings.webhook_secret):
         return None
     if not (when := settings.when if job.notify is None else job.notify):
         return None
-    webhook = settings.webhook_secret and required(settings.webhook_secret, context.secrets.get, "`notify`").strip()
+    webhook = settings.webhook_secret and required(settings.webhook_secret, secret, "`notify`").strip()
     if webhook and not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", webhook):  # Python's own errors would quote it.
         raise InputError(
             f"the secret {settings.webhook_secret} is no URL without a login. Set it to the webhook's address."
         )
-    email = _email(context, settings.email) if settings.email else None
+    email = _email(home, secret, settings.email) if settings.email else None
     from farcast.store.console import ConsoleFile
 
-    console = record.url if (record := ConsoleFile(context.home).read()) else None
+    console = record.url if (record := ConsoleFile(home).read()) else None
     return {"when": list(when), "after": settings.after, "email": email, "webhook": webhook, "console": console}
 
 
-def _email(context: HomeContext, email: "Email") -> dict[str, Any]:
+def _email(home: Home, secret: Lookup, email: "Email") -> dict[str, Any]:
     authority = None
     if email.ca_file:
-        path = os.path.join(context.home.path, os.path.expanduser(email.ca_file))
+        path = os.path.join(home.path, os.path.expanduser(email.ca_file))
         if not os.path.isfile(path):
-            raise InputError(f"`notify.email.ca_file` names {path}, which is no file. Fix {context.home.config}.")
+            raise InputError(f"`notify.email.ca_file` names {path}, which is no file. Fix {home.config}.")
         authority = (read_file(path) or b"").decode("ascii", "ignore")
     return {
         "to": email.to,
@@ -166,5 +167,5 @@ def _email(context: HomeContext, email: "Email") -> dict[str, Any]:
         "tls": email.tls,
         "authority": authority,
         "username": email.username,
-        "password": email.username and required(email.password_secret, context.secrets.get, "`notify.email`"),
+        "password": email.username and required(email.password_secret, secret, "`notify.email`"),
     }

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals.history import history
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.differences import Change, Difference, FileChange
 from farcast.model.errors import InputError
 from farcast.model.job import long_form
@@ -66,13 +67,13 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change
     return [Change(name, old, new) for name, old, new in pairs if old != new]
 
 
-def _settings(context: Context, job: str, submission: Submission) -> dict[str, str]:
+def _settings(context: NodeContext, job: str, submission: Submission) -> dict[str, str]:
     data = long_form(without_credentials(submission.job))
     data["target"] = context.jobs.get(job).target
     for path, template in submission.templates.items():
         data["outputs"][path]["to"] = shown(template)
     data["continues"] = submission.continues and submission.continues.job
-    data["commit"] = submission.commit and submission.commit + " with changes" * bool(submission.dirty)
+    data["commit"] = f"{submission.commit} with changes" if submission.dirty else submission.commit
     data["inputs"].pop(TABLE, None)
     return dict(_flat("", data))
 
@@ -95,7 +96,7 @@ def _packages(context: Context, job: str, submission: Submission, problems: list
     return {"python": versions.python} | rows
 
 
-def _files(context: Context, job: str, submission: Submission, problems: list[str]) -> dict[str, _File]:
+def _files(context: NodeContext, job: str, submission: Submission, problems: list[str]) -> dict[str, _File]:
     found = {}
     inputs = {submission.file_paths.get(path, path): one for path, one in submission.inputs.items() if path != TABLE}
     parts = {path: one for path, one in submission.parts.items() if path}
@@ -110,7 +111,7 @@ def _files(context: Context, job: str, submission: Submission, problems: list[st
     return found
 
 
-def _file_changes(context: Context, before: dict[str, _File], after: dict[str, _File]) -> list[FileChange]:
+def _file_changes(context: NodeContext, before: dict[str, _File], after: dict[str, _File]) -> list[FileChange]:
     found: list[FileChange] = []
     for path in sorted({*before, *after}):
         old, new = before.get(path), after.get(path)
@@ -121,7 +122,7 @@ def _file_changes(context: Context, before: dict[str, _File], after: dict[str, _
     return found
 
 
-def _patch(context: Context, path: str, old: _File | None, new: _File | None) -> tuple[str | None, str | None]:
+def _patch(context: NodeContext, path: str, old: _File | None, new: _File | None) -> tuple[str | None, str | None]:
     """Returns a unified diff, or why there is none."""
     entries = [file[2].split() for file in (old, new) if file]
     if old and new and entries[0][1:] == entries[1][1:]:

@@ -4,8 +4,9 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from farcast.fleet import CLOUD, accounts, is_for_rent
+from farcast.fleet import accounts, is_for_rent
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import FarcastError
 from farcast.model.status import Finding
@@ -26,7 +27,7 @@ def examine(context: Context, names: Sequence[str]) -> list[Finding]:
     def diagnose(name: str) -> list[Finding]:
         if not is_for_rent(target := targets.get(name)):
             return context.scheduler(target).diagnose()
-        clouds = accounts.names() if name == CLOUD else [name]
+        clouds = accounts.meant_by(name)
         return [one for cloud in clouds for one in accounts.diagnose(context.fleet, cloud, asked_for=cloud in names)]
 
     answers = try_each(diagnose, names or dict.fromkeys([*targets.names, *accounts.names()]))
@@ -35,7 +36,7 @@ def examine(context: Context, names: Sequence[str]) -> list[Finding]:
     return findings
 
 
-def _client(context: Context) -> list[Finding]:
+def _client(context: NodeContext) -> list[Finding]:
     try:
         findings = [Finding("client", "ok", f"{context.jobs.count():,} jobs recorded in {context.home.path}")]
     except FarcastError as error:

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals.excerpts import Log
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError
 from farcast.model.failures import Failure, failure_in, remedy_for
 
@@ -11,7 +11,7 @@ _TAIL = 2**17
 _MOST_NODES = 32
 
 
-def failure(context: Context, job: str) -> Failure | None:
+def failure(context: NodeContext, job: str) -> Failure | None:
     """A launcher may outlive its failed rank for longer than those of the other nodes, which then end first."""
     record = context.jobs.record(job)
     if record.state != "failed":
@@ -27,7 +27,7 @@ def failure(context: Context, job: str) -> Failure | None:
     return first and replace(first, is_buried=first.is_buried or len(ranks) > 1)
 
 
-def _on(context: Context, job: str, rank: int) -> Failure | None:
+def _on(context: NodeContext, job: str, rank: int) -> Failure | None:
     try:
         return failure_in(Log(context, job, rank, None).before(size=_TAIL).text, rank, job)
     except FarcastError:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from farcast.data import checkouts
 from farcast.lifecycle.clusters import teardown_holders
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InfrastructureError
 from farcast.model.status import Cleanup, JobStatus, outermost
 from farcast.runner.protocol.answers import Garbage
@@ -20,7 +20,7 @@ _TIMEOUT = 5
 
 
 def collect_garbage(
-    context: Context, *, older_than: float, force: bool, replaced: bool, dry_run: bool, only: set[str] | None = None
+    context: NodeContext, *, older_than: float, force: bool, replaced: bool, dry_run: bool, only: set[str] | None = None
 ) -> Cleanup:
     """`force` also deletes outputs that exist nowhere else with the nodes that hold them, and forgets silent nodes."""
     old = [job for job in context.jobs.ended_before(time.time() - older_than) if only is None or job.id in only]
@@ -36,7 +36,7 @@ def collect_garbage(
         needed_by = (job for job in old if source in (job.id, job.group, outermost(job.group or "")))
         kept |= {job.id: f"pipeline {pipeline} needs it" for job in needed_by}
     for control in context.controllers.unsettled():
-        own = {control.job, *(record.id for record in context.jobs.records([control.work], [control.work]))}
+        own = {control.job, *(record.id for record in context.jobs.of_work(control.work))}
         kept |= {job.id: f"the controller {control.job} has yet to hand it back" for job in old if job.id in own}
     folders: dict[Route, dict[str, str]] = {}
     for job in old:
@@ -78,7 +78,7 @@ def collect_garbage(
     )
 
 
-def _folders(context: Context, job: str, *, force: bool, dry_run: bool) -> Iterator[tuple[Route, str]]:
+def _folders(context: NodeContext, job: str, *, force: bool, dry_run: bool) -> Iterator[tuple[Route, str]]:
     """Yields the job's folders that outlast its nodes. It gives back any nodes that the job still holds."""
     for launch in context.jobs.launches(job):
         if launch.kept:
@@ -108,7 +108,7 @@ def _reason_to_keep(job: JobStatus, needed: dict[str, str], *, force: bool, repl
     return None
 
 
-def _forget(context: Context, jobs: list[str], groups: set[str], *, dry_run: bool) -> int:
+def _forget(context: NodeContext, jobs: list[str], groups: set[str], *, dry_run: bool) -> int:
     folders = [os.path.join(context.home.path, "jobs", job) for job in jobs]
     freed = sum(map(tree_size, folders))
     if not dry_run:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from farcast.fleet import is_for_rent
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state.assess import assess
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import FarcastError, InputError
@@ -29,13 +29,13 @@ class Found(Struct, frozen=True):
     """Those whose folders have been seen."""
 
 
-def target_named(context: Context, name: str) -> Target:
+def target_named(context: NodeContext, name: str) -> Target:
     if is_for_rent(target := Targets(context).get(name)):
         raise InputError("only the client that has rented a machine can log in to it. `farcast clusters` lists yours.")
     return target
 
 
-def find(context: Context, name: str, *, active: bool = False) -> list[Found]:
+def find(context: NodeContext, name: str, *, active: bool = False) -> list[Found]:
     """Returns the newest first. It warns of each host that does not answer, and raises if none does."""
     places = context.scheduler(target_named(context, name)).places_of_jobs()
 
@@ -58,7 +58,7 @@ def find(context: Context, name: str, *, active: bool = False) -> list[Found]:
     return sorted(found, key=lambda one: -one.status.created)
 
 
-def statuses(context: Context, name: str) -> list[JobStatus]:
+def statuses(context: NodeContext, name: str) -> list[JobStatus]:
     """A sweep is one row, which stands for its trial workers."""
     rows: dict[str, JobStatus] = {}
     for status in (found.status for found in find(context, name)):
@@ -133,7 +133,7 @@ def _assessed(launch: Launch, status: JobStatus, reports: Sequence[NodeReport]) 
     )
 
 
-def _as_scheduled(context: Context, found: list[Found]) -> list[Found]:
+def _as_scheduled(context: NodeContext, found: list[Found]) -> list[Found]:
     """Only its scheduler knows why a job waits, and that one has ended whose runner had no time to say so."""
     by_scheduler: dict[object, list[Found]] = {}
     for one in (one for one in found if one.status.active and len(one.ranks) == one.status.nodes):

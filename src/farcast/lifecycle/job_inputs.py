@@ -11,18 +11,19 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from farcast.lifecycle import sealed
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InputError, UnreachableError, suggest
 from farcast.model.job import JOB_SCHEME, job_part
 from farcast.model.launch import Launch, Snapshot
 from farcast.model.submission import Submission
+from farcast.model.units import abridged
 from farcast.runner.protocol import FORMAT, JOB_INPUTS
 from farcast.runner.shared import parts
 
 _MOST_NAMED = 5
 
 
-def bound(context: Context, submission: Submission, awaited: Collection[str] = ()) -> Submission:
+def bound(context: NodeContext, submission: Submission, awaited: Collection[str] = ()) -> Submission:
     """Names each other job by its id, and freezes the parts. Only the `awaited` jobs need not have ended yet."""
     inputs = dict(submission.job.inputs)
     for path, given in inputs.items():
@@ -40,7 +41,7 @@ def bound(context: Context, submission: Submission, awaited: Collection[str] = (
     return replace(submission, parts=submission.parts | frozen)
 
 
-def for_nodes(context: Context, launch: Launch, submission: Submission) -> Submission:
+def for_nodes(context: NodeContext, launch: Launch, submission: Submission) -> Submission:
     """Leaves out of the upload what the launch's nodes can copy by themselves, and gets ready to send the rest."""
     submission = _completed(context, launch.job, submission, {})
     offer(context, submission)
@@ -49,7 +50,7 @@ def for_nodes(context: Context, launch: Launch, submission: Submission) -> Submi
     return replace(submission, near=tuple(near))
 
 
-def for_resending(context: Context, launch: Launch, ranks: Collection[int]) -> Submission:
+def for_resending(context: NodeContext, launch: Launch, ranks: Collection[int]) -> Submission:
     """Tells nodes that have asked which snapshot each part is, or why there is none."""
     problems: dict[str, str] = {}
     submission = _completed(context, launch.job, context.jobs.submission(launch.job), problems)
@@ -62,7 +63,7 @@ def for_resending(context: Context, launch: Launch, ranks: Collection[int]) -> S
     return submission
 
 
-def _completed(context: Context, job: str, submission: Submission, problems: dict[str, str]) -> Submission:
+def _completed(context: NodeContext, job: str, submission: Submission, problems: dict[str, str]) -> Submission:
     """Freezes the parts of the jobs that have ended since this one was submitted."""
     frozen = {}
     for key, (source, _) in submission.sources.items():
@@ -80,7 +81,7 @@ def _completed(context: Context, job: str, submission: Submission, problems: dic
     return submission
 
 
-def _by_id(context: Context, reference: str, path: str) -> str:
+def _by_id(context: NodeContext, reference: str, path: str) -> str:
     """A pipeline's path starts with the name of a step. A sweep's may start with the number of a trial."""
     group = context.groups.find(reference) if reference != "last" else None
     if group and group.kind == "pipeline" and reference in (group.id, group.name):
@@ -102,7 +103,7 @@ def _by_id(context: Context, reference: str, path: str) -> str:
     return f"{JOB_SCHEME}{job}/{path}".rstrip("/")
 
 
-def _freeze(context: Context, submission: Submission, key: str) -> Snapshot:
+def _freeze(context: NodeContext, submission: Submission, key: str) -> Snapshot:
     job, path = submission.sources[key]
     for one in submission.jobs_of(job):
         _require_ended(context, one)
@@ -118,12 +119,12 @@ def _freeze(context: Context, submission: Submission, key: str) -> Snapshot:
     return context.snapshots.add(f"{JOB_SCHEME}{job}/{path or ''}", parts.manifest_of(part), parts.links_of(part))
 
 
-def _require_ended(context: Context, job: str) -> None:
+def _require_ended(context: NodeContext, job: str) -> None:
     if context.jobs.get(job).active:
         from farcast.lifecycle.observing import report
 
-        launch = context.jobs.launches(job)[-1]
-        report(context, launch, context.scheduler(launch.target).observe([launch], seconds=None, may_prompt=True)[0])
+        launch = context.jobs.latest_launch(job)
+        report(context, launch, context.observe(launch, may_prompt=True))
         if (status := context.jobs.get(job)).active:
             raise InputError(f"job {job} is {status.state}, and has outputs once it ends. Run `farcast wait {job}`.")
 
@@ -132,20 +133,20 @@ def _nothing_at(path: str | None, names: list[str]) -> str:
     if not names:
         return "no outputs. `farcast cp` takes other files from its workspace."
     tops = list(dict.fromkeys(name.partition("/")[0] for name in names))
-    has = f" It has {', '.join(f'`{top}`' for top in tops[:_MOST_NAMED])}{' and more' * (len(tops) > _MOST_NAMED)}."
+    has = f" It has {abridged([f'`{top}`' for top in tops], _MOST_NAMED)}."
     if not path:
         return f"nothing in its FARCAST_OUTPUT_DIR.{has} Add one of those to the input."
     return f"no `{path}`.{suggest(path, [*tops, *names[:1000]]) or has}"
 
 
-def offer(context: Context, submission: Submission) -> None:
+def offer(context: NodeContext, submission: Submission) -> None:
     """Gets ready to send the contents of its parts, which stay with the other jobs until a node lacks them."""
     for key, snapshot in submission.parts.items():
         jobs = submission.jobs_of(submission.sources[key][0])
         context.snapshots.offer(snapshot, functools.partial(sealed.paths, context, jobs))
 
 
-def _shares_files(context: Context, launch: Launch, job: str) -> bool:
+def _shares_files(context: NodeContext, launch: Launch, job: str) -> bool:
     """Whether each node of the launch sees all folders of the other job."""
     earlier = context.jobs.launches(job)
     if not earlier or not context.has_files(other := earlier[-1]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.assess import assess
 from farcast.lifecycle.state.decide import Decision
@@ -11,7 +11,7 @@ from farcast.model.launch import Launch, NodeReport
 from farcast.schedulers.capabilities import WithTransientNodes
 
 
-def report(context: Context, launch: Launch, reports: Sequence[NodeReport]) -> Decision:
+def report(context: NodeContext, launch: Launch, reports: Sequence[NodeReport]) -> Decision:
     """Records the reports. A trial worker counts as ended only once its last trials are in the store."""
     submission, scheduler = context.jobs.submission(launch.job), context.scheduler(launch.target)
     if submission.trial_worker and reports[0].has_started and (found := assess(launch, reports)) and found.cause:

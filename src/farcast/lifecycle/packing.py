@@ -7,19 +7,19 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.environments import Environment
 from farcast.model.errors import InputError
 from farcast.model.events import Notice
 from farcast.model.job import Input, Job, Workdir, is_url, names_folder
 from farcast.model.launch import Snapshot
-from farcast.model.submission import Submission
+from farcast.model.submission import OUTPUTS_FOLDER, Submission
 from farcast.model.transfers import templates_of
 from farcast.runner.protocol.manifest import ITSELF, digest_of
 
 if TYPE_CHECKING:
     from farcast.data.listing import Listing
 
-OUTPUTS_FOLDER = "farcast-outputs"
 
 _DEPENDENCIES = (
     rb"(?:^|/)(?:(?:requirements|constraints)[^/]*\.(?:txt|in)|requirements/[^/]+\.(?:txt|in)|pyproject\.toml"
@@ -98,7 +98,7 @@ def _real(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
-def _code(context: Context, workdir: Workdir, origin: str) -> tuple[Snapshot, "Listing"]:
+def _code(context: NodeContext, workdir: Workdir, origin: str) -> tuple[Snapshot, "Listing"]:
     from farcast.data.listing import Exclusions, list_workdir
 
     source = _real(workdir.path or ".")
@@ -111,7 +111,9 @@ def _code(context: Context, workdir: Workdir, origin: str) -> tuple[Snapshot, "L
     return context.snapshots.take(cache, listing), listing
 
 
-def _cloned(context: Context, workdir: Workdir, origin: str, given: Mapping[str, str]) -> tuple[Snapshot, "Listing"]:
+def _cloned(
+    context: NodeContext, workdir: Workdir, origin: str, given: Mapping[str, str]
+) -> tuple[Snapshot, "Listing"]:
     from farcast.data.checkouts import check_out
     from farcast.data.listing import list_checkout
     from farcast.lifecycle.credentials import required
@@ -124,7 +126,7 @@ def _cloned(context: Context, workdir: Workdir, origin: str, given: Mapping[str,
     return context.snapshots.take(known, listing), listing
 
 
-def _input(context: Context, given: Input) -> Snapshot:
+def _input(context: NodeContext, given: Input) -> Snapshot:
     from farcast.data.listing import list_input
 
     cache = context.snapshots.stat_cache(_real(given.source))
@@ -151,7 +153,7 @@ def _environment(context: Context, job: Job, code: Snapshot | None, origin: str)
     return dependencies.read(job, manifest, content, context.places.get(origin, {}))
 
 
-def _setup_key(context: Context, job: Job, snapshots: dict[str, Snapshot | None]) -> str:
+def _setup_key(context: NodeContext, job: Job, snapshots: dict[str, Snapshot | None]) -> str:
     """Changes when `setup` has to run again: with its text, the image, or a file that lists dependencies."""
     parts = [os.fsencode(job.setup or ""), os.fsencode(job.image.name if job.image else "")]
     for at, snapshot in snapshots.items():

@@ -6,6 +6,7 @@ from farcast.fleet import accounts, is_for_rent
 from farcast.fleet.offers import ranked
 from farcast.lifecycle import validation
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.targets import Targets
 from farcast.model import layout
 from farcast.model.clouds import Offer, Plan
@@ -40,7 +41,7 @@ def plan(context: Context, job: Job, on: str | None, *, most: int | None, refres
     return Plan(offers=(*own, *rented.offers), warnings=(*rented.warnings, *notes), prices_from=rented.prices_from)
 
 
-def _fitting_targets(context: Context, job: Job, targets: Sequence[Target]) -> tuple[list[Offer], list[str]]:
+def _fitting_targets(context: NodeContext, job: Job, targets: Sequence[Target]) -> tuple[list[Offer], list[str]]:
     """Returns the targets that would take the job, and why the others would not."""
     by_name = {target.name: target for target in targets}
 

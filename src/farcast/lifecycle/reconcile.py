@@ -11,6 +11,7 @@ from farcast.lifecycle import observing
 from farcast.lifecycle.actions import attend, start
 from farcast.lifecycle.actions.notify import notify
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.decide import Cancel, CheckFetchers, Decision, Notify, Relaunch, Release, Resend, Submit
 from farcast.lifecycle.state.observations import HandedOver, Unreachable
@@ -68,18 +69,18 @@ def advance(context: Context, launch: Launch, reports: Sequence[NodeReport]) -> 
         with lock:
             _act(context, observing.report(context, launch, reports))
         if (launch := context.jobs.record(launch.job).launch).submitted:
-            fresh = context.scheduler(launch.target).observe([launch], seconds=QUICK_TIMEOUT, may_prompt=False)
-            return advance(context, launch, fresh[0])
+            return advance(context, launch, context.observe(launch, seconds=QUICK_TIMEOUT, may_prompt=False))
     return Look(launch, reports[0])
 
 
 def _advance_all(context: Context, observed: Sequence[tuple[Launch, Sequence[NodeReport]]]) -> Iterator[Look]:
     """Records in one transaction the reports that need no other I/O, since a commit costs more than a small job."""
-    plain = [one for one in observed if one[0].submitted and not context.jobs.submission(one[0].job).trial_worker]
     decided = {}
-    if plain[1:]:
+    if observed[1:]:
         with context.database.transaction():
-            decided = {launch.job: observing.report(context, launch, reports) for launch, reports in plain}
+            for launch, reports in observed:
+                if launch.submitted and not context.jobs.submission(launch.job).trial_worker:
+                    decided[launch.job] = observing.report(context, launch, reports)
     for launch, reports in observed:
         decision = decided.get(launch.job)
         yield Look(launch, reports[0], _act(context, decision)) if decision else advance(context, launch, reports)
@@ -115,7 +116,7 @@ def _act(context: Context, decision: Decision) -> float | None:
     return due
 
 
-def _cancel(context: Context, launch: Launch) -> bool:
+def _cancel(context: NodeContext, launch: Launch) -> bool:
     """A node that has been told to cancel never starts the job, so that also ends an unfinished hand-over."""
     try:
         context.scheduler(launch.target).cancel(launch, may_prompt=False)
@@ -125,7 +126,7 @@ def _cancel(context: Context, launch: Launch) -> bool:
     return True
 
 
-def _fetch_trials(context: Context, records: Sequence[JobRecord], firsts: Sequence[NodeReport]) -> None:
+def _fetch_trials(context: NodeContext, records: Sequence[JobRecord], firsts: Sequence[NodeReport]) -> None:
     """Reads the news of all running trial workers together."""
     workers = [
         record.launch

@@ -4,12 +4,12 @@ import os
 
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 
 
-def render(context: Context, job: Job, origin: str, *, on: str | None, cluster: str | None) -> str:
+def render(context: NodeContext, job: Job, origin: str, *, on: str | None, cluster: str | None) -> str:
     job = validation.completed(job, on)
     project = targets.project_of(job, os.path.realpath(origin))
     refusals: list[str] = []

@@ -9,6 +9,7 @@ from farcast.lifecycle import packing, targets, validation
 from farcast.lifecycle.actions.submit import submit_again, with_input
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.environments import with_same_versions
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Input, Job, is_url
 from farcast.model.submission import Continuation, Submission
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
 
-def earlier_job(context: Context, job: str) -> Submission:
+def earlier_job(context: NodeContext, job: str) -> Submission:
     """Returns what was submitted. Raises InputError if the job cannot run again by itself."""
     submission = context.jobs.submission(job)
     if submission.trial_worker:
@@ -45,7 +46,7 @@ def rerun(
     yes: "Consent",
 ) -> str:
     """`changed` is the job with its new settings, if it has any."""
-    submission, launch = earlier_job(context, job), context.jobs.launches(job)[-1]
+    submission, launch = earlier_job(context, job), context.jobs.latest_launch(job)
     moves = changed is not None and (changed.target, changed.cluster) != (submission.job.target, submission.job.cluster)
     if on is None and cluster is None and not moves:
         known = context.clusters.get(launch.cluster)
@@ -75,8 +76,8 @@ def _repacked(context: Context, earlier: Submission, job: Job, secrets: Mapping[
     return replace(new, continues=earlier.continues, parts=new.parts | own)
 
 
-def _continuing(context: Context, job: str, submission: Submission) -> Submission:
-    earlier, launch = context.jobs.submission(job).job, context.jobs.launches(job)[-1]
+def _continuing(context: NodeContext, job: str, submission: Submission) -> Submission:
+    earlier, launch = context.jobs.submission(job).job, context.jobs.latest_launch(job)
     if dropped := [path for path in earlier.outputs if path not in submission.job.outputs]:
         context.warn(f"`{dropped[0]}` is no output of the new job, so it starts without what {job} left there.")
     paths, inputs = tuple(earlier.outputs), dict(submission.job.inputs)

@@ -13,8 +13,7 @@ from msgspec import Struct
 from farcast.data.download import download
 from farcast.data.merging import OutputFile, checked
 from farcast.data.meter import Meter
-from farcast.lifecycle.context import Context
-from farcast.lifecycle.packing import OUTPUTS_FOLDER
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InfrastructureError, InputError
 from farcast.model.job import is_url
 from farcast.model.launch import Launch
@@ -38,9 +37,11 @@ class _Listing(Struct):
     single: list[int]
 
 
-def keep_listing(context: Context, job: str, files: Iterable[tuple[int, OutputFile]], single: Iterable[int]) -> None:
+def keep_listing(
+    context: NodeContext, job: str, files: Iterable[tuple[int, OutputFile]], single: Iterable[int]
+) -> None:
     """Notes what each rank has sealed, since the nodes may go. A trial worker's files are added to those known."""
-    ranks = len(context.jobs.launches(job)[-1].placements)
+    ranks = len(context.jobs.latest_launch(job).placements)
     known = _stored(context, job) if context.jobs.submission(job).trial_worker else None
     listing = known or _Listing(_FORMAT, [[] for _ in range(ranks)], [])
     for rank, file in files:
@@ -49,11 +50,11 @@ def keep_listing(context: Context, job: str, files: Iterable[tuple[int, OutputFi
     replace_file(context.job_file(job, _FILE), encoded(_merged([listing])))
 
 
-def forget_listing(context: Context, job: str) -> None:
+def forget_listing(context: NodeContext, job: str) -> None:
     remove_file(context.job_file(job, _FILE))
 
 
-def read(context: Context, *jobs: str) -> parts.Sealed:
+def read(context: NodeContext, *jobs: str) -> parts.Sealed:
     """Several jobs are the workers of one sweep."""
     submission, listing = context.jobs.submission(jobs[0]), _merged([_listing(context, job) for job in jobs])
     paths, by_trial = list(submission.job.outputs), bool(submission.trial_worker)
@@ -61,7 +62,7 @@ def read(context: Context, *jobs: str) -> parts.Sealed:
 
 
 @contextlib.contextmanager
-def paths(context: Context, jobs: Sequence[str], contents: "Sequence[Content]") -> Iterator[dict[str, str]]:
+def paths(context: NodeContext, jobs: Sequence[str], contents: "Sequence[Content]") -> Iterator[dict[str, str]]:
     """Provides a path on this machine for each of these contents of the jobs' outputs, by its digest."""
     found: dict[str, str] = {}
     with contextlib.ExitStack() as held:
@@ -70,9 +71,9 @@ def paths(context: Context, jobs: Sequence[str], contents: "Sequence[Content]") 
         yield found
 
 
-def is_whole(context: Context, job: str) -> bool:
+def is_whole(context: NodeContext, job: str) -> bool:
     """Returns whether every file that the job has left can still be had, from its nodes or from this machine."""
-    outputs, launch = read(context, job), context.jobs.launches(job)[-1]
+    outputs, launch = read(context, job), context.jobs.latest_launch(job)
     lacking = {entry[6] for _, entry in outputs.files if entry[5] is None and entry[6] not in (None, EMPTY_FOLDER)}
     for rank in range(len(launch.placements)) if lacking and context.has_files(launch) else ():
         with contextlib.suppress(FarcastError):
@@ -84,18 +85,15 @@ def is_whole(context: Context, job: str) -> bool:
     return all(contents.is_delivered(str(digest)) for digest in lacking)
 
 
-def _stored(context: Context, job: str) -> _Listing | None:
+def _stored(context: NodeContext, job: str) -> _Listing | None:
     data = decoded(stored) if (stored := read_file(context.job_file(job, _FILE))) else None
     return msgspec.convert(data, _Listing) if data and data["format"] <= _FORMAT else None
 
 
-def _listing(context: Context, job: str) -> _Listing:
+def _listing(context: NodeContext, job: str) -> _Listing:
     """A trial worker has outputs from each of its launches, and what is stored may cover only its first trials."""
-    submission, launches, state = (
-        context.jobs.submission(job),
-        context.jobs.launches(job),
-        context.jobs.get(job).outputs,
-    )
+    submission, launches = context.jobs.submission(job), context.jobs.launches(job)
+    state = context.jobs.get(job).outputs
     stored, is_worker = _stored(context, job), bool(submission.trial_worker)
     if state == "none" or (stored and not (is_worker and state == "waiting")):
         return stored or _Listing(_FORMAT, [], [])
@@ -127,7 +125,7 @@ def _merged(listings: Sequence[_Listing]) -> _Listing:
 class Contents:
     """Gets a job's sealed files by their digests: a delivered copy that is unchanged, or else the node's."""
 
-    def __init__(self, context: Context, job: str, sealed: parts.Sealed) -> None:
+    def __init__(self, context: NodeContext, job: str, sealed: parts.Sealed) -> None:
         self._context = context
         self._job = job
         self._files = {entry[6]: OutputFile(rank, *entry) for rank, entry in reversed(sealed.files) if entry[6]}
@@ -151,7 +149,7 @@ class Contents:
 
     def _delivered(self, file: OutputFile) -> str | None:
         submission = self._context.jobs.submission(self._job)
-        folders = [own := os.path.join(submission.origin, OUTPUTS_FOLDER, submission.outputs_folder(self._job))]
+        folders = [own := submission.outputs_path(self._job)]
         if file.number:
             path, output = list(submission.job.outputs.items())[file.number - 1]
             folders = [inner := os.path.join(own, parts.plain(path)), os.path.dirname(inner)]
@@ -163,7 +161,7 @@ class Contents:
         return None
 
     def _fetch(self, rank: int, staged: dict[OutputFile, str], meter: Meter) -> None:
-        launch = self._context.jobs.launches(self._job)[-1]
+        launch = self._context.jobs.latest_launch(self._job)
         own = {file: path for file, path in staged.items() if file.source == rank}
         lost = list(own)
         if self._context.has_files(launch):

@@ -5,7 +5,7 @@ import posixpath
 import shlex
 from collections.abc import Sequence
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InfrastructureError, InputError
 from farcast.model.launch import NodeReport
 from farcast.runner.shared.files import replace_file
@@ -23,7 +23,7 @@ Host {hosts}
 """
 
 
-def job_at(context: Context, place: str) -> str:
+def job_at(context: NodeContext, place: str) -> str:
     """Returns a cluster's latest job, or else the job that `place` names."""
     latest = context.jobs.of_cluster(place) if context.clusters.get(place) else []
     try:
@@ -38,13 +38,13 @@ def as_line(command: Sequence[str]) -> str:
 
 
 def shell_command(
-    context: Context, job: str, node: int, command: Sequence[str], *, terminal: bool, host: bool = False
+    context: NodeContext, job: str, node: int, command: Sequence[str], *, terminal: bool, host: bool = False
 ) -> list[str]:
     """What to execute for a shell, or one command, in the workspace that a rank of the job has or had.
 
     That is inside the rank's container while it has one, unless `host`.
     """
-    launch, report = context.jobs.launches(job)[-1], _report(context, job, node)
+    launch, report = context.jobs.latest_launch(job), _report(context, job, node)
     scheduler, enter, line = context.scheduler(launch.target), _way_in(context, job, report), as_line(command)
     is_running = report.has_started and not any(event["event"] == "decided" for event in report.events or ())
     has_container = is_running and not host and context.jobs.submission(job).job.image
@@ -52,34 +52,34 @@ def shell_command(
         container := context.agent(context.route(launch, node)).container(folder=launch.folder(node))
     ):
         inside = f"{enter}cd {shlex.quote(container['folder'])}; {line or 'exec $(command -v bash || echo sh)'}"
-        words = [container["program"], "exec", "--interactive", *["--tty"] * terminal, container["name"]]
+        words = [container["program"], "exec", "--interactive", *(["--tty"] if terminal else []), container["name"]]
         return scheduler.shell(launch, node, f"exec {shlex.join([*words, 'sh', '-c', inside])}", terminal=terminal)
     return scheduler.shell(launch, node, enter + (line or 'exec "${SHELL:-sh}" -l'), terminal=terminal)
 
 
-def way_in(context: Context, job: str, node: int) -> str:
+def way_in(context: NodeContext, job: str, node: int) -> str:
     """Returns the shell text that enters a rank's workspace and its Python environment."""
-    if not context.has_files(launch := context.jobs.launches(job)[-1]) and not launch.named:
+    if not context.has_files(launch := context.jobs.latest_launch(job)) and not launch.named:
         raise InputError(f"the nodes of {job} are gone. With `-c NAME`, a job's nodes stay after it.")
     return _way_in(context, job, _report(context, job, node))
 
 
-def write_ssh_config(context: Context, hosts: str, command: str) -> str:
+def write_ssh_config(context: NodeContext, hosts: str, command: str) -> str:
     path = os.path.join(context.home.folder(), "ssh_config")
     replace_file(path, os.fsencode(_SSH_CONFIG.format(hosts=hosts, command=command)))
     return path
 
 
-def _report(context: Context, job: str, node: int) -> NodeReport:
-    launch = context.jobs.launches(job)[-1]
+def _report(context: NodeContext, job: str, node: int) -> NodeReport:
+    launch = context.jobs.latest_launch(job)
     launch.require_rank(node)
-    report = context.scheduler(launch.target).observe([launch], seconds=None, may_prompt=True)[0][node]
+    report = context.observe(launch, may_prompt=True)[node]
     if report.unreachable:
         raise InfrastructureError(f"{report.unreachable}. Try `farcast doctor {launch.target.name}`.")
     return report
 
 
-def _way_in(context: Context, job: str, report: NodeReport) -> str:
+def _way_in(context: NodeContext, job: str, report: NodeReport) -> str:
     workspace = next((event["workspace"] for event in report.events or () if event["event"] == "started"), None)
     if workspace is None:
         return ""

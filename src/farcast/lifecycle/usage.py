@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from farcast.lifecycle import inventory
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import Sample
 from farcast.model.usage import Claim, NodeUsage, TargetUsage
@@ -17,10 +17,10 @@ from farcast.transport.parallel import Task, try_each
 _TIMEOUT = 10
 
 
-def of_jobs(context: Context, jobs: Sequence[str]) -> list[NodeUsage]:
+def of_jobs(context: NodeContext, jobs: Sequence[str]) -> list[NodeUsage]:
     """Asks each route once. The nodes then take a sample each second, for as long as they are asked."""
-    launches = [context.jobs.launches(job)[-1] for job in jobs]
-    ranks = [(launch, rank) for launch in launches if context.has_files(launch) for rank in range(len(launch.seats))]
+    launches = [context.jobs.latest_launch(job) for job in jobs]
+    ranks = [(one, rank) for one in launches if context.has_files(one) for rank in range(len(one.placements))]
     folders: dict[Route, list[str]] = {}
     for launch, rank in ranks:
         folders.setdefault(context.route(launch, rank), []).append(launch.folder(rank))
@@ -40,7 +40,7 @@ def of_jobs(context: Context, jobs: Sequence[str]) -> list[NodeUsage]:
     return found
 
 
-def of_target(context: Context, name: str) -> TargetUsage:
+def of_target(context: NodeContext, name: str) -> TargetUsage:
     """The scheduler knows what is held, and the nodes' folders which of that is a job of Farcast's, by what name."""
     scheduler = context.scheduler(inventory.target_named(context, name))
     asking = Task(scheduler.usage)

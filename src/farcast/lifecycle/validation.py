@@ -80,7 +80,8 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
     if job.ports:
         from farcast.model.ports import MOST, pairs_of
 
-        warnings += [f"only the first {MOST:,} of `ports` are forwarded."] * (len(pairs_of(job.ports, None)) > MOST)
+        if len(pairs_of(job.ports, None)) > MOST:
+            warnings.append(f"only the first {MOST:,} of `ports` are forwarded.")
     if job.test:
         warnings.append("`test` has an effect only in `farcast suite`.")
     if unused:
@@ -102,7 +103,7 @@ def secret_values(context: HomeContext, job: Job, given: Mapping[str, str]) -> d
     values = {name: given.get(name) or context.secrets.get(name) or os.environ.get(name, "") for name in job.secrets}
     if missing := [name for name, value in values.items() if not value]:
         raise InputError(
-            f"the job needs the secret{'s' * (len(missing) > 1)} {', '.join(missing)}. "
+            f"the job needs the secret{'s' if missing[1:] else ''} {', '.join(missing)}. "
             f"Run `farcast secrets set {missing[0]}`, or export it."
         )
     if job.image or job.notify or job.has_environment or remote_transfers(job) or context.home.mentions_notify():

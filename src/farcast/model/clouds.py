@@ -1,5 +1,6 @@
 """Machines for rent: what is offered, what a cloud can do, and what has been rented."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -234,11 +235,11 @@ class Rental(Struct, frozen=True, kw_only=True):
 
     @property
     def disk_size(self) -> int:
-        return int(-(-(self.machine.disk or DEFAULT_DISK) // 1))
+        return math.ceil(self.machine.disk or DEFAULT_DISK)
 
     @property
     def persistent_size(self) -> int:
-        return int(-(-(self.machine.persistent_disk or 0) // 1))
+        return math.ceil(self.machine.persistent_disk or 0)
 
     @property
     def tier(self) -> str:

@@ -160,11 +160,9 @@ def _slurm_option(words: list[str]) -> dict[str, str]:
     first, following = words[0], "".join(words[1:2])
     if first.startswith("--"):
         name, _, value = first[2:].partition("=")
-        name, known = (
-            name.replace("tasks-per-node", "ntasks-per-node") if name[:1] == "t" else name,
-            _SLURM_NAMES.split(),
-        )
-        begun = [one for one in known if one.startswith(name)]
+        if name.startswith("tasks-per-node"):
+            name = f"n{name}"
+        begun = [one for one in _SLURM_NAMES.split() if one.startswith(name)]
         return {begun[0] if len(begun) == 1 and len(name) > 2 else name: value or following}
     return {_SLURM_LETTERS.get(first[1:2], first[:2]): first[2:] or following}
 

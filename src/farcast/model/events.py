@@ -10,6 +10,10 @@ class Notice(Struct, frozen=True):
     message: str
     warning: bool = False
 
+    @property
+    def text(self) -> str:
+        return f"warning: {self.message}" if self.warning else self.message
+
 
 class Progress(Struct, frozen=True):
     """Bytes of a transfer. The last one has `done` equal to `total`."""

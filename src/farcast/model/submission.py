@@ -1,5 +1,7 @@
 """Everything that it takes to run a job again, except its secrets. Stored, so a new field needs a default."""
 
+import os
+
 from msgspec import Struct
 
 from farcast.model.clouds import Offer
@@ -8,6 +10,8 @@ from farcast.model.job import Job, job_part
 from farcast.model.launch import Snapshot
 from farcast.model.notify import NotifyEvent
 from farcast.model.ray import Joining
+
+OUTPUTS_FOLDER = "farcast-outputs"
 
 
 class TrialWorker(Struct, frozen=True, kw_only=True):
@@ -132,6 +136,10 @@ class Submission(Struct, frozen=True, kw_only=True):
         if self.step:
             return f"{self.step.pipeline}/{self.step.name}"
         return (self.trial_worker and self.group) or job
+
+    def outputs_path(self, job: str) -> str:
+        """Returns that folder's path."""
+        return os.path.join(self.origin, OUTPUTS_FOLDER, self.outputs_folder(job))
 
     def jobs_of(self, source: str) -> tuple[str, ...]:
         return self.workers.get(source, (source,))

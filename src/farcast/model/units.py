@@ -1,6 +1,7 @@
 """Sizes and durations, as people type and read them."""
 
 import re
+from collections.abc import Sequence
 
 _IN_GB = {"k": 2.0**-20, "m": 2.0**-10, "g": 1.0, "t": 2.0**10, "p": 2.0**20}
 """Every size is binary: a machine sold with 64 GB has 64 GiB, and `16GB` and `16 GiB` mean the same."""
@@ -72,6 +73,12 @@ def format_dollars(amount: float | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def abridged(names: Sequence[str], most: int) -> str:
+    """Lists the first names, and counts the rest."""
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _tidy(number: float) -> float:

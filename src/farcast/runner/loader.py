@@ -2,7 +2,7 @@
 Farcast's folder, and its first request, which so costs no round trip of its own.
 
 It installs that version if the node lacks any of it, and hands over to the agent. It cannot import the runner before
-that.
+that. The request may come later than the rest, or never. Until it does, the loader only reads and imports.
 """
 
 import os
@@ -60,15 +60,22 @@ def install(folder: str) -> None:
             os.unlink(staged)
 
 
-def provide(runners: str, version: str, count: int) -> str:
+def is_installed(runners: str, version: str, count: int) -> bool:
+    return count_sources(os.path.join(runners, version)) >= count and is_own(runners)
+
+
+def is_own(folder: str) -> bool:
+    return os.lstat(folder).st_uid == os.stat(folder).st_uid == os.geteuid()
+
+
+def provide(runners: str, version: str, count: int) -> None:
     if not os.path.isdir(runners):
         os.makedirs(os.path.dirname(runners), 0o700, exist_ok=True)
         os.makedirs(runners, 0o700, exist_ok=True)
-    if os.lstat(runners).st_uid != os.geteuid() or os.stat(runners).st_uid != os.geteuid():
+    if not is_own(runners):
         raise OSError(0, "it belongs to another user")
-    if count_sources(folder := os.path.join(runners, version)) < count:
-        install(folder)
-    return folder
+    if not is_installed(runners, version, count):
+        install(os.path.join(runners, version))
 
 
 def expand(given: str) -> str:
@@ -95,16 +102,19 @@ def expand(given: str) -> str:
 
 def start() -> None:
     version, count, given = os.fsdecode(read_line()).split(" ", 2)
-    first = read_block()
     root = os.path.abspath(os.path.expanduser(expand(given)))
+    runners, first = os.path.join(root, "runners"), None
     try:
         try:
-            sys.path.insert(0, provide(os.path.join(root, "runners"), version, int(count)))
+            if not is_installed(runners, version, int(count)):
+                first = read_block()
+                provide(runners, version, int(count))
         except OSError as error:
             if error.errno != READ_ONLY or not os.path.isdir(os.path.join(root, "jobs")):
                 raise
             # The results on a disk that has turned read-only can still be fetched.
-            sys.path.insert(0, provide(f"/tmp/farcast-runners-{os.geteuid()}", version, int(count)))
+            provide(runners := f"/tmp/farcast-runners-{os.geteuid()}", version, int(count))
+        sys.path.insert(0, os.path.join(runners, version))
         from farcast.runner.agent.server import serve
     except OSError as error:
         say(f"no-root {root}: {error.strerror}")
@@ -114,6 +124,7 @@ def start() -> None:
             raise
         say(f"no-module {error.name}")
         sys.exit(1)
+    first = first or read_block()
     say("ready")
     serve(root, first)
 

@@ -147,6 +147,11 @@ class Scheduler(abc.ABC):
         """Chooses the target that an existing cluster goes on with, after `config.yaml` may have changed."""
         return configured
 
+    @classmethod
+    def only_route(cls, target: Target, context: SchedulerContext) -> Route | None:
+        """Returns the route that every job on the target takes, if there is one. It makes no connection."""
+        return None
+
     @abc.abstractmethod
     def place(
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]

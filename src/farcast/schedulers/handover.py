@@ -61,10 +61,8 @@ def share_snapshots(
     probes: Mapping[str, Probe],
 ) -> dict[str, Probe]:
     """Has the probed nodes pass the files to each other, if that pays. Returns the probes as they are afterwards."""
-    context, hosts = (
-        scheduler.scheduler_context,
-        {placement.host: placement for placement in placements if placement.host in probes},
-    )
+    context = scheduler.scheduler_context
+    hosts = {placement.host: placement for placement in placements if placement.host in probes}
     if scheduler.sharing_ports is None or len(hosts) < 2:
         return dict(probes)
     held = {host: frozenset(probes[host]["snapshots"]) for host in hosts}

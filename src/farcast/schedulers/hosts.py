@@ -69,6 +69,11 @@ class HostsScheduler(WithMixedMachines, WithOrdering, Scheduler):
         super().__init__(target, context)
         self._fresh: dict[str, Probe] = {}
 
+    @classmethod
+    def only_route(cls, target: Target, context: SchedulerContext) -> Route | None:
+        scheduler = cls(target, context)
+        return scheduler.route(scheduler.hosts[0]) if len(scheduler.hosts) == 1 else None
+
     @property
     @abc.abstractmethod
     def hosts(self) -> list[str]: ...

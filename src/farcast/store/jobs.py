@@ -80,6 +80,10 @@ class Jobs:
         condition = f"id IN ({chosen} UNION SELECT id FROM jobs WHERE parent IN ({chosen}))"
         return self._records(condition, encoded(jobs).decode(), encoded(groups).decode())
 
+    def of_work(self, work: str) -> "list[JobRecord]":
+        """Returns `records` for one id, which may be a job's or a group's."""
+        return self.records([work], [work])
+
     def unsettled(self) -> "list[JobRecord]":
         """Returns the records of the jobs that are open, or whose outputs are only on their nodes."""
         waiting = "SELECT seq FROM jobs WHERE outputs = 'waiting'"
@@ -129,6 +133,11 @@ class Jobs:
 
     def newest(self, limit: int | None = None) -> list[JobStatus]:
         return self._select("1", limit=limit)
+
+    def latest_on(self, target: str | None) -> str | None:
+        """Returns the id of the newest job on this target, or of the newest of all."""
+        found = self._select("target = ?", target, limit=1, order="created") if target else self.newest(1)
+        return found[0].id if found else None
 
     def ungrouped(self, limit: int | None = None) -> list[JobStatus]:
         return self._select('"group" IS NULL', limit=limit, order="created")
@@ -227,6 +236,9 @@ class Jobs:
 
         rows = self._database.query("SELECT body FROM launches WHERE job = ? ORDER BY attempt", (job,))
         return [msgspec.convert(decoded(body), Launch) for (body,) in rows]
+
+    def latest_launch(self, job: str) -> "Launch":
+        return self.launches(job)[-1]
 
     def _save_launch(self, launch: "Launch") -> None:
         row = (launch.job, launch.attempt, encoded(launch))

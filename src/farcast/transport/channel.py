@@ -37,6 +37,11 @@ def is_local(route: Route) -> bool:
     return bool(getattr(route, "is_local", False))
 
 
+def is_connected(route: Route) -> bool:
+    """Whether a channel opens without a login. A route says so with an attribute `is_connected`."""
+    return is_local(route) or bool(getattr(route, "is_connected", False))
+
+
 class Link(Protocol):
     """Two descriptors that lead to a program on a node."""
 

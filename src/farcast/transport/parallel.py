@@ -30,10 +30,10 @@ class Task(Generic[Result]):
         return not self._thread.is_alive()
 
     def result(self) -> Result:
-        outcome = self.outcome()
-        if isinstance(outcome, FarcastError):
-            raise outcome
-        return outcome
+        self._thread.join()
+        if self._error:
+            raise self._error
+        return self._result[0]
 
     def outcome(self, deadline: float | None = None, name: str = "the node") -> Result | FarcastError:
         """The result, or the error that the work is expected to raise. `deadline` is by the monotonic clock."""

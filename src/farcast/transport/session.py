@@ -14,7 +14,7 @@ from typing import Any
 from farcast.model.errors import InfrastructureError, InputError, UnreachableError
 from farcast.runner.protocol.wire import CHUNK, Wire, widen_pipe
 from farcast.transport import bootstrap
-from farcast.transport.channel import Route
+from farcast.transport.channel import Route, is_connected
 
 _LONGEST_BANNER = 2**20
 _GREETING_TIMEOUT = 60
@@ -32,7 +32,14 @@ class Session:
         self.last_used = time.monotonic()
         self._channel = route.open(bootstrap.program(), may_prompt=may_prompt)
         self._wire = Wire(self._channel.incoming, self._channel.outgoing)
-        self._ready = False
+        self._has_loader = self._ready = False
+
+    def send_loader(self) -> None:
+        """Lets the agent start up before there is a request for it."""
+        if not self._has_loader:
+            self._has_loader = True
+            with contextlib.suppress(EOFError):  # Reading will tell why.
+                self._wire.write(bootstrap.greeting(self.route.root))
 
     def tell(self, do: str, **arguments: object) -> None:
         """Sends a request without waiting for anything."""
@@ -80,8 +87,9 @@ class Session:
         self._channel.close()
 
     def _greet(self, request: dict[str, Any]) -> None:
-        with contextlib.suppress(EOFError):  # Reading will tell why.
-            self._wire.write(bootstrap.greeting(self.route.root), bootstrap.block(json.dumps(request).encode()))
+        self.send_loader()
+        with contextlib.suppress(EOFError):
+            self._wire.write(bootstrap.block(json.dumps(request).encode()))
         self._greeted.set()
         self._wire.timeout = _GREETING_TIMEOUT
         while (word := self._next_word()) != "ready":
@@ -157,6 +165,12 @@ class Sessions:
                     self._idle.setdefault(route, []).append(session)
             if not reusable:
                 session.close()
+
+    def open_ahead(self, route: Route) -> None:
+        """Starts an agent for the next borrower, if that takes no login. It does not wait, and writes nothing there."""
+        if is_connected(route) and not self._idle.get(route):
+            with self.borrow(route, may_prompt=False) as session:
+                session.send_loader()
 
     def ask(self, route: Route, do: str, *, may_prompt: bool = True, **arguments: Any) -> dict[str, Any]:
         """Sends one request, which must be safe to repeat. It is repeated if a kept session turns out to have died."""

@@ -47,6 +47,10 @@ class SshRoute(Struct, frozen=True):
     alone: bool = True
     """No other host is being connected to at the same time, so a prompt needs no lock."""
 
+    @property
+    def is_connected(self) -> bool:
+        return _listens(self._socket())
+
     def open(self, program: str, *, may_prompt: bool) -> Link:
         command = for_any_shell(find_python(program, self.python))
         # If the shared connection has just died, ssh makes its own, which must neither prompt nor hang.
@@ -107,7 +111,7 @@ class SshRoute(Struct, frozen=True):
         """The options that join a shared connection, which is made first if there is none."""
         if not _listens(path):
             settings = self.settings()
-            if "controlpath" in settings and path == self._socket() and self._is_connected():
+            if "controlpath" in settings and path == self._socket() and self._has_users_connection():
                 return ["-oControlMaster=no"]  # The user's own, whose password they have typed already.
             with Lock(self._socket() + ".lock"):
                 if not _listens(path):
@@ -126,7 +130,7 @@ class SshRoute(Struct, frozen=True):
         pairs = (line.partition(" ") for line in done.stdout.decode(errors="replace").splitlines())
         return {key: value for key, _, value in pairs if value not in ("none", "0")}
 
-    def _is_connected(self) -> bool:
+    def _has_users_connection(self) -> bool:
         done = subprocess.run(self._ssh("-Ocheck"), stdin=subprocess.DEVNULL, capture_output=True, check=False)
         return done.returncode == 0
 

@@ -6,12 +6,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
-from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions import placing
 from farcast.lifecycle.context import Context
 from farcast.model.clouds import Consent, Plan
-from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.pipeline import step_part
 from farcast.model.submission import Submission
@@ -50,18 +48,10 @@ def quote(
     inputs = {path: given for path, given in submission.job.inputs.items() if not step_part(given.source)}
     submission = replace(submission, job=(job := replace(submission.job, inputs=inputs)))
     clusters = targets.destinations(context, job, submission.project, on, cluster)
-    refusal = None
-    if owned := [one for one in clusters if not is_for_rent(one.target)]:
-        try:
-            target = submit.place(context, job, owned, ())[0].target
-        except InputError as error:
-            if len(owned) == len(clusters):
-                raise
-            refusal = error
-        else:
-            for warning in validation.unhonoured(job, context.scheduler(target)):
-                context.warn_once(warning)
-            return Quote(target.name, None)
+    if isinstance(placed := placing.place_without_renting(context, job, clusters, ()), tuple):
+        for warning in validation.unhonoured(job, context.scheduler(target := placed[0].target)):
+            context.warn_once(warning)
+        return Quote(target.name, None)
     agreed: list[float] = []
     whose = (
         f"the {noun} `{names[0]}`" if len(names) == 1 else f"each of {counted(len(names), noun)}: {', '.join(names)}"
@@ -72,5 +62,5 @@ def quote(
         agreed.append(plan.most_hourly)
         return yes(plan) if callable(yes) else yes
 
-    submit.rent(context, submission, clusters[-1], ask, refusal, secrets, dry_run=True)
+    placing.rent(context, submission, clusters[-1], ask, placed, secrets, dry_run=True)
     return Quote(clusters[-1].target.name, tuple(agreed))

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from farcast.fleet import rental_of
 from farcast.lifecycle import targets
-from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions import placing, submit
 from farcast.lifecycle.cancel import cancel
-from farcast.lifecycle.context import Context, NodeContext
+from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model import layout
 from farcast.model.errors import FarcastError, UnreachableError
 from farcast.model.events import Notice
@@ -130,13 +131,13 @@ def _submit(context: Context, launch: Launch, head: NodeReport, request: Request
     context.listener(Notice(f"Ray worker {request['worker']} of {launch.job} is job {identifier}"))
 
 
-def _free_host(context: Context, launch: Launch, head: NodeReport, job: Job, cluster: Cluster) -> str | None:
+def _free_host(context: NodeContext, launch: Launch, head: NodeReport, job: Job, cluster: Cluster) -> str | None:
     """Returns None until a host answers that has no part in the cluster. That may be the lost one, once it is back."""
     taken = {placement.host for rank, placement in enumerate(launch.placements) if rank not in head.lost_workers}
     others = (job for job in _workers(context.jobs, launch.job).values() if job.active and not job.unreachable)
-    taken |= {context.jobs.launches(other.id)[-1].placements[0].host for other in others}
+    taken |= {context.jobs.latest_launch(other.id).placements[0].host for other in others}
     try:
-        host = submit.place(context, job, [replace(cluster, hosts=())], (), taken)[1][0].host
+        host = placing.place(context, job, [replace(cluster, hosts=())], (), taken)[1][0].host
     except UnreachableError:
         return None
     return None if host in taken else host

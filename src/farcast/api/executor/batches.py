@@ -12,6 +12,7 @@ from farcast.api.group import GroupHandle
 from farcast.api.launchers import LauncherClient, RemoteTraceback, tidy
 from farcast.model.errors import CallError
 from farcast.model.groups import Trial
+from farcast.model.submission import OUTPUTS_FOLDER
 
 
 class Future(concurrent.futures.Future[Any]):
@@ -36,7 +37,7 @@ class Batch:
         self._client = client
         self._handle = handle
         self._futures = futures
-        self._folder = os.path.join(handle.group.origin, "farcast-outputs", handle.id)
+        self._folder = os.path.join(handle.group.origin, OUTPUTS_FOLDER, handle.id)
         self._workers = len(handle.jobs())
         self._finished: set[int] = set()
         for number, future in enumerate(futures):

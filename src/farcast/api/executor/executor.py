@@ -20,6 +20,7 @@ from farcast.formats.sweeps import MOST_TRIALS
 from farcast.model.errors import InputError
 from farcast.model.events import Listener
 from farcast.model.job import Input, Job
+from farcast.model.submission import OUTPUTS_FOLDER
 
 if TYPE_CHECKING:
     from farcast.model.clouds import Consent
@@ -124,7 +125,7 @@ class Executor(concurrent.futures.Executor):
         if self._is_shut_down and not self._threads:
             self._client.close()
             self._pickles.close()
-            launchers.remove_if_unused(os.path.join(self._origin, "farcast-outputs"))
+            launchers.remove_if_unused(os.path.join(self._origin, OUTPUTS_FOLDER))
 
     def _dispatch(self) -> None:
         while futures := self._next_calls():

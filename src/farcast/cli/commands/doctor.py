@@ -22,7 +22,8 @@ def command(targets: tuple[str, ...], test: bool, on: str | None, yes: bool, as_
     usage = click.UsageError("write `farcast doctor --test --on TARGET`, or `farcast doctor TARGET` to run nothing.")
     if test != bool(on) or (test and not all("=" in word for word in targets)):
         raise usage
-    with connected() as (client, _):
+    with connected() as (client, screen):
+        screen.deliveries = False  # The test's outputs go to a temporary folder.
         if on is None:
             findings = client.doctor(targets)
         elif not client.is_cloud(on):

@@ -106,6 +106,6 @@ def _details(job: JobStatus) -> list[tuple[str, object]]:
         "submitted": f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(job.created))} ({ago(job.created)})",
         "took": _took(job),
         "outputs": job.outputs,
-        "commit": job.commit and job.commit + " with changes" * bool(job.dirty),
+        "commit": f"{job.commit} with changes" if job.dirty else job.commit,
     }
     return [(name, value) for name, value in rows.items() if value not in (None, "")]

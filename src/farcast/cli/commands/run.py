@@ -46,6 +46,7 @@ def command(
     """
     file, overrides = arguments.file_and_overrides(given)
     with connected(remind=True) as (client, screen):
+        client.connect_ahead(on)
         options: dict[str, Any] = {"on": on, "cluster": cluster, "command": words, "setup": setup, "format": format}
         options |= {"yes": arguments.consent(yes), "controller": controller, "controller_keys": controller_keys}
         try:

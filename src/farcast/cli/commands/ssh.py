@@ -26,7 +26,7 @@ def command(place: str | None, node: int, host: bool, config: bool, stdio: bool,
     with connected() as (client, screen):
         if config:
             click.echo(f'Include "{client.ssh_config()}"')
-            name = f"{f'node{node}.' * bool(node)}{place or 'JOB'}.farcast"
+            name = f"{f'node{node}.' if node else ''}{place or 'JOB'}.farcast"
             screen.say(f"Put that line at the top of ~/.ssh/config. Then use {name} with ssh, scp, rsync or an editor.")
             return 0
         if place is None:

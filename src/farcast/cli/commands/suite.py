@@ -89,7 +89,7 @@ def command(
         click.echo(board.table(report.tests))
     again = [re.sub(r"(?s)^([^=]*\bsecrets\.[^=]*=).+", r"\1...", word) for word in given]
     again += [word for flag, value in (("--on", on), ("--format", format)) if value for word in (flag, value)]
-    _sum_up(screen, report, [*again, *["--smoke"] * smoke])
+    _sum_up(screen, report, [*again, "--smoke"] if smoke else again)
     return report.exit_status
 
 

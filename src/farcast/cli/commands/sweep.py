@@ -38,6 +38,7 @@ def command(
     file, overrides = arguments.file_and_overrides(given)
     metric = arguments.metric(least, most)
     with connected(remind=True) as (client, screen):
+        client.connect_ahead(on)
         return attached.launch_group(
             screen,
             lambda: client.sweep(

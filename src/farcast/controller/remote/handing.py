@@ -23,6 +23,7 @@ from farcast.formats.config import Config
 from farcast.lifecycle import job_inputs, packing, targets
 from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.clouds import Consent
 from farcast.model.errors import InputError
 from farcast.model.job import Input, Job, is_url
@@ -49,7 +50,7 @@ class Request(Struct, frozen=True):
     """It comes from `config.yaml`, and so applies only to work that could need it."""
 
 
-def request(context: Context, target: str | None, keys: Sequence[str]) -> Request | None:
+def request(context: NodeContext, target: str | None, keys: Sequence[str]) -> Request | None:
     """Checks what can be checked before any work is launched. Returns None if no controller is wanted."""
     default = Config(context.home.config).controller()
     if (chosen := target or (default.target if default else None)) in (None, NONE):
@@ -91,7 +92,7 @@ def hand_over(context: Context, work: str, wanted: Request, yes: Consent) -> tup
 def _needs(context: Context, work: str, plan: planned.Planned | None) -> Needs:
     """Has no submission if all of the work has ended."""
     needs, sources = Needs(), plan.sources if plan else ()
-    for record in context.jobs.records([work], [work]):
+    for record in context.jobs.of_work(work):
         if record.open:
             if (submission := context.jobs.submission(record.id)).adopted:
                 raise InputError(f"job {record.id} was adopted, and only the client that has sent it can drive it.")
@@ -110,14 +111,14 @@ def _needs(context: Context, work: str, plan: planned.Planned | None) -> Needs:
     return needs
 
 
-def _could_need_one(context: Context, work: str, needs: Needs, plan: planned.Planned | None) -> bool:
+def _could_need_one(context: NodeContext, work: str, needs: Needs, plan: planned.Planned | None) -> bool:
     """Work on hosts or a batch system, which their own runners see through, is spared the wait for a controller."""
     is_open_ended = any(one.job.retry.attempts > 1 or one.job.ray for one in needs.submissions)
-    holds_nodes = any(not context.keeps_files(record.launch) for record in context.jobs.records([work], [work]))
+    holds_nodes = any(not context.keeps_files(record.launch) for record in context.jobs.of_work(work))
     return bool(is_open_ended or needs.clouds or holds_nodes or (plan and plan.unsubmitted()))
 
 
-def _carried(context: Context, submissions: Sequence[Submission]) -> tuple[Snapshot, ...]:
+def _carried(context: NodeContext, submissions: Sequence[Submission]) -> tuple[Snapshot, ...]:
     """The controller needs the files of every job that it may launch, and the results that those start from."""
     found = []
     for submission in submissions:
@@ -129,7 +130,7 @@ def _carried(context: Context, submissions: Sequence[Submission]) -> tuple[Snaps
 def _mark(context: Context, controller: str, work: str, needs: Needs) -> None:
     """From here on, no command of this client acts on the work. Those that are in the middle of an action finish it."""
     context.controllers.add(controller, work)
-    for record in context.jobs.records([work], [work]):
+    for record in context.jobs.of_work(work):
         with context.job_lock(record.id):
             pass
     for name in needs.rentals:
@@ -144,7 +145,7 @@ def _seed(context: Context, folder: str, ids: Sequence[str], needs: Needs) -> No
                 shutil.copy(listing, seed.home.folder("jobs", record.id))
         for rental in filter(None, map(context.fleet.rentals.get, needs.rentals)):
             transfer.copy_rental(context, seed, rental, (), None)
-        replace_file(seed.home.file("identity"), context.identity().encode())
+        replace_file(seed.home.file("identity"), context.scheduler_context.identity().encode())
     metadata = pathlib.Path(folder, files.PACKAGES, f"farcast-{farcast.__version__}.dist-info")
     metadata.mkdir(parents=True)
     (metadata / "entry_points.txt").write_text(plugins.own_table())

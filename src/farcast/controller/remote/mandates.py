@@ -8,10 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from farcast.controller.remote import ssh
-from farcast.fleet import CLOUD, access, accounts, is_for_rent, rental_of
+from farcast.fleet import access, accounts, is_for_rent, rental_of
 from farcast.formats.config import Config
 from farcast.lifecycle import credentials, validation
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import InputError
 from farcast.model.job import Job
@@ -43,8 +44,8 @@ class Needs(Struct, kw_only=True):
             self.rentals.add(rental.id)
             self.clouds.update(offer.target for offer in (rental.offer, *rental.confirmed))
         else:
-            named = [target.name] if target.name != CLOUD else submission.job.resources.clouds
-            self.clouds.update(cloud for cloud in accounts.set_up(context.fleet) if cloud in (named or [cloud]))
+            meant = accounts.meant_by(target.name, submission.job.resources.clouds)
+            self.clouds.update(cloud for cloud in meant if accounts.is_set_up(context.fleet, cloud))
 
 
 class Gathered(Struct, frozen=True):
@@ -103,7 +104,7 @@ def gather(context: Context, work: str, needs: Needs, at: Target, keys: dict[str
     return Gathered(mandate, list(dict.fromkeys(words)), {one.extra for one in found if one.extra})
 
 
-def _of_targets(context: Context, needs: Needs, at: Target) -> list[Credentials]:
+def _of_targets(context: NodeContext, needs: Needs, at: Target) -> list[Credentials]:
     found = []
     for target in needs.targets.values():
         found.append(own := context.scheduler(target).export_credentials())
@@ -132,7 +133,7 @@ def _settings(context: Context, needs: Needs) -> dict[str, str]:
     return passed | {"FARCAST_CLOUDS": ",".join(needs.clouds), "FARCAST_OWNER": accounts.who(context.fleet)}
 
 
-def _configuration(context: Context, needs: Needs) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
+def _configuration(context: NodeContext, needs: Needs) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
     """Returns the configuration, and the files and secrets that its `notify` names."""
     config, configured = Config(context.home.config), Targets(context)
     used = (configured.get(name) for name in {target.name for target in needs.targets.values()} & {*config.names})
@@ -151,7 +152,7 @@ def _configuration(context: Context, needs: Needs) -> tuple[dict[str, Any], dict
 
 def _secrets(context: Context, work: str, submissions: Sequence[Submission]) -> dict[str, str]:
     found: dict[str, str] = {}
-    ids = [*(record.id for record in context.jobs.records([work], [work])), work]
+    ids = [*(record.id for record in context.jobs.of_work(work)), work]
     given = {name: value for one in ids for name, value in context.given_secrets.get(one, {}).items()}
     for job in _distinct(submission.job for submission in submissions):
         image = job.image
@@ -162,14 +163,14 @@ def _secrets(context: Context, work: str, submissions: Sequence[Submission]) -> 
     return found
 
 
-def _buckets(context: Context, submissions: Sequence[Submission], words: list[str]) -> dict[str, Any]:
+def _buckets(context: NodeContext, submissions: Sequence[Submission], words: list[str]) -> dict[str, Any]:
     jobs = _distinct(submission.job for submission in submissions)
     found = credentials.bucket_logins([one for job in jobs for one in remote_transfers(job)], context.secrets.get)
     words += [f"{one.whose} for {url.split(' ')[2]}" for url, one in found.items() if one.whose]
     return {url: msgspec.to_builtins(one) for url, one in found.items()}
 
 
-def _indexes(context: Context, submissions: Sequence[Submission], secrets: dict[str, str], words: list[str]) -> Any:
+def _indexes(context: NodeContext, submissions: Sequence[Submission], secrets: dict[str, str], words: list[str]) -> Any:
     from farcast.data import index_settings
     from farcast.runner.shared.indexes import logins_in
 

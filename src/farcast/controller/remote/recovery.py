@@ -20,7 +20,7 @@ def recover(context: Context, control: Control, take_back: Callable[[], None]) -
     """Goes on with a job's later launch. If it finds anything else that has no record, nothing more is launched."""
     work = control.work
     plan = planned.unfinished(context, work)
-    records = {record.id: record for record in context.jobs.records([work], [work])}
+    records = {record.id: record for record in context.jobs.of_work(work)}
     places = [record.launch.target for record in records.values()]
     places += [Targets(context).get(name, submission.job) for submission, name in (plan.to_come() if plan else ())]
     ours = {*records, *(plan.job_ids() if plan else ())}
@@ -38,11 +38,12 @@ def recover(context: Context, control: Control, take_back: Callable[[], None]) -
         unknown += [f"{stray}, which `farcast gc --force` deletes" for stray in search.doomed if stray.kind != "disk"]
     if unknown and plan:
         plan.halt("never started: its controller was lost")
-    take_back()
-    for launch in later:
-        writer.apply(context.jobs, launch.job, LaunchFound(launch))
-    for job in records if unknown else ():
-        writer.apply(context.jobs, job, NoMoreLaunches())
+    with context.database.transaction():  # A command that saw the work without these findings could launch it again.
+        take_back()
+        for launch in later:
+            writer.apply(context.jobs, launch.job, LaunchFound(launch))
+        for job in records if unknown else ():
+            writer.apply(context.jobs, job, NoMoreLaunches())
     if unknown:
         context.warn(
             f"the controller of {work} is lost with its records, so nothing more of that is launched. "

@@ -11,7 +11,7 @@ from farcast.lifecycle.cancel import cancel
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.finalize import finalize
 from farcast.lifecycle.journals import logs
-from farcast.lifecycle.packing import OUTPUTS_FOLDER
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.reconcile import QUICK_TIMEOUT, reconcile
 from farcast.model.errors import FarcastError, InfrastructureError, UnreachableError
 from farcast.model.events import LogChunk
@@ -42,14 +42,14 @@ def sync(context: Context, job: str, *, quick: bool) -> None:
             context.controllers.clear_cancels(job)
 
 
-def is_under_way(context: Context, job: str) -> bool:
+def is_under_way(context: NodeContext, job: str) -> bool:
     """Returns whether there is nothing more to wait for at a controller's start. A batch queue may take hours."""
     record, control = context.jobs.record(job), context.controllers.get(job)
     is_queued = record.state == "queued" and isinstance(context.scheduler(record.launch.target), WithQueue)
     return is_queued or not control or control.has_ended or os.path.exists(context.job_file(job, files.PROGRESS))
 
 
-def require_begun(context: Context, job: str) -> None:
+def require_begun(context: NodeContext, job: str) -> None:
     """Raises if the controller has failed. One that got as far as running says why in its last line."""
     if (record := context.jobs.record(job)).active or record.code == "succeeded":
         return
@@ -108,7 +108,7 @@ def _take_over(context: Context, control: Control, record: JobRecord, *, quick: 
             f"the controller of {control.work} has ended early ({record.reason}), so commands carry the work on. "
             f"`farcast logs {control.job}` has its log."
         )
-    home = os.path.join(context.jobs.submission(control.job).origin, OUTPUTS_FOLDER, control.job)
+    home = context.jobs.submission(control.job).outputs_path(control.job)
     if os.path.exists(os.path.join(home, "state.db")) and context.jobs.get(control.job).outputs == "delivered":
         with transfer.opened(home) as source:
             _copy(source, context, control, is_final=True)
@@ -123,8 +123,8 @@ def _take_over(context: Context, control: Control, record: JobRecord, *, quick: 
 
 def _copy(source: Store, context: Context, control: Control, *, is_final: bool) -> None:
     """A job that the controller is done with has become the client's again, and its record here is the newer."""
-    own = {record.id for record in context.jobs.records([control.work], [control.work]) if not record.controller}
-    jobs = {record.id for record in source.jobs.records([control.work], [control.work])}
+    own = {record.id for record in context.jobs.of_work(control.work) if not record.controller}
+    jobs = {record.id for record in source.jobs.of_work(control.work)}
     for rental in Rentals(source.home).all():
         transfer.copy_rental(source, context, rental, jobs, control.job)
         known = context.fleet.rentals.get(rental.id)

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from farcast.lifecycle.access.links import NodeLink
 from farcast.lifecycle.access.ports import Forwarding
 from farcast.lifecycle.access.terminal import Terminal
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.backoff import Backoff
 from farcast.model.errors import FarcastError
 from farcast.model.events import Event, Notice, Step
@@ -15,7 +15,7 @@ from farcast.model.events import Event, Notice, Step
 _MOST_NAMED = 10
 
 
-def attached(context: Context, job: str, events: Iterator[Event]) -> Generator[Event, None, None]:
+def attached(context: NodeContext, job: str, events: Iterator[Event]) -> Generator[Event, None, None]:
     """Passes on the `events` of a follower that starts at the beginning of the job's log."""
     submission, status, over = context.jobs.submission(job), context.jobs.get(job), threading.Event()
     link, ports = NodeLink(context, job), submission.job.ports

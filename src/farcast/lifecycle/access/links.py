@@ -1,10 +1,11 @@
 """The tunnel to one node of a job, which is made again when it has failed or the job has moved."""
 
+import contextlib
 import socket
 import threading
 from typing import TYPE_CHECKING
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import NotYetError, UnreachableError
 from farcast.runner.protocol.wire import Wire
 from farcast.transport.parallel import Task
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
 
 
 class NodeLink:
-    def __init__(self, context: Context, job: str, rank: int = 0, *, or_login_node: bool = False) -> None:
+    def __init__(self, context: NodeContext, job: str, rank: int = 0, *, or_login_node: bool = False) -> None:
         """With `or_login_node`, a job that holds no node of its batch system is reached where its files are."""
-        context.jobs.launches(job)[-1].require_rank(rank)
+        context.jobs.latest_launch(job).require_rank(rank)
         self._context = context
         self._job = job
         self._rank = rank
@@ -32,7 +33,7 @@ class NodeLink:
         with self._lock:
             if self._is_closed:
                 raise UnreachableError(f"the link to job {self._job} is closed")
-            launch = self._context.jobs.launches(self._job)[-1]
+            launch = self._context.jobs.latest_launch(self._job)
             if self._tunnel is None or not self._tunnel.is_open or self._folder != launch.folder(self._rank):
                 self._drop()
                 route = self._context.scheduler(launch.target).node_route(launch, self._rank)
@@ -95,10 +96,8 @@ class Connection:
 
     def hang_up(self) -> None:
         """Ends the visit, also for a thread that is sending or receiving."""
-        try:
+        with contextlib.suppress(OSError):
             self._link.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            return
 
     def close(self) -> None:
         """Only the thread that receives calls this."""

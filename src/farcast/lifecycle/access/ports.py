@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 
 from farcast.lifecycle.access.links import NodeLink
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.ports import MOST, Forward, pairs_of
 from farcast.transport.channel import allow_channels
@@ -16,7 +16,7 @@ from farcast.transport.tunnel import LOOPBACK, Listener
 class Forwarding:
     """Forwards until it is closed. After a dropped link, the next connection to a port makes a new one."""
 
-    def __init__(self, context: Context, job: str, link: NodeLink) -> None:
+    def __init__(self, context: NodeContext, job: str, link: NodeLink) -> None:
         self.ports: list[Forward] = []
         self._context = context
         self._job = job

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import msgspec
 
 from farcast.lifecycle.access.links import Connection, NodeLink
-from farcast.lifecycle.context import Context
 from farcast.lifecycle.keyboard import Keyboard, window
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import UnreachableError
 from farcast.runner.protocol.wire import write_all
 
 
-def run(context: Context, job: str, node: int, script: str | None, *, terminal: bool) -> int | None:
+def run(context: NodeContext, job: str, node: int, script: str | None, *, terminal: bool) -> int | None:
     """Uses this process's input and output. Returns the exit status, or None if the job's script is not running."""
     with contextlib.closing(NodeLink(context, job, node)) as link, Keyboard(raw=terminal) as keyboard:
         link.connect(may_prompt=True)

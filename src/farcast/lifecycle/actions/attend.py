@@ -6,7 +6,7 @@ A claim in the record without its lock means that the command died. The job is t
 import threading
 
 from farcast.lifecycle.actions.notify import notify, tell_attendance
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import Abandoned, Attended
 from farcast.model.record import JobRecord
@@ -20,7 +20,7 @@ def is_attended(store: Store, record: JobRecord) -> bool:
     return any(is_held(store.job_file(record.id, lock)) for lock, is_claimed in claims.items() if is_claimed)
 
 
-def check_fetchers(context: Context, record: JobRecord) -> None:
+def check_fetchers(context: NodeContext, record: JobRecord) -> None:
     """Pauses an ended job if the commands that were to fetch its outputs have died."""
     if not is_attended(context, record) and writer.apply(context.jobs, record.id, Abandoned()).actions:
         notify(context, record.id)
@@ -29,7 +29,7 @@ def check_fetchers(context: Context, record: JobRecord) -> None:
 class Attendant:
     """This process expects the job's outputs, until it has them or calls `leave`."""
 
-    def __init__(self, context: Context, job: str) -> None:
+    def __init__(self, context: NodeContext, job: str) -> None:
         self._context = context
         self._job = job
         self._lock = context.job_lock(job, "attended")

@@ -12,6 +12,7 @@ from farcast.lifecycle.actions.holdings import Holdings, Source, sources_of
 from farcast.lifecycle.actions.keep import keep
 from farcast.lifecycle.actions.notify import notify
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.decide import Notify
 from farcast.lifecycle.state.observations import FetchBegan, Fetched, FetchFailed
@@ -19,7 +20,7 @@ from farcast.model.errors import FarcastError, InfrastructureError, InputError, 
 from farcast.model.events import Delivery, Notice
 from farcast.model.job import is_url
 from farcast.model.transfers import deliverables, shown
-from farcast.model.units import counted
+from farcast.model.units import abridged, counted
 from farcast.transport.parallel import do_each
 
 _MOST_NAMED = 5
@@ -58,7 +59,7 @@ def collect(
     return collector.deliveries
 
 
-def _paused(context: Context, job: str, error: OSError | FarcastError) -> FarcastError:
+def _paused(context: NodeContext, job: str, error: OSError | FarcastError) -> FarcastError:
     """Pauses the job if its nodes still hold outputs, and returns the error to raise."""
     reason = str(error).rstrip(".")
     if isinstance(error, OSError):
@@ -84,7 +85,7 @@ def collect_trials(context: Context, job: str, trials: set[str], directory: str 
             raise InfrastructureError(f"cannot write the outputs of {job}: {error.strerror}.") from None
 
 
-def collect_live(context: Context, job: str, numbers: list[int]) -> None:
+def collect_live(context: NodeContext, job: str, numbers: list[int]) -> None:
     """Fetches what a running job has finished writing to these outputs. The next round makes up for a failure."""
     with context.job_lock(job, "live"), contextlib.suppress(UnreachableError):
         if not context.jobs.get(job).active:
@@ -125,7 +126,7 @@ def _run(context: Context, job: str, directory: str | None, *, insist: bool, qui
                 collector.run(quiet=quiet)
         except UnreachableError as error:
             first_failure = first_failure or time.monotonic()
-            timeout = context.scheduler(context.jobs.launches(job)[-1].target).retry_timeout_for(error)
+            timeout = context.scheduler(context.jobs.latest_launch(job).target).retry_timeout_for(error)
             if time.monotonic() - first_failure >= timeout:
                 raise
         else:
@@ -273,6 +274,4 @@ class _Collector:
 
 
 def _named(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    text = ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-    return os.fsencode(text).decode(errors="replace")
+    return os.fsencode(abridged(names, _MOST_NAMED)).decode(errors="replace")

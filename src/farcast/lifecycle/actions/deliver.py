@@ -14,15 +14,15 @@ from farcast.data.merging import OutputFile, merge
 from farcast.data.meter import Meter
 from farcast.lifecycle.actions.holdings import Source
 from farcast.lifecycle.actions.succession import Succession
-from farcast.lifecycle.context import Context
-from farcast.lifecycle.packing import OUTPUTS_FOLDER
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import Replaced
 from farcast.model.delivered import Delivered
 from farcast.model.errors import UnreachableError
 from farcast.model.events import Delivery
+from farcast.model.submission import OUTPUTS_FOLDER
 from farcast.model.transfers import deliverables
-from farcast.model.units import counted
+from farcast.model.units import abridged, counted
 from farcast.runner.protocol.manifest import digest_of, is_log
 from farcast.runner.shared.files import Lock
 from farcast.runner.shared.parts import plain
@@ -53,7 +53,7 @@ class _Folder:
 
 class Deliverer:
     def __init__(
-        self, context: Context, job: str, sources: list[Source], directory: str | None, *, is_live: bool = False
+        self, context: NodeContext, job: str, sources: list[Source], directory: str | None, *, is_live: bool = False
     ) -> None:
         """With `directory`, everything goes there instead of where the job says. `is_live`: the job is running."""
         self._is_live = is_live
@@ -217,7 +217,7 @@ class Deliverer:
                     retired.append(name)
         finally:
             self._record(folder, retired)
-        scheduler = self._context.scheduler(self._context.jobs.launches(self._job)[-1].target)
+        scheduler = self._context.scheduler(self._context.jobs.latest_launch(self._job).target)
         if isinstance(scheduler, WithTransientNodes):  # This is about to be the only copy.
             place.flush([name for name, one in folder.arrived.items() if one.digest and one.size >= 0])
         place.finish()
@@ -254,7 +254,7 @@ class Deliverer:
         if moved and not self._is_live:
             warn(
                 "several nodes or attempts wrote different files of the same name. All are kept: "
-                f"{_some(moved)} got a folder in front."
+                f"{abridged(moved, 1)} got a folder in front."
             )
         for folder, place in ((folder, folder.place) for folder in folders):
             if place.sheltered:
@@ -264,20 +264,18 @@ class Deliverer:
                     f"stood in the way and moved to {os.path.join(self._own_folder, 'replaced')}."
                 )
             if self._directory and (others := [name for name in folder.earlier if name not in folder.arrived]):
-                warn(f"{place.path} also has {_some(others)} from job {folder.earlier[others[0]].owner}.")
+                warn(f"{place.path} also has {abridged(others, 1)} from job {folder.earlier[others[0]].owner}.")
             if renamed := [f"{name!r} is {other!r}" for name, other in place.renamed.items()]:
-                warn(f"the file system of {place.path} cannot hold every name, so {_some(renamed)}.")
+                warn(f"the file system of {place.path} cannot hold every name, so {abridged(renamed, 1)}.")
             if place.unlinked:
-                warn(f"the file system of {place.path} has no links, so {_some(place.unlinked)} arrived as a copy.")
+                warn(
+                    f"the file system of {place.path} has no links, so {abridged(place.unlinked, 1)} arrived as a copy."
+                )
 
 
 def _sizes(folder: _Folder, fetched: Fetched) -> list[int]:
     damaged = set(fetched.damaged)
     return [file.size for file in folder.names if not file.is_folder and file not in damaged]
-
-
-def _some(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
 
 
 def _under(top: str, path: str, names: set[str]) -> str:

@@ -13,10 +13,9 @@ from typing import Any
 from farcast.data.destination import ignored_folder
 from farcast.lifecycle import validation
 from farcast.lifecycle.context import Context
-from farcast.lifecycle.packing import OUTPUTS_FOLDER
 from farcast.model.errors import UnreachableError
 from farcast.model.launch import Launch
-from farcast.model.submission import Submission
+from farcast.model.submission import OUTPUTS_FOLDER, Submission
 from farcast.runner.protocol import PRIVATE
 from farcast.runner.protocol import ray as protocol
 from farcast.runner.protocol.events import Phase
@@ -51,10 +50,7 @@ def drive(context: Context, launch: Launch, call: Phase) -> None:
 
 
 def _variables(context: Context, launch: Launch, submission: Submission, attempt: int) -> dict[str, str]:
-    job, outputs = (
-        submission.job,
-        os.path.join(submission.origin, OUTPUTS_FOLDER, submission.outputs_folder(launch.job)),
-    )
+    job, outputs = submission.job, submission.outputs_path(launch.job)
     ignored_folder(os.path.join(submission.origin, OUTPUTS_FOLDER))
     os.makedirs(outputs, exist_ok=True)
     folder = os.path.expanduser(job.workdir.path) if job.workdir and job.workdir.path else submission.origin

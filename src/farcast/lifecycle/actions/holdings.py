@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from farcast.data.merging import OutputFile, checked
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, GoneError, NotYetError, UnreachableError
 from farcast.model.launch import Launch
 from farcast.model.submission import Submission
@@ -45,7 +45,7 @@ class Holdings(Struct):
     vanished: list[GoneError] = []
 
 
-def sources_of(context: Context, job: str, *, insist: bool) -> list[Source]:
+def sources_of(context: NodeContext, job: str, *, insist: bool) -> list[Source]:
     """Lists the last launch's folders first."""
     launches = context.jobs.launches(job)
 
@@ -73,7 +73,7 @@ def output_filters(submission: Submission) -> list[Filters]:
     return [Filters(()), *(Filters(output.filters, skipped=skipped) for _, output in deliverables(submission.job))]
 
 
-def sealed(context: Context, submission: Submission, sources: list[Source], *, is_final: bool) -> Holdings:
+def sealed(context: NodeContext, submission: Submission, sources: list[Source], *, is_final: bool) -> Holdings:
     """With `is_final`, a node that is still stopping the job counts as one that has not answered."""
 
     def ask(source: Source) -> Outputs:
@@ -107,7 +107,7 @@ def sealed(context: Context, submission: Submission, sources: list[Source], *, i
 
 
 def live(
-    context: Context, submission: Submission, sources: list[Source], numbers: list[int]
+    context: NodeContext, submission: Submission, sources: list[Source], numbers: list[int]
 ) -> tuple[list[OutputFile], bool]:
     """Returns what a running job has finished writing to these outputs, and whether that is all that it has there."""
     answers = try_each(

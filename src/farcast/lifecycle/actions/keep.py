@@ -3,7 +3,7 @@
 The copies lie in its home as on a node. When the controller ends, they become the client's, which delivers from them.
 """
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import Kept
 from farcast.model.errors import GoneError, UnreachableError
@@ -12,9 +12,9 @@ from farcast.transport.agent import AgentSession
 from farcast.transport.parallel import do_each
 
 
-def keep(context: Context, job: str) -> None:
+def keep(context: NodeContext, job: str) -> None:
     """Does nothing if the nodes keep the folders themselves. The caller holds the job's lock."""
-    launch = context.jobs.launches(job)[-1]
+    launch = context.jobs.latest_launch(job)
     if launch.kept or launch.released or context.keeps_files(launch):
         return
 
@@ -30,7 +30,7 @@ def keep(context: Context, job: str) -> None:
     writer.apply(context.jobs, job, Kept(launch.attempt))
 
 
-def _copy(context: Context, launch: Launch, rank: int) -> None:
+def _copy(context: NodeContext, launch: Launch, rank: int) -> None:
     sessions, folder = context.sessions, launch.folder(rank)
     with sessions.borrow(context.route(launch, rank)) as source, sessions.borrow(context.kept_route) as copy:
         if chunks := AgentSession(source).read_folder(folder=folder):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import Notified
 from farcast.model.errors import FarcastError
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _NODE_TIMEOUT = 60
 
 
-def notify(context: Context, job: str, *, node_will: bool = False) -> None:
+def notify(context: NodeContext, job: str, *, node_will: bool = False) -> None:
     """Sends the message for the job's state. With `node_will`, a first node that cannot be asked sends it itself."""
     if not context.home.mentions_notify():
         return
@@ -32,7 +32,7 @@ def notify(context: Context, job: str, *, node_will: bool = False) -> None:
         holder = context.jobs.of_group(sweep.id)[-1].id
     event = messages.event_of(status.state)
     try:
-        wanted = notify_of(context, settings)
+        wanted = notify_of(context.home, context.secrets.get, settings)
         if wanted is None or event is None or event not in wanted["when"]:
             return
         if not writer.apply(context.jobs, holder, Notified(event)).changed:
@@ -58,7 +58,7 @@ def notify(context: Context, job: str, *, node_will: bool = False) -> None:
             context.warn(f"{error}. Check `notify` in {context.home.config}.")
 
 
-def tell_attendance(context: Context, job: str, *, present: bool) -> bool:
+def tell_attendance(context: NodeContext, job: str, *, present: bool) -> bool:
     """Tells the first node whether a command means to fetch the outputs. Returns whether that node has the job."""
     with contextlib.suppress(FarcastError):
         agent, folder = _first_node(context, job)
@@ -66,6 +66,6 @@ def tell_attendance(context: Context, job: str, *, present: bool) -> bool:
     return False
 
 
-def _first_node(context: Context, job: str) -> "tuple[AgentClient, str]":
-    launch = context.jobs.launches(job)[-1]
+def _first_node(context: NodeContext, job: str) -> "tuple[AgentClient, str]":
+    launch = context.jobs.latest_launch(job)
     return context.agent(context.route(launch, 0), may_prompt=False, timeout=_NODE_TIMEOUT), launch.folder(0)

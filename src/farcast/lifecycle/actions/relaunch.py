@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from farcast.lifecycle import observing, validation
-from farcast.lifecycle.actions import start, submit
+from farcast.lifecycle.actions import placing, start, submit
 from farcast.lifecycle.actions.release import vacate
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import trials
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.assess import Assessment
 from farcast.lifecycle.state.decide import Decision, Relaunch, loses_results, wants_retry
@@ -35,14 +36,14 @@ def relaunch(context: Context, record: JobRecord, action: Relaunch) -> Decision 
         return _relaunch(context, record.launch, action) if wants_retry(record, launch.attempt) else None
 
 
-def _ask_silent_nodes(context: Context, launch: Launch, action: Relaunch) -> Decision | None:
+def _ask_silent_nodes(context: NodeContext, launch: Launch, action: Relaunch) -> Decision | None:
     """Gives the silent nodes a last chance before they are deleted. Returns None if they are to be given up."""
     scheduler, silent = context.scheduler(launch.target), action.ended.silent
     waiting = f"waiting for the results on {launch.node_name(silent[0])}"
     if any(scheduler.is_stopped(launch, rank) for rank in silent):
         why = f"{waiting}, which is stopped. `farcast wait {launch.job}` starts it"
         return _blocked(context, launch, action, "stopped_node", why)
-    reports = scheduler.observe([launch], seconds=None, may_prompt=False)[0]
+    reports = context.observe(launch, may_prompt=False)
     if any(reports[rank].ending for rank in silent):
         return observing.report(context, launch, reports)
     if any(not reports[rank].unreachable for rank in silent):
@@ -80,11 +81,11 @@ def _relaunch(context: Context, launch: Launch, action: Relaunch) -> Decision:
     return decision
 
 
-def _blocked(context: Context, launch: Launch, action: Relaunch, code: WaitCode | None, why: str) -> Decision:
+def _blocked(context: NodeContext, launch: Launch, action: Relaunch, code: WaitCode | None, why: str) -> Decision:
     return writer.apply(context.jobs, launch.job, RetryBlocked(launch.attempt, action.ended, action.rules, code, why))
 
 
-def _place(context: Context, launch: Launch, ended: Assessment, submission: Submission) -> submit.Placement:
+def _place(context: NodeContext, launch: Launch, ended: Assessment, submission: Submission) -> placing.Placement:
     known = context.clusters.get(launch.cluster) or Cluster(name=launch.cluster, target=launch.target, implicit=True)
     if submission.trial_worker and not (
         ended.silent or isinstance(context.scheduler(launch.target), WithTransientNodes)
@@ -94,8 +95,8 @@ def _place(context: Context, launch: Launch, ended: Assessment, submission: Subm
     avoid = [] if ended.blamed is None else [launch.placements[ended.blamed].host]
     if known.implicit:  # Later jobs may have moved it to other hosts.
         known = replace(known, hosts=tuple(placement.host for placement in launch.placements))
-    cluster, placements = submit.place(
-        context, submission.job, [known], submit.known_snapshots(context, submission), avoid
+    cluster, placements = placing.place(
+        context, submission.job, [known], placing.known_snapshots(context, submission), avoid
     )
     return cluster, placements if is_mixed(submission.job) else _in_earlier_ranks(placements, launch.placements)
 

@@ -1,9 +1,10 @@
 """Gives back nodes that exist for one launch, after copying what would go with them."""
 
 from farcast.lifecycle.actions import teardown
-from farcast.lifecycle.context import Context, NodeContext
+from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import history
 from farcast.lifecycle.journals.feeds import has_logs, save_logs
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.assess import Assessment
 from farcast.lifecycle.state.observations import Released, Vacating

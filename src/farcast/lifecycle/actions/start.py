@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from farcast.lifecycle import validation
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import HandedOver, HandOverBlocked, Unreachable, Withdrawn
 from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
@@ -28,7 +29,7 @@ def lock_for(store: Store, launch: Launch) -> Lock:
     return store.job_lock(_sweep_of(store, launch) or launch.job)
 
 
-def hand_over(context: Context, launch: Launch, submission: Submission, secrets: dict[str, str]) -> None:
+def hand_over(context: NodeContext, launch: Launch, submission: Submission, secrets: dict[str, str]) -> None:
     """The caller holds the lock. If the nodes cannot take the job yet, it stays to be handed over by a later call.
 
     Any other error ends the job, and is raised.
@@ -68,7 +69,7 @@ def resume(context: Context, launch: Launch) -> None:
         hand_over(context, launch, context.jobs.submission(launch.job), secrets)
 
 
-def withdraw(context: Context, launch: Launch, error: BaseException, *, is_at_fault: bool = False) -> None:
+def withdraw(context: NodeContext, launch: Launch, error: BaseException, *, is_at_fault: bool = False) -> None:
     """Ends a job that may have reached some of its nodes. Those that do not hear of it now do at a later command."""
     reason = str(error) or "interrupted while it was being submitted"
     if not context.jobs.launches(launch.job):  # The interrupt came before it was recorded.
@@ -80,7 +81,7 @@ def withdraw(context: Context, launch: Launch, error: BaseException, *, is_at_fa
         cancelling.outcome(time.monotonic() + _WITHDRAW_TIMEOUT)
 
 
-def resend(context: Context, launch: Launch, ranks: Sequence[int]) -> None:
+def resend(context: NodeContext, launch: Launch, ranks: Sequence[int]) -> None:
     """Sends the job's files to the ranks that lack them, as after a purge. The next look tries again if that fails."""
     from farcast.data.meter import Meter
     from farcast.lifecycle import job_inputs
@@ -101,7 +102,7 @@ def resend(context: Context, launch: Launch, ranks: Sequence[int]) -> None:
                     context.warn_once(f"job {launch.job} waits for its files: {error}")
 
 
-def _for_nodes(context: Context, launch: Launch, submission: Submission) -> Submission:
+def _for_nodes(context: NodeContext, launch: Launch, submission: Submission) -> Submission:
     scheduler = context.scheduler(launch.target)
     if launch.earlier and (step := submission.step) and context.jobs.get(launch.job).started:
         submission = replace(submission, step=replace(step, needs=()))  # They have succeeded, and may be far away.
@@ -112,7 +113,7 @@ def _for_nodes(context: Context, launch: Launch, submission: Submission) -> Subm
     return replace(submission, job=scheduler.fitted(submission.job), home=scheduler.scheduler_context.identity())
 
 
-def _start_workers(context: Context, workers: list[_Worker], secrets: dict[str, str]) -> None:
+def _start_workers(context: NodeContext, workers: list[_Worker], secrets: dict[str, str]) -> None:
     """Starts the workers of one trial queue, as one array if the scheduler has those."""
     launches = [launch for launch, _ in workers]
     scheduler = context.scheduler(launches[0].target)
@@ -141,7 +142,7 @@ def _start_workers(context: Context, workers: list[_Worker], secrets: dict[str, 
     do_each(start, by_host)
 
 
-def _record_failure(context: Context, launches: list[Launch], error: OSError | FarcastError) -> None:
+def _record_failure(context: NodeContext, launches: list[Launch], error: OSError | FarcastError) -> None:
     for launch in launches:
         if isinstance(error, NotYetError):
             reason = f"{error}; `farcast wait {launch.job}` sends its files once it can"

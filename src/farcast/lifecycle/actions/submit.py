@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
+from farcast.lifecycle.actions.placing import Placement, known_snapshots, place_without_renting, rent
 from farcast.lifecycle.context import Context
-from farcast.model.errors import FarcastError, InputError, UnreachableError
+from farcast.lifecycle.nodes import NodeContext
+from farcast.model.errors import InputError
 from farcast.model.job import Job
-from farcast.model.launch import Cluster, Launch, RankPlacement
+from farcast.model.launch import Cluster, Launch
 from farcast.model.names import job_id
 from farcast.model.submission import Submission
 from farcast.model.transfers import remote_transfers, templates_of, with_destinations
@@ -24,8 +26,7 @@ if TYPE_CHECKING:
     from farcast.model.clouds import Consent
 
 _HEAD_START = 0.015
-
-Placement = tuple[Cluster, tuple[RankPlacement, ...]]
+"""Seconds that other work waits for the first question to the nodes to go out."""
 
 
 def submit(
@@ -100,10 +101,6 @@ def submit_again(
     )
 
 
-def known_snapshots(context: Context, submission: Submission) -> list[str]:
-    return [known for one in submission.snapshots for known in (one.id, *context.snapshots.history(one.source))]
-
-
 def new_launch(job: str, attempt: int, placement: Placement, priority: int, earlier: int | None = None) -> Launch:
     cluster, placements = placement
     return Launch(
@@ -117,28 +114,6 @@ def new_launch(job: str, attempt: int, placement: Placement, priority: int, earl
         token=os.urandom(16).hex(),
         earlier=earlier,
     )
-
-
-def place(
-    context: Context, job: Job, clusters: Sequence[Cluster], snapshots: Sequence[str], avoid: Collection[str] = ()
-) -> Placement:
-    """Places the job on the first of these clusters that can run it."""
-    refusals = []
-    for cluster in clusters:
-        try:
-            pinned = replace(cluster, target=context.scheduler(cluster.target).pin(job))
-            scheduler = context.scheduler(pinned.target)
-            if job.ray:
-                from farcast.lifecycle.ray.checks import refuse_on
-
-                refuse_on(job, pinned.target)
-            return pinned, scheduler.place(scheduler.fitted(job), pinned, snapshots, avoid)
-        except FarcastError as error:
-            refusals.append(error)
-    if len(refusals) == 1:
-        raise refusals[0]
-    never = all(isinstance(refusal, InputError) for refusal in refusals)
-    raise (InputError if never else UnreachableError)("\n".join(["no target can run this job.", *map(str, refusals)]))
 
 
 def _submit(
@@ -158,10 +133,10 @@ def _submit(
 ) -> str:
     job = with_destinations(job, templates, identifier := identifier or new_id())
     secrets = validation.secret_values(context, job, given_secrets)
-    owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
-    placement = Task(lambda: place(context, job, owned, known, avoid) if owned else None)
+    placement = Task(lambda: place_without_renting(context, job, clusters, known, avoid))
     # The nodes' answer is what a launch waits for longest, so the question goes out before other work slows it down.
-    context.sessions.greeted.wait(_HEAD_START * bool(owned))
+    if not is_for_rent(clusters[0].target):
+        context.sessions.greeted.wait(_HEAD_START)
     from farcast.lifecycle.actions import start
 
     bucket_test = Task(lambda: test_buckets(context, job, secrets)) if remote_transfers(job) else None
@@ -174,14 +149,10 @@ def _submit(
             meanwhile()
         if bucket_test:
             bucket_test.result()
-        placed = placement.outcome()
-        # Money is spent only once the files are safe, and only on a job that no target of the user's can ever run.
-        if len(owned) < len(clusters) and (placed is None or isinstance(placed, InputError)):
+        placed = placement.result()
+        if not isinstance(placed, tuple):  # Money is spent only now, once the files are safe.
             rented, submission = rent(context, submission, clusters[-1], yes, placed, given_secrets)
             placed = rented, context.scheduler(rented.target).place(job, rented, known, ())
-        if isinstance(placed, FarcastError):
-            raise placed
-        assert placed is not None
         cluster = placed[0]
         for warning in () if submission.joins else validation.unhonoured(job, context.scheduler(cluster.target)):
             (context.warn_once if submission.step else context.warn)(warning)
@@ -207,33 +178,7 @@ def with_input(submission: Submission, *, interactive: bool) -> Submission:
     return replace(submission, interactive=True, window=window())
 
 
-def rent(
-    context: Context,
-    submission: Submission,
-    cluster: Cluster,
-    yes: "Consent",
-    refusal: InputError | None,
-    given_secrets: Mapping[str, str],
-    *,
-    dry_run: bool = False,
-) -> tuple[Cluster, Submission]:
-    """Returns the cluster with running machines, and the job as it runs there. `dry_run` stops after the questions."""
-    from farcast.fleet import renting
-    from farcast.lifecycle.environments import check_before_renting
-
-    if not context.posting:
-        check_before_renting(context, submission, given_secrets)
-    if submission.job.ray:
-        from farcast.lifecycle.ray.renting import arrange
-
-        rented, submission = arrange(context.fleet, submission, cluster, yes, refusal, dry_run=dry_run)
-    else:
-        job, project, once = submission.job, submission.project, bool(submission.step or not submission.group)
-        rented = renting.arrange(context.fleet, job, project, cluster, yes, refusal, runs_once=once, dry_run=dry_run)
-    return rented, submission if submission.joins else replace(submission, job=renting.adapted(submission.job))
-
-
-def with_parts(context: Context, submission: Submission, awaited: Collection[str] = ()) -> Submission:
+def with_parts(context: NodeContext, submission: Submission, awaited: Collection[str] = ()) -> Submission:
     """Freezes the job's inputs from other jobs, unless those are `awaited`."""
     if not submission.sources:
         return submission

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from farcast.data.destination import Destination
 from farcast.lifecycle.actions import holdings
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.delivered import Delivered
 from farcast.model.errors import FarcastError
 from farcast.model.job import is_url
@@ -16,7 +16,7 @@ from farcast.schedulers.capabilities import WithTransientNodes
 
 
 class Succession:
-    def __init__(self, context: Context, job: str) -> None:
+    def __init__(self, context: NodeContext, job: str) -> None:
         record, submission = context.jobs.record(job), context.jobs.submission(job)
         self.job = job
         self.owner = record.group or record.parent or job

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InputError, NotYetError, UnreachableError
 from farcast.model.history import Excerpt, Match, Matches
 from farcast.runner.protocol import journal
@@ -19,7 +19,9 @@ _LARGEST = 2**20
 class Log:
     """A cursor is a string that an excerpt or a match of this log has given."""
 
-    def __init__(self, context: Context, job: str, node: int, attempt: int | None, trial: int | None = None) -> None:
+    def __init__(
+        self, context: NodeContext, job: str, node: int, attempt: int | None, trial: int | None = None
+    ) -> None:
         launches = [launch for launch in context.jobs.launches(job) if attempt is None or launch.attempt <= attempt]
         if not launches or (attempt or 0) > context.jobs.get(job).attempts:
             raise InputError(f"job {job} has no attempt {attempt}.")
@@ -123,7 +125,7 @@ class Log:
     def _is_over(self) -> bool:
         jobs, launch = self._context.jobs, self._launch
         try:
-            return not jobs.get(launch.job).active or jobs.launches(launch.job)[-1].attempt != launch.attempt
+            return not jobs.get(launch.job).active or jobs.latest_launch(launch.job).attempt != launch.attempt
         except FarcastError:
             return True
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from farcast.lifecycle.context import NodeContext
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.backoff import Backoff
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.launch import Launch, NodeReport
@@ -236,8 +236,7 @@ class Feeds:
     def _say_gone(self, cursors: dict[str, _Cursor]) -> None:
         """Another command may have completed the copy before it gave the node back."""
         incomplete = [cursor for cursor in cursors.values() if not self._read_copy(cursor) or self._live]
-        scheduler = self._context.scheduler(self._launch.target)
-        reports = scheduler.observe([self._launch], seconds=None, may_prompt=False)[0] if self._live else None
+        reports = self._context.observe(self._launch, may_prompt=False) if self._live else None
         for cursor in incomplete:
             self._put(Report(cursor.rank, reports[cursor.rank] if reports else NodeReport()))
 

@@ -8,8 +8,9 @@ import time
 import msgspec
 
 from farcast.fleet import rental_of
-from farcast.lifecycle.context import Context, NodeContext
+from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import timeline
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.environments import Versions
 from farcast.model.errors import FarcastError, NotYetError
 from farcast.model.history import History, Sample, Stage
@@ -38,7 +39,7 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
         versions = msgspec.convert(records[0]["versions"], Versions | None) or versions
         rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
-        uploads_late = not rental_of(launch.target) and _has_transient_nodes(context, launch)
+        uploads_late = not rental_of(launch.target) and context.has_capability(launch.target, WithTransientNodes)
         line = timeline.Timeline(status, launch, is_last=launch is launches[-1], uploads_late=uploads_late)
         stages += line.stages(records[0], rental, after=stages[-1].end if stages else None)
         attempts += line.attempts(records[0]["events"])
@@ -77,7 +78,7 @@ def keep(context: NodeContext, launch: Launch) -> list[str]:
     return [str(one) for one in answers.values() if isinstance(one, FarcastError) and not isinstance(one, NotYetError)]
 
 
-def _is_fresh(context: Context, launch: Launch) -> bool:
+def _is_fresh(context: NodeContext, launch: Launch) -> bool:
     """The more nodes a running job has, the more rarely they are all asked."""
     with contextlib.suppress(OSError):
         age = time.time() - os.stat(_path(context, launch, 0)).st_mtime
@@ -96,9 +97,3 @@ def _kept(context: NodeContext, launch: Launch, rank: int) -> Record:
             events, versions = decode_events(record["events"]), record.get("versions")
             return Record(arrived=record["arrived"], events=events, samples=record["samples"], versions=versions)
     return {"arrived": None, "events": [], "samples": [], "versions": None}
-
-
-def _has_transient_nodes(context: NodeContext, launch: Launch) -> bool:
-    with contextlib.suppress(FarcastError):  # Its plugin may have been removed since.
-        return isinstance(context.scheduler(launch.target), WithTransientNodes)
-    return False

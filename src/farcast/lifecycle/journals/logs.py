@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from farcast.lifecycle.context import NodeContext
 from farcast.lifecycle.journals.feeds import Feeds, Frames
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state.assess import describe
 from farcast.model.errors import UnreachableError
 from farcast.model.events import Delivery, Event, LogChunk, Notice, Step

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, GoneError, NotYetError
 from farcast.model.groups import Trial
 from farcast.model.launch import Launch
@@ -17,7 +17,7 @@ from farcast.transport.channel import Route
 from farcast.transport.parallel import try_each
 
 
-def fetch(context: Context, launches: Sequence[Launch]) -> FarcastError | None:
+def fetch(context: NodeContext, launches: Sequence[Launch]) -> FarcastError | None:
     """Makes one request to each route. Returns the error of a route that may still have news."""
     by_route: dict[Route, dict[str, Launch]] = {}
     for launch in filter(context.has_files, launches):

@@ -37,10 +37,8 @@ def arrange(
     ]
     if not groups:
         return renting.arrange(fleet, first, submission.project, cluster, yes, refusal, dry_run=dry_run), submission
-    clouds, kinds = (
-        renting.usable(fleet, first, cluster, refusal),
-        {group: layout.worker_job(job, group) for group in groups},
-    )
+    clouds = renting.usable(fleet, first, cluster, refusal)
+    kinds = {group: layout.worker_job(job, group) for group in groups}
     found = {
         group: _cheapest(offers.rentable(fleet, kind, cluster.target.name, clouds, most=None)[1])
         for group, kind in {layout.HEAD: first, **kinds}.items()

@@ -127,7 +127,8 @@ def decide(record: JobRecord, observation: seen.Observation, now: Now) -> Decisi
         # A controller.
         case seen.Kept(attempt):
             if attempt == launch.attempt:
-                record = replace(record, launch=replace(launch, kept=True, silent=launch.silent * record.active))
+                silent = launch.silent if record.active else ()
+                record = replace(record, launch=replace(launch, kept=True, silent=silent))
         case seen.LaunchFound(found):
             if record.active and found.attempt > launch.attempt:
                 record = replace(record, launch=found, attempts=found.attempt, target=found.target.name)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from farcast.lifecycle import packing, summaries, targets, validation
 from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.clouds import Consent
 from farcast.model.errors import InputError
 from farcast.model.groups import Group, Trial, TrialBatch
@@ -75,7 +76,7 @@ def rerun(context: Context, group: Group, options: Options, *, failed: bool) -> 
         return _store(context, group.name, group.origin, steps, kept, options)
 
 
-def _running(context: Context, after: Sequence[str]) -> tuple[str, ...]:
+def _running(context: NodeContext, after: Sequence[str]) -> tuple[str, ...]:
     """Returns those of these jobs and groups that have yet to end. The others must have succeeded."""
     works = Works(context).of(after)
     for work in (works[one] for one in after):
@@ -226,7 +227,7 @@ def _placed(context: Context, steps: Mapping[int, PlannedStep], options: Options
     return placed
 
 
-def _quieted(context: Context, step: PlannedStep, number: int, steps: Sequence[PlannedStep]) -> PlannedStep:
+def _quieted(context: NodeContext, step: PlannedStep, number: int, steps: Sequence[PlannedStep]) -> PlannedStep:
     """Any step reports its failure, but only the last reports success."""
     if not context.home.mentions_notify() or number == len(steps) - 1:
         return step
@@ -235,7 +236,7 @@ def _quieted(context: Context, step: PlannedStep, number: int, steps: Sequence[P
     works = []
     for first, size in step.works:
         job, worker = first.job, first.trial_worker
-        wanted = notify_of(context, replace(job, notify=worker.notify) if worker else job)
+        wanted = notify_of(context.home, context.secrets.get, replace(job, notify=worker.notify) if worker else job)
         when = tuple(event for event in (wanted["when"] if wanted else ()) if event != "finished")
         quiet = replace(first, lane=replace(worker, notify=when)) if worker else None
         works.append((quiet or replace(first, job=replace(job, notify=when)), size))

@@ -13,6 +13,7 @@ from farcast.model.names import job_id
 from farcast.model.record import JobRecord
 from farcast.model.status import ACTIVE, State
 from farcast.model.submission import AwaitedLaunch, Need, Submission
+from farcast.model.units import abridged
 
 FORMAT = 1
 
@@ -86,14 +87,14 @@ class Work(Struct, frozen=True, kw_only=True):
 
 class Action(NamedTuple):
     kind: Literal["submit", "check", "cancel", "finish"]
-    lane: str = ""
-    """Actions of one kind in different lanes may be taken at the same time."""
+    batch: str = ""
+    """Actions of one kind in different batches may be taken at the same time."""
     subjects: tuple[int | str, ...] = ()
     """The numbers of steps, or for `cancel` the ids of jobs."""
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.kind, self.lane
+        return self.kind, self.batch
 
 
 CanWait = Callable[[int, Work | int], bool]
@@ -125,8 +126,7 @@ def review(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work],
         elif work and _is_outdated(work, needs, works):
             row = replace(row, state="queued", reason=None, job=next_id(work.id))
         elif names := [need.name for need in needs if need.active]:
-            more = f" and {len(names) - 3} more" if names[3:] else ""
-            row = replace(row, state="queued", reason=f"waiting for {', '.join(names[:3])}{more}")
+            row = replace(row, state="queued", reason=f"waiting for {abridged(names, 3)}")
         elif work:
             row = _as(row, work)
         found[number] = row
@@ -135,7 +135,7 @@ def review(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work],
 
 def due(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work], can_wait: CanWait) -> list[Action]:
     """Returns the actions that follow from rows that have been through `review`."""
-    lanes: dict[str, list[int]] = {}
+    batches: dict[str, list[int]] = {}
     submitting, unheard = set[int](), []
     for number, (step, row) in enumerate(zip(plan.steps, rows, strict=True)):
         if not row.active:
@@ -149,12 +149,12 @@ def due(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work], ca
             for need in pending
         ):
             submitting.add(number)
-            lanes.setdefault(step.on if step.budget is None else f"step {number}", []).append(number)
+            batches.setdefault(step.on if step.budget is None else f"step {number}", []).append(number)
 
     wanted = {row.job for row in rows if row.active or row.started} | {*plan.sources}
     active = [(work.id, job) for work in works.values() for job in work.jobs if job.active]
     unwanted = tuple(job.id for owner, job in active if owner not in wanted)
-    actions = [Action("submit", lane, tuple(numbers)) for lane, numbers in lanes.items()]
+    actions = [Action("submit", batch, tuple(numbers)) for batch, numbers in batches.items()]
     actions += [Action("check", subjects=tuple(unheard))] if unheard else []
     actions += [Action("cancel", subjects=unwanted)] if unwanted else []
     return actions or ([] if any(row.active for row in rows) else [Action("finish")])

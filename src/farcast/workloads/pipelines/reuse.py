@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from farcast.lifecycle import sealed
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.reconcile import reconcile
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.job import is_url, job_part
@@ -19,7 +20,7 @@ from farcast.runner.protocol.manifest import digest_of
 from farcast.workloads.pipelines.works import Works
 
 
-def fingerprint(context: Context, step: PipelineStep, submissions: Sequence[Submission], place: str) -> str | None:
+def fingerprint(context: NodeContext, step: PipelineStep, submissions: Sequence[Submission], place: str) -> str | None:
     """Returns None for a step that is never reused. `place` is where its file has it."""
     if step.reuse is None:
         return None
@@ -58,7 +59,7 @@ def earlier_result(context: Context, name: str, key: str) -> str | None:
 
 def is_usable(context: Context, work: str) -> bool:
     """Returns whether the job or sweep has succeeded, and every file that it left can still be had."""
-    reconcile(context, [record.id for record in context.jobs.records([work], [work]) if record.active], quick=True)
+    reconcile(context, [record.id for record in context.jobs.of_work(work) if record.active], quick=True)
     if (found := Works(context).of([work]).get(work)) is None or found.state != "succeeded":
         return False
     try:

@@ -103,7 +103,7 @@ class Pipeline:
 
     def take(self, action: Action) -> clusters.Steps:
         """Takes the action, unless another command is at it."""
-        lock = self._context.job_lock(self.id, f"{action.kind}-{digest_of(action.lane.encode())[:12]}")
+        lock = self._context.job_lock(self.id, f"{action.kind}-{digest_of(action.batch.encode())[:12]}")
         if lock.acquire(wait=False):
             with lock:
                 if action.kind == "submit":
@@ -236,7 +236,7 @@ class Pipeline:
         return all(end and writer.now().since(end) > _WORD_TAKES for end in ends)
 
     def _is_stranded(self, job: str) -> bool:
-        launch = self._context.jobs.launches(job)[-1]
+        launch = self._context.jobs.latest_launch(job)
         scheduler = self._context.scheduler(launch.target)
         try:
             return isinstance(scheduler, WithOrdering) and scheduler.is_stranded(
@@ -249,8 +249,8 @@ class Pipeline:
         """Does nothing if another command has moved the step on meanwhile."""
         groups = self._context.groups
         with self._context.database.transaction():
-            now = groups.trials(self.id)[row.number]
-            if now.active and now.job == row.job and not now.started:
+            now = groups.trial(self.id, row.number)
+            if now and now.active and now.job == row.job and not now.started:
                 groups.save_trials(self.id, [replace(now, **changes)])
 
     def _finish(self) -> None:

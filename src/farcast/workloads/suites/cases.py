@@ -14,6 +14,7 @@ from farcast.lifecycle import targets, validation
 from farcast.model.errors import InputError, suggest
 from farcast.model.job import Job
 from farcast.model.suite import SuiteEntry
+from farcast.model.units import abridged
 from farcast.runner.protocol.manifest import digest_of
 
 RESULTS, ARTIFACTS = "results.json", "artifacts"
@@ -79,7 +80,7 @@ def chosen(found: Sequence[Case], only: Sequence[str], among: Collection[str] | 
     for pattern in only:
         if not any(matches(case, pattern) for case in found):
             names = [case.name for case in found]
-            advice = suggest(pattern, names) or f" The tests are {', '.join(names[:20])}{'...' * (len(names) > 20)}."
+            advice = suggest(pattern, names) or f" The tests are {abridged(names, 20)}."
             raise InputError(f"no test matches `{pattern}`.{advice}")
     wanted = [case for case in found if not only or any(matches(case, pattern) for pattern in only)]
     return [case for case in wanted if among is None or case.name in among]

@@ -14,6 +14,7 @@ from farcast.model.clouds import Consent
 from farcast.model.errors import InputError
 from farcast.model.groups import Axis, Group
 from farcast.model.reports import SuiteReport, TestResult
+from farcast.model.submission import OUTPUTS_FOLDER
 from farcast.store.store import Store
 from farcast.workloads.suites.cases import Case
 from farcast.workloads.suites.plan import PlannedTest, Progress, SuitePlan
@@ -46,7 +47,7 @@ def begin(
     """Other commands leave the suite alone within this block. What is wrong with any test is raised before it."""
     (origin, name), identifier = os.path.split(os.path.realpath(file)), new_id()
     results = (TestResult(name=c.name, group=c.entry.group, about=c.entry.about, stable=c.entry.stable) for c in cases)
-    folder = os.path.join(origin, packing.OUTPUTS_FOLDER, identifier)
+    folder = os.path.join(origin, OUTPUTS_FOLDER, identifier)
     report = SuiteReport(id=identifier, file=file, smoke=smoke, folder=folder, tests=tuple(results))
     with contextlib.ExitStack() as owning:
         with context.snapshots.lock(shared=True):

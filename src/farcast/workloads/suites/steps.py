@@ -165,7 +165,7 @@ class Suite:
     def _agree(self, shape: str, plan: Plan) -> bool:
         """Asks one question at a time. A later command asks none, and rents only what has been agreed to."""
         with self._asking:
-            progress, price = self._progress(), plan.most_per_hour
+            progress, price = self._progress(), plan.most_hourly
             if progress.cancel:
                 raise InputError("never started")
             if self._owner is None:
@@ -195,7 +195,8 @@ class Suite:
 
         def judged(progress: Progress) -> Progress:
             others = tuple(one for one in progress.provisional if one != number)
-            return replace(progress.with_test(number, result), provisional=others + (number,) * bool(context.posting))
+            provisional = (*others, number) if context.posting else others
+            return replace(progress.with_test(number, result), provisional=provisional)
 
         self._change(judged)
 

@@ -16,6 +16,7 @@ from farcast.lifecycle import environments, packing, summaries, targets, validat
 from farcast.lifecycle.actions import start as starting
 from farcast.lifecycle.actions import submit
 from farcast.lifecycle.context import Context
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.groups import Group, TrialBatch
 from farcast.model.job import Input, Job
@@ -167,7 +168,7 @@ def start(
     return group
 
 
-def _shares(context: Context, group: Group, works: list[Work]) -> list[int | None]:
+def _shares(context: NodeContext, group: Group, works: list[Work]) -> list[int | None]:
     """Returns how many workers each trial queue is to have."""
     if group.parallel is None:
         return [None] * len(works)
@@ -182,7 +183,7 @@ def _shares(context: Context, group: Group, works: list[Work]) -> list[int | Non
     return list(shares)
 
 
-def _worker_job(context: Context, job: Job) -> Job:
+def _worker_job(context: NodeContext, job: Job) -> Job:
     """The sweep sends one message, and its workers none."""
     if restored := [path for path, output in job.outputs.items() if output.restore]:
         context.warn(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import validation
-from farcast.lifecycle.actions import submit
+from farcast.lifecycle.actions import placing
 from farcast.lifecycle.context import Context
 from farcast.model import layout
 from farcast.model.errors import FarcastError, InputError
@@ -32,22 +32,17 @@ def place_trial_workers(
     size: int,
     part: float,
     yes: "Consent",
-) -> tuple[Job, list[submit.Placement]]:
+) -> tuple[Job, list[placing.Placement]]:
     """Returns the job as it is to run, and a place for each worker. Its `size` trials are this `part` of the sweep."""
-    job, known, most = first.job, submit.known_snapshots(context, first), min(size, _MOST_WORKERS)
-    owned = [cluster for cluster in clusters if not is_for_rent(cluster.target)]
-    try:
-        placed, refusal = [submit.place(context, job, owned, known)] if owned else [], None
-    except InputError as error:
-        if len(owned) == len(clusters):
-            raise
-        placed, refusal = [], error
-    if not placed:
+    job, known, most = first.job, placing.known_snapshots(context, first), min(size, _MOST_WORKERS)
+    if isinstance(own := placing.place_without_renting(context, job, clusters, known), tuple):
+        placed = [own]
+    else:
         from farcast.fleet import renting
 
         first = replace(first, job=(job := layout.alike(job)))
         count = min(wanted or 1, most) if clusters[-1].implicit else 1
-        placed, job = _rent(context, first, clusters[-1], count, yes, refusal), renting.adapted(job)
+        placed, job = _rent(context, first, clusters[-1], count, yes, own), renting.adapted(job)
     cluster, placements = placed[0]
     scheduler = context.scheduler(cluster.target)
     for warning in validation.unhonoured(job, scheduler):
@@ -60,13 +55,13 @@ def place_trial_workers(
 
 def _rent(
     context: Context, first: Submission, cluster: Cluster, count: int, yes: "Consent", refusal: InputError | None
-) -> list[submit.Placement]:
+) -> list[placing.Placement]:
     """Rents machines for `count` workers, after one question. It goes on with fewer if not all are to be had."""
     from farcast.fleet import renting
 
     consent = renting.SharedConsent(yes, count)
 
-    def rent(_: int) -> submit.Placement:
+    def rent(_: int) -> placing.Placement:
         rented = renting.arrange(context.fleet, first.job, first.project, cluster, consent, refusal)
         return rented, context.scheduler(rented.target).place(first.job, rented, (), ())
 

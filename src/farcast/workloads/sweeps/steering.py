@@ -8,6 +8,7 @@ from farcast.lifecycle import summaries
 from farcast.lifecycle.cancel import cancel_all
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import trials
+from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InputError, NotYetError, UnreachableError
 from farcast.model.groups import Group, Trial
 from farcast.runner.protocol.trials import CANCEL
@@ -19,11 +20,11 @@ def cancel_trial(context: Context, group: Group, number: int) -> None:
     if not (trial := find(context, group, number)).active:
         return
     if group.kind != "sweep":
-        if not (jobs := context.jobs.records([trial.job], [trial.job]) if trial.job else ()):
+        if not (jobs := context.jobs.of_work(trial.job) if trial.job else ()):
             raise InputError(f"number {number} of {group.id} has not started. Cancel it once it has.")
         cancel_all(context, [job.id for job in jobs if not job.parent])
         return
-    workers = [context.jobs.launches(job.id)[-1] for job in context.jobs.of_group(group.id) if job.active]
+    workers = [context.jobs.latest_launch(job.id) for job in context.jobs.of_group(group.id) if job.active]
     workers = [launch for launch in workers if trial.job in (None, launch.job)]
 
     def tell(index: int) -> None:
@@ -46,7 +47,7 @@ def withdraw_trial(context: Context, group: Group, number: int) -> bool:
     workers = {job.id: context.jobs.submission(job.id).trial_worker for job in context.jobs.of_group(group.id)}
     job, worker = next((job, one) for job, one in workers.items() if one and one.index == number % one.count)
     try:
-        agent = context.agent(context.route(context.jobs.launches(job)[-1], 0), may_prompt=False)
+        agent = context.agent(context.route(context.jobs.latest_launch(job), 0), may_prompt=False)
         if context.groups.trial(group.id, number) or not agent.take_trial(queue=worker.queue, number=number):
             return False
     except UnreachableError:
@@ -58,7 +59,7 @@ def withdraw_trial(context: Context, group: Group, number: int) -> bool:
     return True
 
 
-def find(context: Context, group: Group, number: int) -> Trial:
+def find(context: NodeContext, group: Group, number: int) -> Trial:
     trial = next((trial for trial in summaries.trials_of(context, group) if trial.number == number), None)
     if trial is None:
         raise InputError(f"{group.kind} {group.id} has no trial {number}. `farcast trials {group.id}` lists them.")
