@@ -132,6 +132,7 @@ def test_slurm_is_asked_for_what_sbatch_would_ask_for(farcast, slurm, word, head
 def test_doctor_tests_a_site_with_a_real_job(farcast, slurm):
     def findings(*overrides, status=0):
         done = farcast("doctor", "--test", "--on", "hpc", "-y", "--json", *overrides, status=status)
+        assert "Outputs:" not in done.stderr
         return [f"{finding['level']} {finding['message']}" for finding in json.loads(done.stdout)]
 
     assert "add `-y`" in farcast("doctor", "--test", "--on", "hpc", status=2).stderr

@@ -201,3 +201,12 @@ def test_a_pool_may_need_more_descriptors_than_the_soft_limit(farcast, ssh_targe
     client = farcast.start("run", "--on", ssh_target, "nodes=2", "--", "true", preexec_fn=lower)
     said = client.communicate()[1]
     assert client.returncode == 0, said
+
+
+def test_a_mistake_in_the_job_file_costs_no_login(farcast, new_host):
+    host = new_host()
+    farcast("run", "--on", configure(farcast, [host.name], ""), "--", "true")
+    configure(farcast, [host.name], "# An edit ends the use of the shared connection.\n")
+    farcast.write("farcast.yaml", "run: [")
+    farcast("run", "--on", "mine", status=2)
+    assert host.logins() == 1

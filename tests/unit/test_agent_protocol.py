@@ -1,7 +1,10 @@
 """What the typed client makes of the events and records that this runner, an older one or a newer one has written."""
 
+import contextlib
 import json
 import re
+import subprocess
+import sys
 import tarfile
 import typing
 
@@ -12,8 +15,10 @@ from farcast.model.errors import InfrastructureError
 from farcast.runner.agent.server import Agent
 from farcast.runner.protocol import events
 from farcast.runner.protocol.trial_records import TrialRecord
-from farcast.transport import agent
+from farcast.transport import agent, bootstrap
 from farcast.transport.events import decode_events
+from farcast.transport.local import LocalRoute
+from farcast.transport.session import Sessions
 from lab import CHECKOUT
 
 OUTCOME = {"cause": "failure", "exit_code": 3, "message": "run exited with status 3", "node": 0}
@@ -72,3 +77,18 @@ def test_the_client_sends_exactly_the_requests_that_the_agent_handles():
         sent = set(re.findall(r'\.(?:_ask|_ask_aloud|_send|tell)\("(\w+)"', source.read()))
     elsewhere = {"batch", "keep"}  # `LoginClient` sends the first, and a pod's bundle holds the second.
     assert sent | elsewhere == {name for name in vars(Agent) if not name.startswith("_")}
+
+
+def test_a_loader_that_gets_no_request_writes_nothing(tmp_path):
+    command = [sys.executable, bootstrap.PYTHON_FLAGS, "-c", bootstrap.program()]
+    done = subprocess.run(command, input=bootstrap.greeting(str(tmp_path / "node")), capture_output=True, check=False)
+    assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == (b"", b"", [])
+
+
+def test_a_request_goes_to_the_agent_that_was_started_ahead(tmp_path, monkeypatch):
+    route = LocalRoute(str(tmp_path / "node"))
+    for _ in ("without the runner", "with it"):
+        with contextlib.closing(Sessions()) as sessions, monkeypatch.context() as patch:
+            sessions.open_ahead(route)
+            patch.delattr(LocalRoute, "open")
+            assert agent.AgentClient(sessions, route).holding() == []

@@ -253,8 +253,10 @@ class Controller:
 
     def _told(self, job: str, events: Iterator[Event]) -> Iterator[News]:
         """The events of a teardown go to the client's listener, since they are no part of its job's log."""
-        is_own = job in self._scope.jobs or self._scope.has_group(self._context.jobs.get(job).group or "")
+        is_own = None
         for event in events:
+            if is_own is None:
+                is_own = job in self._scope.jobs or self._scope.has_group(self._context.jobs.get(job).group or "")
             if is_own:
                 yield job, event
             else:

@@ -182,6 +182,9 @@ def encoded(value: object) -> bytes:
 
 
 def decoded(body: bytes) -> Any:
-    import json
+    try:
+        return msgspec.json.decode(body)
+    except msgspec.DecodeError:  # It has such a path.
+        import json
 
-    return json.loads(body)
+        return json.loads(body)

@@ -63,6 +63,11 @@ def try_each(
     seconds: float | None = None,
     name: Callable[[Item], str] = str,
 ) -> dict[Item, Result | FarcastError]:
+    if len(items := list(items)) == 1 and seconds is None:  # A thread would only add its own start and end.
+        try:
+            return {items[0]: work(items[0])}
+        except FarcastError as error:
+            return {items[0]: error}
     deadline = None if seconds is None else time.monotonic() + seconds
     tasks = {item: Task(functools.partial(work, item)) for item in items}
     return {item: task.outcome(deadline, name(item)) for item, task in tasks.items()}
