@@ -1,4 +1,4 @@
-"""Requests to an API server. The standard library does them, because importing any HTTP package doubles a warm run."""
+"""Requests to an API server, with the standard library. Importing an HTTP package would double a warm run's time."""
 
 import contextlib
 import http.client
@@ -8,7 +8,6 @@ import ssl
 import threading
 import time
 import urllib.parse
-from collections.abc import Iterator
 from typing import Any
 
 from farcast.model.backoff import Backoff
@@ -43,15 +42,13 @@ class Api:
         self._source = (kubeconfig, context)
         self._lock = threading.Lock()
         self._idle: list[http.client.HTTPConnection] = []
-        self._adopt(access(kubeconfig, context))
+        self._use_access(access(kubeconfig, context))
 
     def request(self, method: str, path: str, body: object = None, **query: object) -> Object:
-        """Sends a request, again after a broken connection or a busy server.
-
-        So every request must be safe to repeat.
-        """
+        """Sends a request, and repeats it after a broken connection or a busy server. So it must be safe to repeat."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else json.dumps(body).encode()
+        has_logged_in = False
         for attempt in range(1, _TRIES + 1):
             with self._lock:
                 kept = self._idle.pop() if self._idle else None
@@ -62,6 +59,7 @@ class Api:
                 answer = response.read()
             except (OSError, http.client.HTTPException) as error:
                 connection.close()
+                self._close_idle()  # Whatever cut this connection has probably cut the others too.
                 if attempt == _TRIES or isinstance(error, TimeoutError):
                     raise self.unreachable(error) from None
                 continue
@@ -70,7 +68,8 @@ class Api:
                     self._idle.append(connection)
             if response.status < 300:
                 return dict(json.loads(answer))
-            if response.status == 401 and attempt == 1:
+            if response.status == 401 and not has_logged_in:
+                has_logged_in = True
                 self.log_in_again()
             elif response.status in _BUSY and attempt < _TRIES:
                 wait = response.getheader("Retry-After", "")
@@ -81,11 +80,8 @@ class Api:
             raise UnreachableError(
                 f"{self.access.server} rejects the credentials of {self.access.context}. Log in again"
             )
-        raise (
-            self.unreachable(ApiError(response.status, answer))
-            if response.status in _BUSY
-            else ApiError(response.status, answer)
-        )
+        refusal = ApiError(response.status, answer)
+        raise self.unreachable(refusal) if response.status in _BUSY else refusal
 
     def items(self, path: str, **query: object) -> tuple[list[Object], str]:
         """Every page of a list, and the version to watch it from."""
@@ -112,7 +108,7 @@ class Api:
         query |= {"watch": "true", "resourceVersion": version, "timeoutSeconds": int(seconds) + 1}
         with (
             contextlib.suppress(OSError, http.client.HTTPException, ValueError, UnreachableError),
-            self._alone() as link,
+            contextlib.closing(self._connect()) as link,
         ):
             link.request("GET", self.address(path, query), headers=self.headers())
             link.sock.settimeout(seconds)
@@ -133,12 +129,12 @@ class Api:
         return {"Host": self.url.netloc, "User-Agent": "farcast", "Accept": "application/json", **identity}
 
     def log_in_again(self) -> None:
-        self._adopt(access(*self._source, fresh=True))
+        self._use_access(access(*self._source, fresh=True))
 
     def unreachable(self, error: Exception) -> UnreachableError:
         return UnreachableError(f"{self.access.server} is unreachable ({getattr(error, 'strerror', None) or error})")
 
-    def _adopt(self, found: Access) -> None:
+    def _use_access(self, found: Access) -> None:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         try:
             if not found.verify:
@@ -154,10 +150,11 @@ class Api:
         with self._lock:
             self.access, self.url, self._tls, self._idle = found, urllib.parse.urlsplit(found.server), tls, []
 
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[http.client.HTTPConnection]:
-        with contextlib.closing(self._connect()) as connection:
-            yield connection
+    def _close_idle(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
 
     def _connect(self) -> http.client.HTTPConnection:
         secure = self.url.scheme == "https"
