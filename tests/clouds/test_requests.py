@@ -135,7 +135,7 @@ def test_lambda_outlasts_a_rate_limit_that_names_no_wait(account, monkeypatch):
     monkeypatch.setattr(
         "farcast.providers.rest.time", type("Clock", (), {"sleep": pauses.append, "monotonic": lambda: sum(pauses)})
     )
-    direct.cloud.throttle = 20
+    direct.cloud.throttle = 23  # The pauses after that many refusals add up to 130 seconds.
     direct.rent()
     assert (len(direct.cloud.machines), sum(pauses) > 120) == (1, True)
 
