@@ -7,9 +7,9 @@ from farcast.model.resources import Gpus, Machine, Resources
 
 
 def covering(machines: list[Machine], *, ordered: bool) -> dict[str, Any]:
-    """The least that all of `machines` ask for, with `any_of` only where that alone would allow other machines.
+    """Returns the requirements that all of `machines` share, with `any_of` only if those would allow other machines.
 
-    A target that has no choice to make then still sees what the job needs.
+    A target that ignores `any_of` then still sees what the job needs.
     """
     machines = [machine for index, machine in enumerate(machines) if machine not in machines[:index]]
     if not machines:
@@ -24,7 +24,7 @@ def covering(machines: list[Machine], *, ordered: bool) -> dict[str, Any]:
 
 
 def _loosest(choices: list[Any]) -> tuple[dict[str, Any], bool]:
-    """The fields that every choice meets, and whether they say all that the choices say."""
+    """Returns the fields that every choice meets, and whether nothing of the choices is lost in them."""
     values: dict[str, Any] = {}
     differences = []
     for name in choices[0].__struct_fields__:

@@ -33,7 +33,7 @@ class _Directive(NamedTuple):
 
 
 class _Header:
-    """A script's directives by name. The last of a name counts. Those that nobody takes are passed on."""
+    """A script's directives by name. Of two with one name the last counts. Those not taken stay directives."""
 
     def __init__(self, source: Source, system: str) -> None:
         self.source = source
@@ -96,16 +96,16 @@ def translate(source: Source) -> list[Draft]:
 
 
 def _directives(source: Source, system: str) -> Iterator[tuple[Node, list[str]]]:
+    """Yields each option with its place, and warns of directives that the scheduler would not read."""
     prefix, first_command = _PREFIXES[system], 0
     for number, line in enumerate(str(source.root.value).split("\n"), 1):
         place = Node("", number, 1)
         if not re.match(rf"{prefix}\s+[^#\s]", line):
-            first_command = first_command or (number if line.strip()[:1] not in ("", "#") else 0)
+            if not first_command and line.strip()[:1] not in ("", "#"):
+                first_command = number
         elif first_command:
-            message = (
-                f"this directive has no effect, because it comes after the first command, on line {first_command}."
-            )
-            source.report.warn(place, None, f"{message} Move it up.")
+            why = f"it comes after the first command, on line {first_command}"
+            source.report.warn(place, None, f"this directive has no effect, because {why}. Move it up.")
         elif line.split()[1] in ("hetjob", "packjob"):
             source.report.error(place, None, "Farcast runs no heterogeneous job. Give each part a script of its own.")
         else:
@@ -120,9 +120,9 @@ def _directives(source: Source, system: str) -> Iterator[tuple[Node, list[str]]]
 
 def _add_slurm(header: _Header, job: Draft) -> None:
     source, values = header.source, {name: directive.value for name, directive in header.given.items()}
-    # With a number of tasks, one node is another request than none.
-    is_kept = values.get("nodes") == "1" and "ntasks" in values and not _is_overridden(source, "nodes")
-    place = header.peek("nodes") if is_kept else header.take("nodes")
+    # With `--ntasks`, Slurm may use several nodes unless `--nodes=1` is there, so that stays a directive.
+    stays_directive = values.get("nodes") == "1" and "ntasks" in values and not _is_overridden(source, "nodes")
+    place = header.peek("nodes") if stays_directive else header.take("nodes")
     nodes = header.number(place, r"(\d+)(-\d+)?")
     if place and "-" in str(place.value):
         source.warn(place, f"is a range, and the job gets {nodes} nodes. To change that, give `nodes=N`.")
@@ -131,7 +131,7 @@ def _add_slurm(header: _Header, job: Draft) -> None:
     tasks, cpus = directives.tasks_per_node(values, nodes), header.number(header.take("cpus-per-task"))
     memory = header.take("mem") if values.get("mem", "0").rstrip("KMGTBkmgtb") != "0" else None
     job["nodes"] = place.beside(str(nodes)) if place else nodes
-    job["timeout"] = _duration(header, "time", directives.slurm_seconds)
+    job["timeout"] = _time_limit(header, "time", directives.slurm_seconds)
     job["resources"] = {
         "cpus": cpus and cpus * tasks,
         "memory": memory and _gigabytes(source, memory, "m"),
@@ -149,18 +149,17 @@ def _add_slurm(header: _Header, job: Draft) -> None:
 def _slurm_gpus(header: _Header, nodes: int, tasks: int) -> Draft | None:
     in_gres = directives.gpus_in(str((header.peek("gres") or Node("")).value))
     if _is_overridden(header.source, "resources.gpus"):
-        for name in (*_GPU_OPTIONS, *["gres"] * (in_gres is not None)):
+        for name in _GPU_OPTIONS:
             header.take(name)
+        if in_gres is not None:
+            header.take("gres")
         return None
     name = next((name for name in _GPU_OPTIONS if name in header.given), "" if in_gres is None else "gres")
     if (place := header.peek(name)) is None:
         return None
     typed = (in_gres or "") if name == "gres" else str(place.value)
-    count = (
-        1
-        if name == "gres" and not re.search(r":[\d$]\w*$", typed)
-        else header.number(place.beside(typed), r"(?:.*:)?(\d+)")
-    )
+    has_count = name != "gres" or re.search(r":[\d$]\w*$", typed)
+    count = header.number(place.beside(typed), r"(?:.*:)?(\d+)") if has_count else 1
     count = math.ceil((count or 0) * {"gpus": 1 / nodes, "gpus-per-task": tasks}.get(name, 1))
     model = re.search(_GPU_MODEL, typed.lower().rpartition(":")[0] or typed.lower())
     return {"count": count, "names": [model[1].upper()] if model else []} if count else None
@@ -174,7 +173,7 @@ def _add_pbs(header: _Header, job: Draft) -> None:
     chunk = dict(part.partition("=")[::2] for part in (chunks or [""])[0].split(":") if "=" in part)
     if place and "$" in str(place.value):
         header.number(place)
-    if not chunks[1:]:
+    if len(chunks) < 2:
         header.take("select")
     if per_node := chunk.pop("ppn", None):
         chunk |= {"ncpus": per_node, "mpiprocs": per_node}
@@ -183,14 +182,14 @@ def _add_pbs(header: _Header, job: Draft) -> None:
             chunk[name] = str(alone.value)
     place = place or Node("")
     gpus, memory = chunk.pop("ngpus", None) or chunk.pop("gpus", None), chunk.pop("mem", None)
-    job["nodes"], job["timeout"] = sum(counts) or 1, _duration(header, "walltime", directives.pbs_seconds)
+    job["nodes"], job["timeout"] = sum(counts) or 1, _time_limit(header, "walltime", directives.pbs_seconds)
     job["resources"] = {
         "cpus": place.beside(chunk.pop("ncpus")) if "ncpus" in chunk else None,
         "gpus": place.beside(gpus) if gpus else None,
         "memory": memory and _gigabytes(source, place.beside(memory), "b"),
     }
     job["pbs"] = {name: header.take(name) for name in ("queue", "account", "place")}
-    job["pbs"]["select"] = None if chunks[1:] else ":".join(map("=".join, chunk.items())) or None
+    job["pbs"]["select"] = None if len(chunks) > 1 else ":".join(map("=".join, chunk.items())) or None
     job["retry"] = None if source.text(header.take("rerun")) == "n" else _REQUEUED
     for item in filter(None, (source.text(header.take("variables")) or "").split(",")):
         name, equals, value = item.strip().partition("=")
@@ -211,12 +210,12 @@ def _add_array(header: _Header, job: Draft, system: str) -> None:
     if system == "slurm":
         of_array = {"COUNT": len(indexes), "MIN": indexes[0], "MAX": indexes[-1], "STEP": ranges[0].step}
         job["env"] |= {f"SLURM_ARRAY_TASK_{name}": value for name, value in of_array.items()}
-    if indexes[1:] and not _is_overridden(header.source, f"env.{_INDEX[system]}"):
+    if len(indexes) > 1 and not _is_overridden(header.source, f"env.{_INDEX[system]}"):
         sweep = f"env.{_INDEX[system]}={','.join(map(str, indexes))}"
         header.source.report.array = Array(sweep, int(most or 0) or None)
 
 
-def _duration(header: _Header, name: str, read: Callable[[str], float | None]) -> Node | None:
+def _time_limit(header: _Header, name: str, read: Callable[[str], float | None]) -> Node | None:
     place = header.peek(name)
     seconds = read(str(place.value)) if place else None
     if place and (seconds or _is_overridden(header.source, "timeout")):

@@ -1,4 +1,4 @@
-"""Reads a tree into typed values, led by their annotations, and reports every mismatch with its place."""
+"""Decodes a tree into the types that annotations name, and reports every mismatch with its place."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ INVALID: Any = object()
 """Stands for a value whose problem has been reported."""
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_ELSEWHERE = {
+_FOREIGN_KEYS = {
     "accelerators": "gpus",
     "command": "run",
     "commands": "run",
@@ -28,7 +28,7 @@ _ELSEWHERE = {
     "time_limit": "timeout",
     "use_spot": "spot",
 }
-"""Other launchers' words, which no spelling distance leads from."""
+"""Other launchers' keys with Farcast's, for suggestions that no similar spelling would give."""
 
 
 class Decoder:
@@ -38,7 +38,7 @@ class Decoder:
         self._unknown = report.error if strict else report.warn
 
     def value(self, node: Node, annotation: Any, key: str = "") -> Any:
-        """`node` as the annotated type, or INVALID. `key` is its dotted name in messages."""
+        """Returns `node` as the annotated type, or INVALID. `key` is its dotted name in messages."""
         shape, key = shape_of(annotation), node.origin or key
         if shape.optional and node.is_null:
             return None
@@ -53,7 +53,7 @@ class Decoder:
         return self._scalar(node, shape, key)
 
     def _struct(self, node: Node, struct: Any, key: str) -> Any:
-        given = self._spelled_out(node, struct, key)
+        given = self._long_form(node, struct, key)
         if given is None:
             return INVALID
         fields = fields_of(struct)
@@ -75,13 +75,14 @@ class Decoder:
     def build(self, struct: Any, values: dict[str, Any]) -> Any:
         return INVALID if any(value is INVALID for value in values.values()) else struct(**values)
 
-    def _spelled_out(self, node: Node, struct: Any, key: str) -> dict[str, Node] | None:
+    def _long_form(self, node: Node, struct: Any, key: str) -> dict[str, Node] | None:
+        """Returns a struct's keys with any short form expanded, or None after reporting a mismatch."""
         if isinstance(node.value, dict):
-            base = self._spelled_out(node.base, struct, key) if node.base else {}
+            base = self._long_form(node.base, struct, key) if node.base else {}
             return None if base is None else base | node.value
         short_form = getattr(struct, "short_form", None)
         if short_form == "gpus":
-            return _gpus_spelled_out(node)
+            return _gpus_long_form(node)
         if short_form and isinstance(node.value, str):
             return {short_form: node}
         self._mismatch(node, key, f"a mapping with keys such as `{'`, `'.join(list(fields_of(struct))[:3])}`")
@@ -120,7 +121,7 @@ class Decoder:
             self._report.error(node, key, "a value cannot hold a NUL character. Remove the `\\0`.")
             return INVALID
         try:
-            value = _checked(_converter(shape)(text), shape.rules)
+            value = _check_rules(_converter(shape)(text), shape.rules)
         except ValueError as expected:
             advice = suggest(text, map(str, shape.arguments)) if shape.kind is Literal else ""
             return self._mismatch(node.beside(text), key, str(expected), advice)
@@ -148,7 +149,7 @@ def _converter(shape: Shape) -> Callable[[str], Any]:
     return _CONVERTERS[shape.rules.get("unit") or shape.kind]
 
 
-def _checked(value: Any, rules: dict[str, Any]) -> Any:
+def _check_rules(value: Any, rules: dict[str, Any]) -> Any:
     if "pattern" in rules and not _matcher(rules["pattern"])(value):
         raise ValueError(rules["expected"])
     if "gt" in rules and value <= rules["gt"]:
@@ -203,10 +204,10 @@ _CONVERTERS: dict[object, Callable[[str], Any]] = {
 }
 
 
-def _gpus_spelled_out(node: Node) -> dict[str, Node]:
-    """`8`, `H100`, `H100:8`, `8xH100`, `H100,A100:8`, or a list whose items agree on the count."""
+def _gpus_long_form(node: Node) -> dict[str, Node]:
+    """Expands `8`, `H100`, `H100:8`, `8xH100`, `H100,A100:8`, or a list whose items agree on the count."""
     if isinstance(node.value, list):
-        items = [_gpus_spelled_out(item) if isinstance(item.value, str) else {} for item in node.value]
+        items = [_gpus_long_form(item) if isinstance(item.value, str) else {} for item in node.value]
         counts = {str(item["count"].value).strip() if "count" in item else "1" for item in items}
         if len(counts) != 1 or not all("names" in item for item in items):
             return {"names": node}
@@ -226,8 +227,8 @@ def _gpus_spelled_out(node: Node) -> dict[str, Node]:
 
 def _advice(name: str, struct: Any) -> str:
     fields = fields_of(struct)
-    if _ELSEWHERE.get(name) in fields:
-        return f" Did you mean `{_ELSEWHERE[name]}`?"
+    if _FOREIGN_KEYS.get(name) in fields:
+        return f" Did you mean `{_FOREIGN_KEYS[name]}`?"
     if near := suggest(name, fields):
         return near
     for parent, field in fields.items():

@@ -46,7 +46,7 @@ def is_batch_script(file: str, text: str) -> bool:
 
 
 def detect(root: Node, file: str, report: Report) -> str | None:
-    """The format's name, or None after reporting that this is no job file. A file with two meanings gets a warning."""
+    """Returns the format's name, or None after reporting that this is no job file. An ambiguous file gets a warning."""
     if isinstance(root.value, list):
         keys = {key for item in root.value for key in _keys(item)}
         suite = keys & {"run.script", "run.timeout"} or any(key.startswith("cluster.") for key in keys)
@@ -57,11 +57,11 @@ def detect(root: Node, file: str, report: Report) -> str | None:
     name = os.path.basename(file).lower()
     foreign = keys & (_OUMI | _OUMI_OR_SKYPILOT | _SKYPILOT) | _skypilot_forms(root)
     # In a file that is named as a native one, one foreign key is more likely a slip than another format.
-    if len(foreign) > len(keys & _NATIVE - foreign) + (NATIVE in name):
+    if len(foreign) > len(keys & _NATIVE - foreign) + (1 if NATIVE in name else 0):
         return _oumi_or_skypilot(root, keys, report)
     top = {key for key in keys if "." not in key}
     if top - fields_of(Job).keys():
-        return _from_other_packages(root) or (NATIVE if NATIVE in name else _native_or_nothing(root, top, report))
+        return _by_plugins(root) or (NATIVE if NATIVE in name else _native_or_nothing(root, top, report))
     if keys & _NATIVE or NATIVE in name or not top:
         return NATIVE
     return _native_or_skypilot(root, name, report)
@@ -76,9 +76,10 @@ def _keys(node: Node) -> set[str]:
 
 
 def _by_structure(root: Node, keys: set[str]) -> str | None:
+    """Recognises the formats that have keys which no other format has."""
     if keys & _WISP:
         return "wisp"
-    if "steps" in keys and not keys & (_HYPERPOD | {"training_cfg", "type", "commands"}) and _has_steps(root):
+    if _has_steps(root) and not keys & (_HYPERPOD | {"type", "commands"}):
         return NATIVE
     if "training_cfg" in keys:
         return "hyperpod"
@@ -105,7 +106,7 @@ def _has_steps(root: Node) -> bool:
 
 
 def _skypilot_forms(root: Node) -> set[str]:
-    """Keys that other formats have too, written in a way that only SkyPilot has."""
+    """Returns the keys that other formats have too, but that are written in a way that only SkyPilot has."""
     resources = root.get("resources") or Node({})
     forms = {"secrets"} if _keys(root.get("secrets") or Node("")) and not root.get("env") else set()
     if isinstance((resources.get("ordered") or resources).value, list):
@@ -129,17 +130,17 @@ def _oumi_or_skypilot(root: Node, keys: set[str], report: Report) -> str:
     if oumi and skypilot:
         chosen = "oumi" if len(oumi) >= len(skypilot) else "skypilot"
         why = f"`{oumi[0]}` is a key of Oumi and `{skypilot[0]}` one of SkyPilot"
-        _ambiguous(root, why, chosen, "skypilot" if chosen == "oumi" else "oumi", report)
+        _warn_of_ambiguity(root, why, chosen, "skypilot" if chosen == "oumi" else "oumi", report)
         return chosen
     if cloud and cloud_name == "slurm" and not oumi and not skypilot:
         why = "with `cloud: slurm`, Oumi runs the script on the first node and SkyPilot on all of them"
-        _ambiguous(cloud, why, "oumi", "skypilot", report)
+        _warn_of_ambiguity(cloud, why, "oumi", "skypilot", report)
         return "oumi"
     return "oumi" if oumi else "skypilot"
 
 
 def _native_or_nothing(root: Node, top: set[str], report: Report) -> str | None:
-    """A file that is not meant as a job gets one message, not one for each of its keys."""
+    """Rejects a file that is not meant as a job with one error, in place of one for each of its keys."""
     if {"apiVersion", "kind"} <= top:
         kind = "a Kubernetes manifest"
     elif {"model", "training"} <= top or {"model", "tasks"} <= top or {"model", "generation"} <= top:
@@ -162,11 +163,11 @@ def _native_or_skypilot(root: Node, name: str, report: Report) -> str:
         return "skypilot"
     if any("\n" in script and not re.match(r"set -\w*e", script) for script in scripts):
         why = "a Farcast script stops at the first command that fails, and a SkyPilot script goes on"
-        _ambiguous(root, why, chosen, other, report)
+        _warn_of_ambiguity(root, why, chosen, other, report)
     return chosen
 
 
-def _ambiguous(place: Node, why: str, chosen: str, other: str, report: Report) -> None:
+def _warn_of_ambiguity(place: Node, why: str, chosen: str, other: str, report: Report) -> None:
     report.warn(
         place,
         None,
@@ -175,7 +176,7 @@ def _ambiguous(place: Node, why: str, chosen: str, other: str, report: Report) -
     )
 
 
-def _from_other_packages(root: Node) -> str | None:
+def _by_plugins(root: Node) -> str | None:
     for name in plugins.names(GROUP):
         if name not in plugins.own_names(GROUP) and plugins.load(GROUP, name).recognises(root):
             return name

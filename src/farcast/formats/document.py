@@ -29,7 +29,7 @@ class _RefusedError(Exception):
 
 
 def parse(text: str, report: Report) -> Node | None:
-    """The file's one document, or None after reporting why it cannot be read."""
+    """Returns the file's one document, or None after reporting why it cannot be read."""
     documents = parse_all(text, report)
     return None if documents is None else only_document(documents, report)
 
@@ -54,7 +54,9 @@ def parse_all(text: str, report: Report, *, as_text: re.Pattern[str] | None = No
     """
     text = _with_plain_spaces(text)
     if "\\u" in text and text.lstrip()[:1] in "{[":
-        text = re.sub(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", _one_character, text, flags=re.IGNORECASE)
+        text = re.sub(
+            r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", _join_surrogates, text, flags=re.IGNORECASE
+        )
     if as_text:
         hidden = as_text.sub(lambda match: match[0].translate(str.maketrans(_BRACES, _STAND_INS)), text)
         shown = str.maketrans(_STAND_INS, _BRACES)
@@ -77,7 +79,7 @@ def parse_all(text: str, report: Report, *, as_text: re.Pattern[str] | None = No
 
 
 def warn_of_folded_script(root: Node, key: str, text: str, report: Report) -> None:
-    """Without a `|`, YAML makes one line of several. That is meant only if the later ones look like arguments."""
+    """Warns if YAML has joined a script's lines for lack of a `|`, unless the later lines look like arguments."""
     script = root.get(key)
     if script is None or not script.plain or not script.line or not isinstance(script.value, str):
         return
@@ -92,8 +94,8 @@ def warn_of_folded_script(root: Node, key: str, text: str, report: Report) -> No
             return
 
 
-def _one_character(escape: re.Match[str]) -> str:
-    """JSON writes an emoji as two escapes, and YAML takes neither of them alone."""
+def _join_surrogates(escape: re.Match[str]) -> str:
+    """Joins a surrogate pair. JSON writes an emoji as two escapes, and YAML takes neither of them alone."""
     return bytes.fromhex(escape[1] + escape[2]).decode("utf-16-be") if escape[1] else escape[0]
 
 
@@ -129,6 +131,7 @@ class _Builder:
         self._next = _Parser(text).get_event
         self._report = report
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        """Each anchor's node, with the values, the characters and the depth that an alias of it adds."""
         self._values = 0
         self._text = 0
         self._deepest = 0
@@ -182,11 +185,10 @@ class _Builder:
             if not isinstance(key.value, str):
                 self._report.error(key, None, "a key must be text. If this is a `{{template}}`, put it in quotes.")
             elif key.value == "<<" and key.plain:
-                merged += value.value if isinstance(value.value, list) else [value]
-            elif key.value in keys:
-                self._report.duplicate(key, keys[key.value])
-                keys[key.value], values[key.value] = key, value
+                merged += value.as_list()
             else:
+                if key.value in keys:
+                    self._report.duplicate(key, keys[key.value])
                 keys[key.value], values[key.value] = key, value
         for source in merged:
             if not isinstance(source.value, dict):

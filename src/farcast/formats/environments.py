@@ -1,4 +1,4 @@
-"""What a job file says about its environment, beyond the values: their lines, and the logins in them."""
+"""Finds the lines of a job's environment keys, and takes logins out of the URLs of package indexes."""
 
 import re
 
@@ -16,7 +16,7 @@ _LOGIN = r"://[^/@\s$]+@"
 def places_in(root: Node, file: str) -> dict[str, str]:
     """Returns `file:line` for each of `dependencies` by its text, and for `python`, `setup` and `run` by their keys."""
     listed = root.get("dependencies")
-    items = listed.value if listed and isinstance(listed.value, list) else [listed] if listed else []
+    items = listed.as_list() if listed else []
     nodes = {_without_login(str(item.value)): item for item in items}
     nodes |= {key: node for key in ("python", "setup", "run") if (node := root.get(key))}
     return {key: f"{node.via[0] if node.via else file}:{node.line}" for key, node in nodes.items() if node.line}
@@ -56,5 +56,5 @@ def without_index_logins(root: Node, report: Report) -> Node:
         return root
     report.secret_values |= secrets
     named = root.get("secrets")
-    names = [] if named is None else named.value if isinstance(named.value, list) else [named]
+    names = named.as_list() if named else []
     return root.holding(root.value | changes | {"secrets": Node([*names, *map(Node, secrets)])})

@@ -1,4 +1,4 @@
-"""The way in: finds a job file, parses it and hands it to its format's reader."""
+"""Finds a job file, parses it and hands it to its format's reader."""
 
 import os
 import re
@@ -55,37 +55,31 @@ def read_job_file(
         report.error(None, None, "no farcast.yaml in this folder. Write one with `farcast init`, or give `-- COMMAND`.")
         return _reading(path, None, [], "", report)
     if file is None:
-        return _reading(path, NATIVE, _native(Node({}), overrides, script, report), os.path.abspath(path), report)
-    root, format = _parsed(file, format, report)
+        return _reading(path, NATIVE, _native_trees(Node({}), overrides, script, report), os.path.abspath(path), report)
+    root, format = _parse(file, format, report)
     folder = os.path.dirname(os.path.abspath(file))
     if root is None or format is None:
         trees = []
     elif format == NATIVE:
-        trees = _native(root, overrides, script, report)
+        trees = _native_trees(root, overrides, script, report)
     elif format == BATCH_SCRIPT:  # It has no keys of its own, so its overrides are native ones.
-        (tree,) = _translated(format, root, folder, overrides, script, report)
+        (tree,) = _translate(format, root, folder, overrides, script, report)
         named = tree if tree.get("name") else with_value(tree, ["name"], Node(os.path.basename(file)), report)
-        trees = _native(named, overrides, None, report)
+        trees = _native_trees(named, overrides, None, report)
     elif tasks := root.get(_TASKS):
-        trees = _chain(root, tasks, folder, overrides, script, report)
+        trees = _chain_trees(root, tasks, folder, overrides, script, report)
     else:
-        trees = _translated(format, root, folder, overrides, script, report)
+        trees = _translate(format, root, folder, overrides, script, report)
     return _reading(file, format, trees, folder, report, smoke=smoke)
 
 
 def read_job_data(
-    data: object,
-    folder: str,
-    overrides: Sequence[str] = (),
-    *,
-    launching: bool = False,
-    smoke: bool = False,
-    is_step: bool = False,
+    data: object, folder: str, overrides: Sequence[str] = (), *, launching: bool = False, is_step: bool = False
 ) -> Reading:
     """Reads a native job, or a list of them, from plain data as a program builds it."""
     report = Report(launching=launching)
-    trees = _native(tree_of(data), overrides, None, report)
-    return _reading("job", NATIVE, trees, folder, report, smoke=smoke, is_step=is_step)
+    trees = _native_trees(tree_of(data), overrides, None, report)
+    return _reading("job", NATIVE, trees, folder, report, is_step=is_step)
 
 
 def _first_file(folder: str, names: Sequence[str]) -> str | None:
@@ -93,7 +87,8 @@ def _first_file(folder: str, names: Sequence[str]) -> str | None:
     return next((path for path in paths if os.path.isfile(path)), None)
 
 
-def _parsed(file: str, format: str | None, report: Report) -> tuple[Node | None, str | None]:
+def _parse(file: str, format: str | None, report: Report) -> tuple[Node | None, str | None]:
+    """Returns the file's tree and its format. Either is None if an error has been reported in its place."""
     text = read_text(file, report)
     if text is None:
         return None, format
@@ -122,13 +117,15 @@ def _parsed(file: str, format: str | None, report: Report) -> tuple[Node | None,
     return root, format or detect(root, file, report)
 
 
-def _native(root: Node, overrides: Sequence[str], script: str | None, report: Report) -> list[Node]:
+def _native_trees(root: Node, overrides: Sequence[str], script: str | None, report: Report) -> list[Node]:
+    """Returns a tree for each job of a native file, with the overrides and the command applied."""
     trees = []
     for tree in root.value if isinstance(root.value, list) and root.value else [root]:
         if isinstance(tree.value, dict):
             tree = apply_overrides(tree, overrides, report)
             assert isinstance(tree.value, dict)
-            tree = tree.without("steps") if "steps" in tree.value and tree.value["steps"].is_removal else tree
+            if "steps" in tree.value and tree.value["steps"].is_removal:
+                tree = tree.without("steps")
             if script is not None and tree.get("steps"):
                 report.error(None, "steps", "a pipeline has no one `run` to replace. Give `steps.NAME.run=COMMAND`.")
             elif script is not None:
@@ -137,7 +134,7 @@ def _native(root: Node, overrides: Sequence[str], script: str | None, report: Re
     return trees
 
 
-def _chain(
+def _chain_trees(
     heading: Node, tasks: Node, folder: str, overrides: Sequence[str], script: str | None, report: Report
 ) -> list[Node]:
     """Reads a SkyPilot file with several tasks. Overrides apply to each of them."""
@@ -148,13 +145,14 @@ def _chain(
         message = "this is a SkyPilot job group, whose tasks reach each other by name. Farcast runs only `serial` ones."
         report.error(execution, "execution", message)
         return []
-    jobs = [job for task in tasks.value for job in _translated("skypilot", task, folder, overrides, None, report)]
-    return _native(pipelines.chain(heading.get("name"), jobs), (), script, report) if jobs else []
+    jobs = [job for task in tasks.value for job in _translate("skypilot", task, folder, overrides, None, report)]
+    return _native_trees(pipelines.chain(heading.get("name"), jobs), (), script, report) if jobs else []
 
 
-def _translated(
+def _translate(
     format: str, root: Node, folder: str, overrides: Sequence[str], script: str | None, report: Report
 ) -> list[Node]:
+    """Has the format's reader turn the file into native trees."""
     from farcast.formats.source import Source
 
     source = Source(root, folder, overrides, script, report)
@@ -196,17 +194,12 @@ def _reading(
         secret_values=report.secret_values,
         array=report.array,
         pipeline=pipeline,
-        places=_shared_places(trees, file),
+        places=places_in(trees[0], os.path.basename(file)) if len(trees) == 1 else {},  # A suite has none.
     )
 
 
-def _shared_places(trees: list[Node], file: str) -> dict[str, str]:
-    """The tests of a suite each have their own, and so go without."""
-    return places_in(trees[0], os.path.basename(file)) if len(trees) == 1 else {}
-
-
 def _safe_to_show(diagnostics: list[Diagnostic], report: Report) -> tuple[Diagnostic, ...]:
-    """Messages quote the file, which may hold secrets and characters that a terminal would act on."""
+    """Masks secrets and escapes control characters in the messages, which quote the file."""
     shown = []
     for diagnostic in diagnostics:
         message = diagnostic.message

@@ -77,7 +77,7 @@ def translate(source: Source) -> list[Draft]:
 
 
 def _without_unused_entry(root: Node, source: Source) -> Node:
-    """A module or a command takes the place of a script that is still `???`."""
+    """Clears an `entry_script` or `entry_module` that is still `???`, if the other one or a command is given."""
     training = root.get("training_cfg")
     if training is None:
         return root
@@ -113,15 +113,15 @@ def _arguments(item: Node, source: Source) -> list[str]:
     """One line for each option. A list is several values, and a null or empty value leaves a bare flag."""
     if not isinstance(item.value, dict):
         return [_word(item, source)]
-    return [
-        " ".join([*map(shlex.quote, option.split()), *(_word(node, source) for node in source.items(value))])
-        if value.value != "" and not value.is_null
-        else " ".join(map(shlex.quote, option.split()))
-        for option, value in source.entries(item).items()
-    ]
+    lines = []
+    for option, value in source.entries(item).items():
+        values = [] if value.value == "" or value.is_null else source.items(value)
+        lines.append(" ".join([*map(shlex.quote, option.split()), *(_word(node, source) for node in values)]))
+    return lines
 
 
 def _word(node: Node, source: Source) -> str:
+    """Quotes one argument for the shell, with a reference to the git token in place of its value."""
     text = source.text(node) or ""
     if re.search(r"[\s$`]", text):
         source.warn(node, "is passed as one argument, as typed. HyperPod lets the shell split and expand it.")
@@ -159,7 +159,7 @@ def _workdir(git: Section, training: Section, job: Draft) -> Draft | None:
 
 
 def _image(file: Section, cluster: Section) -> Draft:
-    """HyperPod's own examples have these keys at the top in one file, and under `cluster` in another."""
+    """Reads the container's settings. HyperPod's own examples have them either at the top or under `cluster`."""
     source = file.source
     docker = [section.section("slurm_docker_cfg") for section in (file, cluster)]
     return {
@@ -177,7 +177,7 @@ def _add_cluster(job: Draft, cluster: Section, image: Draft) -> None:
         source.error(
             cluster.node("cluster_type") or source.root, "names SageMaker training jobs. Use `k8s` or `slurm`."
         )
-    job["resources"]["clouds"] = [{"k8s": "kubernetes"}.get(kind, "slurm")] if kind else []
+    job["resources"]["clouds"] = ["kubernetes" if kind == "k8s" else "slurm"] if kind else []
     only_write = config.read("slurm_create_submission_file_only", bool)
     job["slurm"] = {
         "exclusive": config.node("exclusive"),

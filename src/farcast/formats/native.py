@@ -40,7 +40,7 @@ def read_machine(node: Node, report: Report) -> Machine | None:
 
 
 def _with_unix_scripts(root: Node) -> Node:
-    """JSON keeps Windows line ends inside its strings. A command from the command line stays as given."""
+    """Replaces the Windows line ends that JSON keeps inside strings. A command from the command line is left alone."""
     assert isinstance(root.value, dict)
     scripts = {
         key: node.holding(re.sub(r"\r+\n", "\n", node.value))
@@ -50,20 +50,20 @@ def _with_unix_scripts(root: Node) -> Node:
     return root.holding(root.value | scripts)
 
 
-def _counted(gpus: Gpus, of_job: Gpus | None) -> Gpus:
-    """A choice that gives no number has the job's."""
+def _with_count(gpus: Gpus, of_job: Gpus | None) -> Gpus:
+    """Gives GPUs that name no number the job's number, or else 1."""
     whole = combined(of_job or Gpus(count=1), gpus) or gpus
     return replace(gpus, count=whole.count, total=whole.total)
 
 
 def _without_secret_values(root: Node, report: Report) -> Node:
-    """Takes the values of `secrets.NAME=value` overrides aside, and keeps those in a file out of the messages."""
+    """Moves the values of `secrets.NAME=value` overrides into the report, and refuses values in a file."""
     secrets = root.get("secrets")
     if secrets is None:
         return root
     given = secrets.value if isinstance(secrets.value, dict) else {}
     listed = secrets.base if isinstance(secrets.value, dict) else secrets
-    names = [] if listed is None else list(listed.value) if isinstance(listed.value, list) else [listed]
+    names = list(listed.as_list()) if listed else []
     in_file = [node for node in given.values() if node.line] + [
         node for node in names if isinstance(node.value, str) and "=" in node.value
     ]
@@ -87,7 +87,8 @@ class _NativeDecoder(Decoder):
         self._folder = folder
 
     def value(self, node: Node, annotation: Any, key: str = "") -> Any:
-        value, is_choice, key = super().value(node, annotation, key), "any_of" in key, node.origin or key
+        value = super().value(node, annotation, key)
+        is_choice, key = "any_of" in key, node.origin or key
         if not isinstance(value, Struct):
             return value
         if isinstance(value, Workdir):
@@ -95,7 +96,7 @@ class _NativeDecoder(Decoder):
         if isinstance(value, Gpus):
             return self._gpus(value, node, key, is_choice=is_choice)
         if isinstance(value, Resources) and value.any_of:
-            choices = (replace(one, gpus=one.gpus and _counted(one.gpus, value.gpus)) for one in value.any_of)
+            choices = (replace(one, gpus=one.gpus and _with_count(one.gpus, value.gpus)) for one in value.any_of)
             return replace(value, any_of=tuple(choices))
         if isinstance(value, Input):
             return self._input(value, node, key)
@@ -132,6 +133,7 @@ class _NativeDecoder(Decoder):
         return replace(workdir, path=path)
 
     def _without_password(self, workdir: Workdir) -> Workdir:
+        """Moves a password or token in the repository's URL into the secret `GIT_TOKEN`."""
         match = re.fullmatch(r"(?i)(https?://)([^/@:]*)(?::([^/]*))?@([^/@]*(?:/.*)?)", workdir.git or "")
         if not match or (match[3] is None and not re.match(_TOKEN_START, match[2])):
             return workdir
@@ -150,7 +152,7 @@ class _NativeDecoder(Decoder):
             self._report.error(node, key, f"`{key}` has both `count` and `total`. Keep one of them.")
         if gpus.count == 0:
             return None
-        return gpus if is_choice else _counted(gpus, None)
+        return gpus if is_choice else _with_count(gpus, None)
 
     def _input(self, given: Input, node: Node, key: str) -> Input:
         source = client_path(given.source, self._folder)
@@ -194,7 +196,7 @@ class _NativeDecoder(Decoder):
         from farcast.model.ports import pairs_of
 
         given = self._root.get("ports") or self._root
-        for place, port in zip(given.value if isinstance(given.value, list) else [given], ports, strict=False):
+        for place, port in zip(given.as_list(), ports, strict=False):
             try:
                 pairs_of([port], most=None)
             except InputError as error:

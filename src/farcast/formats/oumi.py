@@ -11,6 +11,8 @@ from farcast.formats.skypilot.resources import add_config, machines_of, resource
 from farcast.formats.skypilot.runtime import add_runtime, local_workdir, node_path
 from farcast.formats.source import Draft, Section, Source
 from farcast.formats.tree import Node
+from farcast.model import directives
+from farcast.model.errors import InputError
 from farcast.model.job import is_url
 
 _Store = Literal["s3", "gcs", "r2"]
@@ -28,7 +30,7 @@ _SITE_ENVIRONMENTS: dict[str, tuple[str, tuple[str, ...], dict[str, str]]] = {
 }
 """Each site's Python, the packages beside Oumi, and the variables that choose their builds."""
 _ACTIVATES_OUMI = r'^( *)(conda|source) activate (.*[ /"])?oumi"? *$'
-"""For both `re` and `sed -E`."""
+"""The pattern is valid in both `re` and `sed -E`."""
 _ACTIVATE = '. "$FARCAST_ENVIRONMENT/bin/activate"'
 _SOURCES_INIT = re.compile(r"(?m)^( *(?:source|\.) +)(\S+_init\.sh\"?)(?= *$)")
 
@@ -80,7 +82,7 @@ def _add_storage_mounts(job: Draft, mounts: dict[str, Node], taken: set[str], so
 
 
 def _add_site(job: Draft, config: Section, cloud: str) -> None:
-    """Oumi has its own clients for supercomputers and for this machine, which make one script of `setup` and `run`."""
+    """Follows Oumi's own clients for supercomputers and this machine, which join `setup` and `run` into one script."""
     if cloud == "sky-slurm":
         job["resources"]["clouds"] = ["slurm"]
     if cloud != "local" and cloud not in _BATCH_SYSTEMS:
@@ -100,13 +102,13 @@ def _add_site(job: Draft, config: Section, cloud: str) -> None:
         job["node_env"].pop("SKYPILOT_NODE_RANK", None)
     # Oumi has no key for the account or the queue, so an override may give them in Farcast's words.
     own = config.entries(system)
-    directives = job.setdefault(system, {}).setdefault("directives", [])
-    directives += config.source.items(own.pop("directives", None))
+    header = job.setdefault(system, {}).setdefault("directives", [])
+    header += config.source.items(own.pop("directives", None))
     job[system] |= own
     for script in scripts:
         for line in _DIRECTIVES[system].findall(config.source.text(script) or ""):
             directive = " ".join(re.sub(r"\s#.*", "", line).split())
-            directives.append(script.beside(directive))
+            header.append(script.beside(directive))
             job["timeout"] = _time_limit(directive, system) or job.get("timeout")
     for node in job["env"].values():
         if "$" in str(node.value):
@@ -114,7 +116,7 @@ def _add_site(job: Draft, config: Section, cloud: str) -> None:
 
 
 def _add_site_environment(job: Draft, site: str) -> None:
-    """Oumi's launcher installs Oumi into a conda environment on the login node, and the job's scripts activate that."""
+    """Has Farcast build the conda environment `oumi`, which Oumi's launcher would install on the login node."""
     python, packages, variables = _SITE_ENVIRONMENTS[site]
     folder = job["workdir"] and os.path.expanduser(str(job["workdir"]["path"].value))
     is_checkout = folder and os.path.isfile(os.path.join(folder, "pyproject.toml"))
@@ -134,15 +136,12 @@ def _with_our_environment(script: str) -> str:
     return _SOURCES_INIT.sub(lambda found: f"{found[1]}<(sed -E {edit} {found[2]})", script)
 
 
-def _time_limit(directive: str, system: str) -> int | None:
-    """Seconds, so that the limit also holds on a target that reads no directives."""
-    option = r"walltime=" if system == "pbs" else r"(?:^|\s)(?:-t ?|--time[= ])"
-    match = re.search(option + r"(?:(\d{1,4})-)?(\d{1,6}(?::\d{1,6}){0,2})(?![\w:])", directive)
-    if not match:
+def _time_limit(directive: str, system: str) -> float | None:
+    """The seconds that a directive asks for, so that the limit also holds on a target that reads no directives."""
+    try:
+        options = directives.read(system, [directive]).options
+    except InputError:  # The batch scheduler reports it, and other targets ignore it.
         return None
-    parts = [int(part) for part in match[2].split(":")]
-    if match[1]:
-        parts += [0] * (3 - len(parts))
-    elif system == "slurm" and len(parts) == 1:
-        parts.append(0)
-    return int(match[1] or 0) * 86400 + sum(part * 60**power for power, part in enumerate(reversed(parts)))
+    if system == "pbs":
+        return directives.pbs_seconds(options.get("walltime", ""))
+    return directives.slurm_seconds(options.get("time"))

@@ -7,7 +7,7 @@ from farcast.formats.tree import Node, Report
 
 
 def apply_overrides(root: Node, overrides: Iterable[str], report: Report) -> Node:
-    """A changed copy of `root`. Keys are joined by dots; `\\.` is a dot inside a key, and a number indexes a list."""
+    """Returns a changed copy of `root`. Dots join keys, `\\.` is a dot inside a key, and a number indexes a list."""
     for override in overrides:
         key, equals, text = override.partition("=")
         path = key_path(key)
@@ -25,7 +25,7 @@ def key_path(key: str) -> list[str]:
 
 
 def override_value(text: str) -> Node:
-    """Text as it was typed; only what starts with `[` or `{` is parsed."""
+    """Keeps the text as it was typed. Only text that starts with `[` or `{` is parsed."""
     if text[:1] in ("[", "{"):
         attempt = Report()
         node = parse(text, attempt)
@@ -37,7 +37,7 @@ def override_value(text: str) -> Node:
 
 
 def with_value(node: Node, path: list[str], value: Node, report: Report) -> Node:
-    """Copies along the path, so that other uses of an anchored value stay as they are."""
+    """Sets the value at `path` in a copy, so that other uses of an anchored value stay as they are."""
     if not path:
         return value
     step, rest = path[0], path[1:]
@@ -58,9 +58,8 @@ def with_value(node: Node, path: list[str], value: Node, report: Report) -> Node
 
 def _forget_places(node: Node) -> None:
     node.line = node.column = node.keys = None
-    if not isinstance(node.value, str):
-        for child in node.value.values() if isinstance(node.value, dict) else node.value:
-            _forget_places(child)
+    for child in node.children():
+        _forget_places(child)
 
 
 def _is_text(override: str) -> bool:

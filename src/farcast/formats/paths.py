@@ -7,7 +7,7 @@ from farcast.model.job import is_url
 
 
 def client_path(location: str, folder: str) -> str:
-    """`location` made independent of the current folder. URLs and paths from `~` already are."""
+    """Makes `location` independent of the current folder. URLs and paths from `~` already are."""
     if is_url(location) or location.startswith("~"):
         return location
     return os.path.normpath(os.path.join(folder, location))
@@ -24,6 +24,6 @@ def check_exists(location: str, node: Node | None, key: str, report: Report, *, 
 
 
 def copied_input(node_path: str, location: Node) -> dict[str, object]:
-    """Other tools overwrite a dotfile in a rented machine's home. On somebody's own machine, the one there is kept."""
+    """An input that is copied. Other tools overwrite a dotfile in the node's home folder, and Farcast keeps it."""
     keep = node_path.startswith("~/.") and not is_url(str(location.value))
     return {"from": location, "existing": "keep" if keep else "error"}

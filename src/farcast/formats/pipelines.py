@@ -26,7 +26,7 @@ Edges = dict[str, Node]
 
 
 def read(root: Node, file: str, folder: str, default_name: str, report: Report) -> Pipeline | None:
-    """Returns None after reporting what is wrong."""
+    """Returns the pipeline, or None after reporting what is wrong."""
     if (given := _steps_of(root, report)) is None:
         return None
     name = Decoder(report).value(root.get("name") or Node(default_name), Label, "name")
@@ -34,9 +34,10 @@ def read(root: Node, file: str, folder: str, default_name: str, report: Report) 
     for key, node in given.items():
         if step := _step(key, node, defaults, name, folder, report):
             steps[key] = replace(step, places=places_in(defaults.merged(node), os.path.basename(file)))
-        edges[key] = _known(key, dict(_edges(defaults.merged(node))), given, report)
+        edges[key] = _existing_needs(key, dict(_edges(defaults.merged(node))), given, report)
+    # A mistake in the defaults has been reported once for each step.
     report.errors[:], report.warnings[:] = dict.fromkeys(report.errors), dict.fromkeys(report.warnings)
-    order = _in_order(edges, report)
+    order = _topological_order(edges, report)
     if report.errors:
         return None
     return Pipeline(name=name, file=file, steps=tuple(replace(steps[key], needs=tuple(edges[key])) for key in order))
@@ -64,7 +65,9 @@ def _steps_of(root: Node, report: Report) -> dict[str, Node] | None:
         report.error(node, "steps", message)
         return None
     steps = {}
-    for key, step in ((key, step) for key, step in node.value.items() if not step.is_removal):
+    for key, step in node.value.items():
+        if step.is_removal:
+            continue
         if not _NAME.fullmatch(key):
             message = f"`{key[:70]}` cannot name a step. Use up to 64 letters, digits, `.`, `_` and `-`."
             report.error(node.key_node(key), "steps", message)
@@ -107,7 +110,7 @@ def _step(name: str, node: Node, defaults: Node, pipeline: str, folder: str, rep
 
 def _edges(step: Node) -> Iterator[tuple[str, Node]]:
     needs, inputs = step.get("needs") or Node([]), step.get("inputs") or Node({})
-    for need in needs.value if isinstance(needs.value, list) else [needs]:
+    for need in needs.as_list():
         if isinstance(need.value, str):
             yield need.value, need
     for given in inputs.value.values() if isinstance(inputs.value, dict) else ():
@@ -116,14 +119,14 @@ def _edges(step: Node) -> Iterator[tuple[str, Node]]:
             yield part[0], source
 
 
-def _known(name: str, edges: Edges, steps: dict[str, Node], report: Report) -> Edges:
+def _existing_needs(name: str, edges: Edges, steps: dict[str, Node], report: Report) -> Edges:
     for need in edges.keys() - steps.keys():
         advice = (not report.crowded and suggest(need, steps)) or f" The steps are {', '.join(list(steps)[:20])}."
         report.error(edges[need], f"steps.{name}", f"the step `{name}` needs `{need[:70]}`, which is no step.{advice}")
     return {need: place for need, place in edges.items() if need in steps}
 
 
-def _in_order(edges: dict[str, Edges], report: Report) -> list[str]:
+def _topological_order(edges: dict[str, Edges], report: Report) -> list[str]:
     """Keeps the file's own order if that has each step after its needs."""
     position = {name: index for index, name in enumerate(edges)}
     if all(position[need] < position[name] for name, needs in edges.items() for need in needs):
@@ -132,7 +135,7 @@ def _in_order(edges: dict[str, Edges], report: Report) -> list[str]:
         return list(graphlib.TopologicalSorter(edges).static_order())
     except graphlib.CycleError as error:
         circle: list[str] = error.args[1][::-1]
-        shown = " needs ".join(f"`{name}`" for name in circle[:12]) + " and so on" * (len(circle) > 12)
+        shown = " needs ".join(f"`{name}`" for name in circle[:12]) + (" and so on" if len(circle) > 12 else "")
         message = f"the steps wait for each other in a circle: {shown}. Remove one of these needs."
         report.error(edges[circle[0]][circle[1]], f"steps.{circle[0]}", message)
         return []

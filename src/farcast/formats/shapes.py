@@ -14,7 +14,7 @@ class Shape(NamedTuple):
     arguments: tuple[Any, ...]
     optional: bool
     rules: dict[str, Any]
-    """The constraints, description and extras of every `Meta` on the way."""
+    """The constraints, description and extras of each `Meta` in the annotation."""
 
 
 class Field(NamedTuple):
@@ -33,11 +33,11 @@ _shapes: dict[int, tuple[Any, Shape]] = {}
 def shape_of(annotation: Any) -> Shape:
     # By identity, because hashing a nested annotation costs as much as taking it apart. The entry keeps it alive.
     if id(annotation) not in _shapes:
-        _shapes[id(annotation)] = (annotation, _taken_apart(annotation))
+        _shapes[id(annotation)] = (annotation, _unwrap(annotation))
     return _shapes[id(annotation)][1]
 
 
-def _taken_apart(annotation: Any) -> Shape:
+def _unwrap(annotation: Any) -> Shape:
     optional = False
     rules: dict[str, Any] = {}
     while True:
@@ -60,7 +60,7 @@ def is_struct(kind: Any) -> bool:
 
 @functools.cache
 def fields_of(struct: type[msgspec.Struct]) -> dict[str, Field]:
-    """By the key that the file uses. `msgspec.structs.fields` gives the same at many times the start-up cost."""
+    """A struct's fields by their keys in the file. `msgspec.structs.fields` would slow down start-up."""
     annotations: dict[str, Any] = {}
     for ancestor in reversed(struct.__mro__):
         annotations |= getattr(ancestor, "__annotations__", {})

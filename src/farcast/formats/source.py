@@ -42,7 +42,7 @@ class Source:
         return apply_overrides(self.root, self.overrides, self.report) if self.is_mapping(self.root) else Node({})
 
     def section(self, node: Node | None) -> "Section":
-        """Keys of the mapping that nobody asks for get a warning in the end."""
+        """Wraps a mapping. Each key that the reader never asks for gets a warning at the end."""
         self._sections.append(section := Section(node if node and self.is_mapping(node) else None, self))
         return section
 
@@ -51,7 +51,7 @@ class Source:
             section.warn_of_unknown_keys()
 
     def read(self, node: Node | None, annotation: Any) -> Any:
-        """The typed value; None if there is none, or after reporting what is wrong with it."""
+        """Decodes a value. Returns None if there is none, or after reporting what is wrong with it."""
         value = INVALID if node is None or node.is_null else self._decoder.value(node, annotation)
         return None if value is INVALID else value
 
@@ -68,11 +68,15 @@ class Source:
         return False
 
     def entries(self, node: Node | None) -> dict[str, Node]:
-        """A mapping's values, null ones too, whatever their keys."""
+        """A mapping's values by key, null ones included. No key gets a warning."""
         if node is None or not self.is_mapping(node):
             return {}
         assert isinstance(node.value, dict)
         return {key: child.named(dotted(node, key)) for key, child in node.value.items()}
+
+    def entries_or_value(self, node: Node | None) -> dict[str, Node]:
+        """As `entries`, but a value that is no mapping is returned under the empty key."""
+        return {"": node} if node and not isinstance(node.value, dict) else self.entries(node)
 
     def items(self, node: Node | None) -> list[Node]:
         """A list's items that are not null. A lone value is one item, and so are the keys that overrides added."""
@@ -83,12 +87,12 @@ class Source:
         return [item.named(dotted(node, str(index))) for index, item in enumerate(node.value) if not item.is_null]
 
     def from_here(self, node: Node | None) -> Node | None:
-        """A path that the other tool takes from the current folder, not from the file's."""
+        """Resolves a path that the other tool takes from the current folder, not from the file's."""
         path = self.text(node)
         return node.beside(client_path(path, os.getcwd())) if node and path else None
 
     def words(self, node: Node) -> list[Node]:
-        """Command-line options that the other tool pastes into a shell line, as one argument each."""
+        """Splits command-line options that the other tool would paste into a shell line."""
         try:
             return [node.beside(word) for word in shlex.split(self.text(node) or "")]
         except ValueError:
@@ -96,7 +100,7 @@ class Source:
             return []
 
     def minutes(self, node: Node | None) -> Node | None:
-        """A duration whose bare number is minutes."""
+        """Reads a duration in which a bare number means minutes."""
         text = self.text(node)
         return node.beside(f"{text}m" if re.fullmatch(r"[0-9.]+", text) else text) if node and text else None
 
@@ -128,18 +132,19 @@ class Source:
         self._relay(own, path, referrer)
         if root is None or own.errors:
             return None
-        _mark(root, (os.path.basename(path), referrer))
+        _set_via(root, (os.path.basename(path), referrer))
         return root
 
     def _relay(self, own: Report, path: str, referrer: Node) -> None:
-        for problems, tell in ((own.errors, self.report.error), (own.warnings, self.report.warn)):
+        """Moves a companion file's problems into the job file's report, at the line that names that file."""
+        for problems, add in ((own.errors, self.report.error), (own.warnings, self.report.warn)):
             for problem in problems:
                 place = Node("", problem.line, problem.column)
                 place.via = (os.path.basename(path), referrer)
-                tell(place, referrer.origin, problem.message)
+                add(place, referrer.origin, problem.message)
 
     def error(self, node: Node, message: str) -> None:
-        """`message` goes on from the node's key, as in "must be a list"."""
+        """Reports an error. `message` is the rest of a sentence that starts with the node's key: "must be a list"."""
         self.report.error(node, node.origin, f"{_subject(node)} {message}")
 
     def warn(self, node: Node, message: str) -> None:
@@ -190,20 +195,25 @@ class Section:
         return self.source.entries(self.node(*spellings))
 
     def accept(self, *keys: str) -> None:
-        """For keys that ask for nothing that Farcast does not do anyway."""
+        """Marks keys as known without reading them, because Farcast does what they ask for anyway."""
         self._asked.update(dict.fromkeys(keys))
 
     def drop(self, reasons: dict[str, str]) -> None:
-        """For keys that cannot be honoured. One that is off or empty asks for nothing."""
+        """Warns of each key that Farcast cannot honour, with its reason, unless the key is false or empty."""
         for key, reason in reasons.items():
             if (node := self.node(key)) and node.to_data() not in (False, "", [], {}):
                 self.source.warn(node, f"has no effect: {reason}.")
 
     def rest(self) -> dict[str, Node]:
-        """The keys that were not asked for so far, to pass on unread."""
+        """Returns the keys that the reader has not asked for yet, and marks them as known."""
         rest = {key: node for key, node in self.source.entries(self.place).items() if key not in self._asked}
         self.accept(*rest)
         return rest
+
+    def warn_of_replicas(self, count: Node | None) -> None:
+        """Warns if a service's `count` of replicas is not 1."""
+        if count and str(count.value) != "1":
+            self.source.warn(count, f"has no effect: {ONE_REPLICA}.")
 
     def warn_of_unknown_keys(self) -> None:
         known = list(self._asked)
@@ -222,11 +232,7 @@ def _subject(node: Node) -> str:
     return f"`{node.origin}`" if node.origin else "this file"
 
 
-def _mark(node: Node, via: tuple[str, Node]) -> None:
+def _set_via(node: Node, via: tuple[str, Node]) -> None:
     node.via = via
-    if isinstance(node.value, dict):
-        for child in (*node.value.values(), *(node.keys or {}).values()):
-            _mark(child, via)
-    elif isinstance(node.value, list):
-        for child in node.value:
-            _mark(child, via)
+    for child in (*node.children(), *(node.keys or {}).values()):
+        _set_via(child, via)

@@ -18,7 +18,7 @@ _DEEPEST = 20
 
 
 def split_sweep(overrides: Sequence[str]) -> tuple[list[str], list[Axis]]:
-    """The overrides that all trials share, and those that vary. Of two for one key the later counts."""
+    """Splits overrides into those that all trials share and those that vary. Of two for one key, the later counts."""
     shared: list[str] = []
     axes: dict[str, Axis] = {}
     for override in overrides:
@@ -39,7 +39,7 @@ def split_sweep(overrides: Sequence[str]) -> tuple[list[str], list[Axis]]:
 
 
 def _values(text: str, depth: int) -> tuple[list[str], bool]:
-    """And whether the text is a sweep, as `range(1)` is though it has one value."""
+    """Returns the values, and whether the text is a sweep. `range(1)` is one, though it has only one value."""
     if depth > _DEEPEST:
         raise ValueError("its functions are nested too deeply")
     parts = _split(text)
@@ -71,8 +71,12 @@ def _call(name: str, arguments: list[str], depth: int) -> tuple[list[str], bool]
         return _elements(arguments, depth), True
     if name == "range":
         return _range(arguments), True
-    reverse = [found for word in arguments if name == "sort" and (found := re.fullmatch(r"reverse\s*=\s*(.*)", word))]
-    rest = [re.sub(r"^(sweep|value)\s*=\s*", "", word) for word in arguments if word not in [r[0] for r in reverse]]
+    rest, reverse = [], False
+    for word in arguments:
+        if name == "sort" and (option := re.fullmatch(r"reverse\s*=\s*(.*)", word)):
+            reverse |= _cast("bool", option[1]) == "true"
+        else:
+            rest.append(re.sub(r"^(sweep|value)\s*=\s*", "", word))
     if not rest:
         return [], True
     values, varies = _values(rest[-1] if name == "tag" else ",".join(rest), depth)
@@ -82,7 +86,7 @@ def _call(name: str, arguments: list[str], depth: int) -> tuple[list[str], bool]
         random.shuffle(values)
     elif name == "sort":
         key: Callable[[str], Decimal | str] = _number if all(map(_NUMBER.fullmatch, values)) else str
-        values.sort(key=key, reverse=any(_cast("bool", found[1]) == "true" for found in reverse))
+        values.sort(key=key, reverse=reverse)
     elif name != "tag":
         values = [_cast(name, value) for value in values]
     return values, varies
@@ -121,7 +125,7 @@ def _number(text: str) -> Decimal:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside brackets and quotes."""
+    """Splits at the commas outside brackets and quotes."""
     parts: list[list[str]] = [[]]
     open_: list[str] = []
     for token in _TOKEN.findall(text):
@@ -145,6 +149,6 @@ def _literal(text: str) -> str:
 
 
 def sweep_overrides(values: Mapping[str, Sequence[str]]) -> list[str]:
-    """Returns the overrides for the `sweep` of a step. A lone value may be a sweep itself, and several are text."""
+    """Turns a step's `sweep` into overrides. A lone value may use sweep syntax; the items of a list are literal."""
     quoted = {key: ",".join("'" + value.replace("'", "\\'") + "'" for value in own) for key, own in values.items()}
     return [f"{key}={own[0] if len(own) == 1 else quoted[key]}" for key, own in values.items()]

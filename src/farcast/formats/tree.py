@@ -1,4 +1,4 @@
-"""A parsed file: values that remember where they stand and how they were typed, and the report of their problems."""
+"""A parsed file as a tree of values that know their line and column, and the report of its problems."""
 
 import os
 from collections.abc import Callable
@@ -28,11 +28,11 @@ class Node:
         self.plain = plain
         """A scalar written without quotes."""
         self.keys: dict[str, Node] | None = None
-        """For a mapping, where its keys stand."""
+        """For a mapping, the places of its keys."""
         self.typed: str | None = None
-        """For an override that looks like a list or mapping, its text, in case text is what the key takes."""
+        """The text of an override that was parsed as a list or mapping. It is used if the key takes a string."""
         self.base: Node | None = None
-        """For a mapping that overrides made out of a short form, that short form."""
+        """The short form that an override has added keys to, as `H100:8` is for `resources.gpus.vram=80`."""
         self.origin: str | None = None
         """The dotted key that another tool's file has this value under, for messages."""
         self.via: tuple[str, Node] | None = None
@@ -44,7 +44,7 @@ class Node:
 
     @property
     def is_removal(self) -> bool:
-        """A `null` from an override, which takes an entry out of a mapping."""
+        """Whether this is a `null` from an override, which takes an entry out of a mapping."""
         return self.is_null and self.line is None and self.value != ""
 
     def get(self, key: str) -> "Node | None":
@@ -52,11 +52,19 @@ class Node:
         found = self.value.get(key) if isinstance(self.value, dict) else None
         return None if found is None or found.is_null else found
 
+    def children(self) -> "list[Node]":
+        """The items of a list or the values of a mapping. A scalar has none."""
+        if isinstance(self.value, str):
+            return []
+        return list(self.value.values()) if isinstance(self.value, dict) else self.value
+
+    def as_list(self) -> "list[Node]":
+        """The items of a list. Any other value counts as a list of itself."""
+        return self.value if isinstance(self.value, list) else [self]
+
     def size(self) -> int:
         """The number of values in it, itself included."""
-        if isinstance(self.value, str):
-            return 1
-        return 1 + sum(child.size() for child in (self.value.values() if isinstance(self.value, dict) else self.value))
+        return 1 + sum(child.size() for child in self.children())
 
     def key_node(self, key: str) -> "Node":
         """Where `key` of this mapping is written."""
@@ -64,24 +72,25 @@ class Node:
         return (self.keys or {}).get(key) or self.value[key]
 
     def beside(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
-        """A new node that reports this one's place."""
+        """A new node with this one's place in the file, so that errors about `value` point there."""
         node = Node(value, self.line, self.column)
         node.origin, node.via = self.origin, self.via
         return node
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
-        """A copy with other content, written the same way."""
+        """A copy with another value. Unlike `beside`, it keeps the quoting, the keys' places and the short form."""
         node = self.beside(value)
         node.plain, node.keys, node.base = self.plain, self.keys, self.base
         return node
 
     def named(self, origin: str) -> "Node":
+        """A copy whose messages call it by the dotted key `origin`."""
         node = self.holding(self.value)
         node.origin, node.typed = origin, self.typed
         return node
 
     def with_scalars(self, change: "Callable[[Node, str], Node]") -> "Node":
-        """A copy in which `change`, given each scalar and its text, has replaced it."""
+        """A copy in which each scalar is replaced by `change(node, text)`."""
         if isinstance(self.value, str):
             return change(self, self.value)
         if isinstance(self.value, list):
@@ -92,7 +101,7 @@ class Node:
         return changed
 
     def merged(self, other: "Node") -> "Node":
-        """`other` laid over this one: mappings are merged key by key, and anything else is replaced."""
+        """A copy with `other` merged in. Mappings are merged key by key, and any other value is replaced."""
         if not isinstance(self.value, dict) or not isinstance(other.value, dict):
             return other
         over = {key: self.value[key].merged(node) if key in self.value else node for key, node in other.value.items()}
@@ -106,7 +115,7 @@ class Node:
         return self.holding({key: node for key, node in self.value.items() if key not in keys})
 
     def to_data(self) -> Any:
-        """Plain data, for settings that are passed on unread. Only JSON's own literals stop being text."""
+        """Converts to plain data. Unquoted nulls, booleans and numbers get their type, and the rest stays text."""
         if isinstance(self.value, dict):
             return {key: node.to_data() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -140,7 +149,7 @@ class Report:
 
     @property
     def crowded(self) -> bool:
-        """There are more messages than anyone reads, so a search for suggestions is not worth its time."""
+        """Whether there are over 100 messages, after which a search for suggestions is not worth its time."""
         return len(self.errors) + len(self.warnings) > 100
 
     def error(self, node: Node | None, key: str | None, message: str) -> None:
@@ -150,20 +159,20 @@ class Report:
         self.warnings.append(_diagnostic(node, key, message))
 
     def duplicate(self, key: Node, earlier: Node) -> None:
-        """A repeated key is an error, unless `allow_duplicates` follows."""
+        """Reports a repeated key as an error. `allow_duplicates` can later turn it into a warning."""
         name = str(key.value)
         self.error(key, name, f"duplicate key `{name}`, first given on line {earlier.line}. Keep one of them.")
         message = f"`{name}` is on line {earlier.line} and again on line {key.line}, which counts. Keep one of them."
         self._duplicates[self.errors[-1]] = _diagnostic(key, name, message)
 
     def allow_duplicates(self) -> None:
-        """For a format whose own tool takes the last of two equal keys."""
+        """Turns repeated keys into warnings, for a format whose own tool takes the last of them."""
         self.errors = [error for error in self.errors if error not in self._duplicates]
         self.warnings += self._duplicates.values()
         self._duplicates = {}
 
     def missing_here(self, node: Node | None, key: str | None, message: str) -> None:
-        """Something that another machine may well have: an error at launch, otherwise a warning."""
+        """Reports something that this machine lacks and another may have. It is an error only at launch."""
         (self.error if self.launching else self.warn)(node, key, message)
 
 

@@ -37,7 +37,7 @@ def translate(source: Source) -> list[Draft]:
 
 
 def _with_none_as_null(root: Node) -> Node:
-    """Wisp takes the word `None` for null. Only a variable's value keeps it as text."""
+    """Reads the word `None` as null, as Wisp does everywhere but in a variable's value."""
 
     def null(node: Node, text: str) -> Node:
         return Node("", node.line, node.column, plain=True) if text in ("None", "none") else node
@@ -77,7 +77,7 @@ def _add_project(job: Draft, project: Section) -> None:
 
 
 def _locked_id(folder: str) -> str | None:
-    """The lock file is the identifier alone, or a mapping that holds it."""
+    """Reads the project's id from `.wisp.lock`, which is either the id alone or a mapping that holds it."""
     path = os.path.join(folder, ".wisp.lock")
     text = read_text(path, Report()) if os.path.isfile(path) else None
     root = parse(text, Report()) if text else None
@@ -133,7 +133,7 @@ def _add_transfer(job: Draft, node: Node, source: Source, *, incoming: bool) -> 
             source.warn(given, "has no effect: outputs are copied after `run`.")
     if pair is None or (text := source.text(pair)) is None:
         return
-    origin, destination = _halves(text, incoming=incoming)
+    origin, destination = _split_transfer(text, incoming=incoming)
     if not origin or not destination:
         example = "s3://bucket:data" if incoming else "~/checkpoints:./results"
         source.error(pair, f"must be `source:destination`, such as `{example}`.")
@@ -148,7 +148,7 @@ def _add_transfer(job: Draft, node: Node, source: Source, *, incoming: bool) -> 
         job["inputs"][f"~/{destination}" if in_home else destination] = {"from": pair.beside(origin), "mode": strategy}
 
 
-def _halves(text: str, *, incoming: bool) -> tuple[str, str]:
+def _split_transfer(text: str, *, incoming: bool) -> tuple[str, str]:
     """Splits at the colon that is no part of a URL. An output's bucket may be on either side."""
     colons = [match.start() for match in _SEPARATOR.finditer(text)]
     if not colons:

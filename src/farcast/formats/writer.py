@@ -15,9 +15,9 @@ _WIDTH = 100
 
 
 def native_text(jobs: Sequence[Job]) -> str:
-    """A file that reads back as `jobs`, wherever it is saved."""
+    """Writes a file that reads back as `jobs`, wherever it is saved."""
     data = [tidy_job(job) for job in jobs]
-    return _dumped(data[0] if len(data) == 1 else data)
+    return _dump(data[0] if len(data) == 1 else data)
 
 
 def pipeline_text(pipeline: Pipeline) -> str:
@@ -25,27 +25,28 @@ def pipeline_text(pipeline: Pipeline) -> str:
     steps = {}
     for step in pipeline.steps:
         keys = StepKeys(needs=step.needs, reuse=step.reuse, sweep=step.sweep, parallel=step.parallel)
-        steps[step.name] = _changed(keys) | tidy_job(step.job)
-    return _dumped({"name": pipeline.name, "steps": steps})
+        steps[step.name] = _non_defaults(keys) | tidy_job(step.job)
+    return _dump({"name": pipeline.name, "steps": steps})
 
 
-def _dumped(data: object) -> str:
+def _dump(data: object) -> str:
     return "# format: farcast\n" + yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
 def tidy_job(job: Job) -> dict[str, Any]:
-    """The job as the least data that reads back as it."""
-    data = _changed(job)
+    """Returns the smallest plain data that reads back as this job."""
+    data = _non_defaults(job)
     # An absent `workdir` is the file's folder.
     return {key: data.get(key) for key in fields_of(Job) if key in data or key == "workdir"}
 
 
 def tidy(value: Any, annotation: Any) -> Any:
+    """Returns a value as plain data without defaults, and with short forms and units."""
     shape = shape_of(annotation)
     if value is None or shape.kind is Any:
         return value
     if is_struct(shape.kind):
-        return _shortened(value, _changed(value))
+        return _shortened(value, _non_defaults(value))
     if shape.kind is tuple:
         return [tidy(item, shape.arguments[0]) for item in value]
     if shape.kind is dict:
@@ -60,7 +61,7 @@ def tidy(value: Any, annotation: Any) -> Any:
     return value
 
 
-def _changed(struct: Any) -> dict[str, Any]:
+def _non_defaults(struct: Any) -> dict[str, Any]:
     kind: Any = type(struct)
     return {
         key: tidy(getattr(struct, field.attribute), field.annotation)
@@ -91,7 +92,7 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
 
-def _text(dumper: _Dumper, text: str) -> yaml.Node:
+def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
     style: str | None
     if not text.replace("\n", "").isprintable():
         style = '"'
@@ -103,10 +104,10 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
+def _represent_list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
     short = all(isinstance(item, str | int) for item in items) and len(line := str(items)) < _WIDTH and "\\" not in line
     return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=short)
 
 
-_Dumper.add_representer(str, _text)
-_Dumper.add_representer(list, _list)
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(list, _represent_list)

@@ -17,8 +17,8 @@ def add_code(job: Draft, task: Section) -> str:
     """Adds the workdir and the inputs, and returns the line that takes the script to its `working_dir`."""
     source = task.source
     working_dir, legacy_dir = task.text("working_dir"), task.text("repo_dir")
-    repos = [_mapping(item, source) for item in task.items("repos")]
-    files = [_mapping(item, source) for item in task.items("files")]
+    repos = [_long_form(item, source) for item in task.items("repos")]
+    files = [_long_form(item, source) for item in task.items("files")]
     job["workdir"] = None if files else {"path": _implied_repository(source.folder), "ignore_files": _IGNORE_FILES}
     # The workspace stands for the repository's place in the container, or else for `working_dir`.
     home = working_dir if working_dir and working_dir.startswith(("/", "~")) else "/workflow"
@@ -26,9 +26,9 @@ def add_code(job: Draft, task: Section) -> str:
     for repo in repos[1:]:
         repo.rest()
         source.error(repo.place or source.root, "is a second repository, and dstack itself takes one. Remove it.")
-    for repo in repos[:1]:
-        job["workdir"] = _repository(repo)
-        root = posixpath.normpath(_inside(home, repo.text("path") or legacy_dir or "."))
+    if repos:
+        job["workdir"] = _repository(repos[0])
+        root = posixpath.normpath(_inside(home, repos[0].text("path") or legacy_dir or "."))
     start = posixpath.normpath(_inside(home, working_dir or ".")) if working_dir else home
     if not working_dir and repos and (repos[0].text("path") or "").startswith(("/", "~")):
         start = root
@@ -40,16 +40,15 @@ def add_code(job: Draft, task: Section) -> str:
             else:
                 job["inputs"][path] = copied_input(path, local)
     below = _in_workspace(start, root)
-    if below == "." and not _mentions(task, root):
-        return ""
-    if _mentions(task, root) or below.startswith(("/", "~")):
+    is_outside = below.startswith(("/", "~"))
+    if is_outside or _mentions(task, root):
         message = f"the code is in the job's workspace, not at {root}. Use relative paths or `$DSTACK_REPO_DIR`."
         source.report.warn(task.node("repos", "files") or task.node("working_dir") or source.root, None, message)
-    return "" if below == "." or below.startswith(("/", "~")) else f"cd {shlex.quote(below)} || exit\n"
+    return "" if below == "." or is_outside else f"cd {shlex.quote(below)} || exit\n"
 
 
 def _implied_repository(folder: str) -> str:
-    """Before it had `repos`, dstack sent the repository that it was called from, and commands start at its top."""
+    """The code of a task without `repos`. Older dstack sent the repository that it was called from."""
     here = os.getcwd()
     inside = folder.startswith(os.path.join(here, ""))
     return here if inside and os.path.exists(os.path.join(here, ".git")) else folder
@@ -68,8 +67,8 @@ def _in_workspace(path: str, root: str) -> str:
     return "." if path == root else path.removeprefix(root.rstrip("/") + "/")
 
 
-def _mapping(item: Node, source: Source) -> Section:
-    """The mapping that `LOCAL`, `LOCAL:PATH`, `URL` or `URL:PATH` stands for."""
+def _long_form(item: Node, source: Source) -> Section:
+    """Expands `LOCAL`, `LOCAL:PATH`, `URL` or `URL:PATH` into the mapping that it stands for."""
     if isinstance(item.value, dict):
         return source.section(item)
     text = source.text(item) or "."

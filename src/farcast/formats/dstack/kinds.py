@@ -1,7 +1,6 @@
 """What dstack's services and dev environments have that its tasks lack."""
 
 from farcast.formats.source import ONE_REPLICA, Draft, Section
-from farcast.formats.tree import Node
 
 SERVICE, DEV_ENVIRONMENT = "service", "dev-environment"
 
@@ -14,19 +13,19 @@ def replica_of(service: Section) -> Section:
     source, replicas = service.source, service.node("replicas")
     service.drop(dict.fromkeys(("scaling", "router"), ONE_REPLICA))
     if replicas is None or not isinstance(replicas.value, list):
-        _warn_of_count(service, replicas)
+        service.warn_of_replicas(replicas)
         return service
     first, *others = source.items(replicas) or [replicas.beside({})]
     for other in others:
         source.warn(other, f"has no effect: {ONE_REPLICA}, of the first group.")
     group = source.section(first)
     group.drop(dict.fromkeys(("scaling", "router"), ONE_REPLICA))
-    _warn_of_count(group, group.node("count"))
+    group.warn_of_replicas(group.node("count"))
     return group
 
 
 def add_service(job: Draft, service: Section) -> None:
-    """The local half of `port` is for dstack's gateway."""
+    """Adds the service's container port. The local half of `port` is only for dstack's gateway."""
     source = service.source
     if port := service.required("port"):
         inner = source.section(port) if isinstance(port.value, dict) else None
@@ -40,7 +39,7 @@ def add_service(job: Draft, service: Section) -> None:
 
 
 def dev_script(environment: Section, init: str | None) -> str:
-    """Runs `init`, says how to open the editor, and stays."""
+    """A script that runs `init`, prints how to open the editor, and sleeps until it is cancelled."""
     editor = environment.node("ide")
     name = (environment.source.text(editor) or "").lower()
     if editor and name not in _EDITORS:
@@ -48,12 +47,8 @@ def dev_script(environment: Section, init: str | None) -> str:
     environment.drop({"version": "the editor installs its own server"})
     if (idle := environment.node("inactivity_duration")) and str(idle.value).lower() not in ("off", "false"):
         environment.source.warn(idle, "has no effect: it runs until it is cancelled. Set `max_duration`.")
-    lines = ["Ready. `farcast ssh --config` makes it the SSH host $FARCAST_JOB_ID.farcast".replace("`", "\\`")]
-    lines += [f"{name}://vscode-remote/ssh-remote+$FARCAST_JOB_ID.farcast$PWD"] * (name in _EDITORS)
+    lines = [r"Ready. \`farcast ssh --config\` makes it the SSH host $FARCAST_JOB_ID.farcast"]
+    if name in _EDITORS:
+        lines.append(f"{name}://vscode-remote/ssh-remote+$FARCAST_JOB_ID.farcast$PWD")
     start = f"{{\n{init}}} || exit\n" if init else ""
     return start + "".join(f'echo "{line}"\n' for line in lines) + "while :; do sleep 3600; done\n"
-
-
-def _warn_of_count(section: Section, count: Node | None) -> None:
-    if count and str(count.value) != "1":
-        section.source.warn(count, f"has no effect: {ONE_REPLICA}.")

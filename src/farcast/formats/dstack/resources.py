@@ -12,17 +12,17 @@ _VENDORS |= {"tpu": "google", "tt": "tenstorrent"}
 
 def machine_of(resources: Section) -> Draft:
     source = resources.source
-    cpu = source.section(_spelled_out(resources.node("cpu"), source, _cpu_key))
+    cpu = source.section(_long_form(resources.node("cpu"), source, _cpu_key))
     disk = resources.node("disk")
     if disk and disk.get("size"):
         disk = source.section(disk).node("size")
     return {
-        "cpus": _above_zero(_least(cpu.node("count"), source)),
+        "cpus": _above_zero(_lower_bound(cpu.node("count"), source)),
         "arch": cpu.node("arch"),
-        "memory": _above_zero(_least(resources.node("memory"), source)),
+        "memory": _above_zero(_lower_bound(resources.node("memory"), source)),
         "shared_memory": resources.node("shm_size"),
-        "disk": _above_zero(_least(disk, source)),
-        "gpus": _gpus(source.section(_spelled_out(resources.node("gpu"), source, _gpu_key))),
+        "disk": _above_zero(_lower_bound(disk, source)),
+        "gpus": _gpus(source.section(_long_form(resources.node("gpu"), source, _gpu_key))),
     }
 
 
@@ -32,9 +32,9 @@ def _gpus(gpu: Section) -> Draft | None:
     names = [(item, source.text(item) or "") for item in gpu.items("name")]
     gpus = {
         "names": [item.beside(name) for item, text in names for name in text.split(",")],
-        "count": count and (_least(count, source) or 0),
-        "vram": _above_zero(_least(gpu.node("memory"), source)),
-        "node_vram": _above_zero(_least(gpu.node("total_memory"), source)),
+        "count": count and (_lower_bound(count, source) or 0),
+        "vram": _above_zero(_lower_bound(gpu.node("memory"), source)),
+        "node_vram": _above_zero(_lower_bound(gpu.node("total_memory"), source)),
         "compute_capability": gpu.node("compute_capability"),
         "vendor": vendor and vendor.beside(_VENDORS.get(text := (source.text(vendor) or "").lower(), text)),
     }
@@ -53,10 +53,10 @@ def _gpu_key(token: str) -> str:
     return "memory" if re.search("[A-Za-z]", token) else "count"
 
 
-def _spelled_out(node: Node | None, source: Source, key_of: Callable[[str], str]) -> Node | None:
-    """The mapping that `nvidia:A100:40GB:2` stands for; its parts come in any order."""
+def _long_form(node: Node | None, source: Source, key_of: Callable[[str], str]) -> Node | None:
+    """Expands `nvidia:A100:40GB:2` into the mapping that it stands for. Its parts come in any order."""
     if node is None or isinstance(node.value, dict):
-        if node and node.base and (base := _spelled_out(node.base.named(node.origin or ""), source, key_of)):
+        if node and node.base and (base := _long_form(node.base.named(node.origin or ""), source, key_of)):
             return base.merged(node.beside(node.value))
         return node.beside({"count": node}) if node and (node.get("min") or node.get("max")) else node
     parts: dict[str, Node] = {}
@@ -68,7 +68,7 @@ def _spelled_out(node: Node | None, source: Source, key_of: Callable[[str], str]
     return node.beside(parts)
 
 
-def _least(node: Node | None, source: Source) -> Node | None:
+def _lower_bound(node: Node | None, source: Source) -> Node | None:
     if node is None:
         return None
     if isinstance(node.value, dict):

@@ -76,9 +76,9 @@ def translate(source: Source) -> list[Draft]:
     _add_retry(job, task)
     _add_volumes(job, task)
     start = add_code(job, task)
-    job["setup"] = _placed(_joined(task.items("setup"), task, job), task.node("setup"))
+    job["setup"] = _at_line(_join_commands(task.items("setup"), task, job), task.node("setup"))
     if kind == kinds.DEV_ENVIRONMENT:
-        stay = kinds.dev_script(task, _joined(task.items("init"), task, job))
+        stay = kinds.dev_script(task, _join_commands(task.items("init"), task, job))
         command: str | None = source.script or stay
     else:
         command = _command(groups, sizes, task, job)
@@ -86,15 +86,15 @@ def translate(source: Source) -> list[Draft]:
         job["workdir"], start = None, ""  # It then starts in the image's own folder.
     script = command and start + _with_addresses(command, sizes, task)
     if task.read("stop_criteria", _Stop) == "master-done" and script and job["nodes"] > 1:
-        script = _ending_with_first_node(script)
-    job["run"] = _placed(script, None if source.script else groups[0].node("commands"))
+        script = _end_with_first_node(script)
+    job["run"] = _at_line(script, None if source.script else groups[0].node("commands"))
     task.accept("resources", "home_dir", "single_branch")
     task.drop(_WITHOUT_EFFECT)
     return [job]
 
 
-def _placed(script: str | None, place: Node | None) -> Node | str | None:
-    """Gives a script the line of its first command, which a failed install is then blamed on."""
+def _at_line(script: str | None, place: Node | None) -> Node | str | None:
+    """Gives a script the line of its first command, so that a failed install can name that line."""
     return place.beside(script) if place and script else script
 
 
@@ -112,7 +112,7 @@ def _type_of(task: Section) -> str | None:
 
 
 def _add_variables(job: Draft, task: Section) -> None:
-    """A name without a value comes from the user's environment, which is where a secret is looked up too."""
+    """Reads `env`. A name without a value becomes a secret, which is looked up in the user's environment too."""
     source = task.source
     given: dict[str, Node] = {}
     for item in task.items("env"):
@@ -130,12 +130,12 @@ def _add_variables(job: Draft, task: Section) -> None:
             source.secret(name, child)
         elif not _EXPRESSION.search(text):
             job["env"][name] = child
-        elif (template := _expanded(child, text, task, job, "{%s}")) != f"{{{name}}}":
+        elif (template := _expand(child, text, task, job, "{%s}")) != f"{{{name}}}":
             job["node_env"][name] = child.beside(template)
 
 
-def _expanded(place: Node, text: str, task: Section, job: Draft, reference: str) -> str:
-    """Replaces dstack's `${{ ... }}`. `reference` is how the result names a variable."""
+def _expand(place: Node, text: str, task: Section, job: Draft, reference: str) -> str:
+    """Replaces dstack's `${{ ... }}`. `reference` is the %-format in which the result refers to a variable."""
     source = task.source
 
     def value(match: re.Match[str]) -> str:
@@ -186,7 +186,7 @@ def _command(groups: list[Section], sizes: list[int], task: Section, job: Draft)
         return source.script
     if entrypoint:
         return " ".join([entrypoint, *map(shlex.quote, task.texts("commands"))])
-    scripts = [_joined(group.items("commands"), task, job) for group in groups]
+    scripts = [_join_commands(group.items("commands"), task, job) for group in groups]
     if job.get("image"):
         scripts = [script or _OWN_COMMAND for script in scripts]
     if not all(scripts):
@@ -210,18 +210,18 @@ def _with_addresses(script: str, sizes: list[int], task: Section) -> str:
     return _ADDRESS.sub(address, script)
 
 
-def _ending_with_first_node(script: str) -> str:
-    """What a node leaves in the background runs until the last node's script ends, and is then stopped."""
+def _end_with_first_node(script: str) -> str:
+    """Runs the script in the background on all nodes but the first, so that they stop when the first ends."""
     return f'commands() {{\n{script}\n}}\nif [ "$FARCAST_NODE_RANK" = 0 ]; then commands; else commands & fi\n'
 
 
-def _joined(commands: list[Node], task: Section, job: Draft) -> str | None:
-    """One shell runs them all, and stops at the first that fails."""
+def _join_commands(commands: list[Node], task: Section, job: Draft) -> str | None:
+    """Joins commands into one script, which stops at the first that fails."""
     lines = []
     for node in commands:
-        command = _expanded(node, task.source.text(node) or "", task, job, "${%s}").strip()
+        command = _expand(node, task.source.text(node) or "", task, job, "${%s}").strip()
         if any(line.strip()[:1] not in ("", "#") for line in command.split("\n")):
-            # Nothing may follow these on their own line.
+            # `&&` cannot follow a comment, a `&` or a `;`, and would bind only the last of several lines.
             enclose = "\n" in command or "#" in command or command.endswith(("&", ";"))
             lines.append(f"{{ {command}\n}}" if enclose and len(commands) > 1 else command)
     return " &&\n".join(lines) + "\n" if lines else None

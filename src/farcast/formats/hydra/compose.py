@@ -12,18 +12,21 @@ _MAX_FILES = 100
 
 
 def compose(source: Source, built_in: Collection[str] = ()) -> tuple[Node, list[str]]:
-    """The tree, and which of the `built_in` configurations, which are no files, its defaults chose."""
+    """Returns the composed tree, and those of the `built_in` configurations that its defaults chose.
+
+    A built-in configuration is one that Hydra has and that is no file.
+    """
     if not source.is_mapping(source.root):
         return Node({}), []
     composer = _Composer(source, built_in)
     root = composer.composed(source.root, source.folder, [])
     for override in source.overrides:
         if override.partition("=")[0] not in composer.groups:
-            root = _overridden(root, override, source)
+            root = _apply_override(root, override, source)
     return root, composer.chosen
 
 
-def _overridden(root: Node, override: str, source: Source) -> Node:
+def _apply_override(root: Node, override: str, source: Source) -> Node:
     key, equals, text = override.partition("=")
     if key.startswith("~"):
         return _without(root, key_path(key[1:]))
@@ -57,7 +60,7 @@ class _Composer:
         self.chosen: list[str] = []
 
     def composed(self, own: Node, folder: str, package: list[str]) -> Node:
-        """`own` and its defaults, each under its package. `own` comes last unless `_self_` puts it elsewhere."""
+        """Merges `own` and its defaults, each under its package. `own` comes last unless `_self_` says otherwise."""
         defaults = own.get("defaults")
         entries = self._source.items(defaults and defaults.named("defaults"))
         content = own.without("defaults")

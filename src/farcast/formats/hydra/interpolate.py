@@ -29,7 +29,7 @@ class _UnresolvedError(Exception):
 
 
 def interpolate(root: Node, source: Source, path: Path = ()) -> Node:
-    """The part of `root` at `path`, without interpolations. The whole leaves out Hydra's own `hydra` section."""
+    """Resolves the part of `root` at `path`. Without a path, Hydra's own `hydra` section is left out."""
     node = root if path else root.without("hydra")
     for key in path:
         node = node.get(key) or Node({})
@@ -41,23 +41,23 @@ class _Resolver:
         self._root = root
         self._source = source
         self._done: dict[Path, Node] = {}
-        self._open: list[Path] = []
+        self._resolving: list[Path] = []
         self._expressions = 0
         self._copied = 0
 
     def resolved(self, node: Node, path: Path) -> Node:
         if path in self._done:
             return self._done[path]
-        if path in self._open or len(self._open) > 150:
+        if path in self._resolving or len(self._resolving) > 150:
             raise _UnresolvedError("it refers to itself, or through too many other values")
-        self._open.append(path)
+        self._resolving.append(path)
         try:
-            result = self._done[path] = self._fresh(node, path)
+            result = self._done[path] = self._resolve(node, path)
         finally:
-            self._open.pop()
+            self._resolving.pop()
         return result
 
-    def _fresh(self, node: Node, path: Path) -> Node:
+    def _resolve(self, node: Node, path: Path) -> Node:
         if isinstance(node.value, dict):
             result = node.holding({key: self.resolved(item, (*path, key)) for key, item in node.value.items()})
         elif isinstance(node.value, list):
@@ -122,7 +122,7 @@ class _Resolver:
 
 
 class _Value:
-    """A node on its way through OmegaConf's visitor, which makes text of it only inside a longer string."""
+    """Carries a node through OmegaConf's visitor, which turns it into text only inside a longer string."""
 
     def __init__(self, node: Node) -> None:
         self.node = node

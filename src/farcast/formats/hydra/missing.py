@@ -7,7 +7,7 @@ MISSING = "???"
 
 
 def report_missing(node: Node, source: Source, key: str = "") -> bool:
-    """Reports each `???` with the override that fills it, and says whether there was one."""
+    """Reports each `???` with the override that fills it. Returns whether there was one."""
     if isinstance(node.value, str):
         if node.value == MISSING:
             source.report.error(node, key, f"`{key}` is required (`???`). Fill it in, or give `{key}=VALUE`.")

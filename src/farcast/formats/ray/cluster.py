@@ -15,7 +15,7 @@ _FOR_THE_AUTOSCALER = (
 
 
 def add_cluster_file(job: Draft, cluster: Section, setup: list[str]) -> None:
-    """`setup` comes before the file's own setup commands."""
+    """Adds the cluster file's settings to `job`. The commands in `setup` run before the file's own."""
     source = cluster.source
     provider, auth = cluster.section("provider"), cluster.section("auth")
     cloud = cloud_name(provider.text("type") or "aws")

@@ -28,6 +28,7 @@ ANYSCALE_ONLY = "it is a setting of Anyscale's service"
 
 
 def rendered(path: str, referrer: Node, source: Source) -> Node | None:
+    """Reads a companion file, and renders it first if it is a Jinja template."""
     text = source.companion_text(path, referrer)
     if text is not None and not _TEMPLATE.search(_VARIABLE.sub(" ", text)):
         # Nearly every template holds nothing else, and Jinja takes longer to load than a suite takes to read.
@@ -63,7 +64,10 @@ def pip_install(requirements: list[str]) -> list[str]:
 
 
 def own_shell(command: str) -> str:
-    """Each command had a shell of its own: a `cd` does not outlast it, and a failure inside `a && b` ends the setup."""
+    """Wraps a command that needs a shell of its own, as Ray gives one to each.
+
+    A `cd` then does not outlast the command, and a failure inside `a && b` ends the setup.
+    """
     command = command.strip()
     if re.fullmatch(r"[^\n#;&]*", command) and not re.match(r"(cd|export|source|\.|exit|set)\b", command):
         return command

@@ -1,4 +1,4 @@
-"""The machines of a Ray cluster, from the cloud's own words for them."""
+"""The machines of a Ray cluster, from the cloud's own description of them."""
 
 from farcast.formats.source import Draft, Section, Source
 from farcast.formats.tree import Node, tree_of
@@ -6,7 +6,7 @@ from farcast.model.fields import Amount
 
 
 def machine_of(config: Section, cloud: str) -> Draft:
-    """Reads an EC2 or Compute Engine instance description. What has no native word is passed on to the cloud."""
+    """Reads an EC2 or Compute Engine instance description. Settings with no native key go to `cloud_options`."""
     source = config.source
     market = config.node("InstanceMarketOptions")
     machine: Draft = {
@@ -24,7 +24,7 @@ def machine_of(config: Section, cloud: str) -> Draft:
 
 
 def add_cluster(job: Draft, head: Draft, workers: list[Draft], most: Node | None, source: Source) -> None:
-    """`nodes` is the head and the least number of workers. What all machines share goes to the job's `resources`."""
+    """Sets `nodes` to the head plus the least number of workers, and moves what all share into `resources`."""
     least = sum(source.read(tree_of(group.get("min_workers")), Amount) or 0 for group in workers)
     job["nodes"] = 1 + least
     for key in list(head["resources"]):

@@ -66,7 +66,7 @@ class _Suite:
         folder = client_path((source.text(working_dir) or ".").removeprefix("//"), source.folder)
         environment = self._companion(cluster.node("app_config", "cluster_env"), folder, environment_of)
         machines = self._companion(cluster.node("compute_template", "cluster_compute"), folder, machines_of)
-        env, setup = _brought_along(cluster.section("byod"), folder)
+        env, setup = _read_byod(cluster.section("byod"), folder)
         setup = environment.get("setup", []) + setup
         results = next(filter(None, (section.text("results") for section in (run, cluster, test))), None)
         cluster.accept("results")
@@ -88,7 +88,7 @@ class _Suite:
             "shell": ["bash", "-e"],
             "timeout": run.node("timeout") or _DEFAULT_TIMEOUT,
             "retry": (run.read("num_retries", Amount) or 0) + 1,
-            "test": _entry(test, run) | {"results": results},
+            "test": _test_section(test, run) | {"results": results},
         }
         job.setdefault("nodes", waiting.read("num_nodes", Amount) or 1)
         if job["prepare"] and not job["prepare_timeout"]:
@@ -110,7 +110,7 @@ class _Suite:
         return job
 
     def _companion(self, referrer: Node | None, folder: str, read: Callable[[Section], Draft]) -> Draft:
-        """Many tests name the same file, which is rendered and read once."""
+        """Reads a file that a test names. Many tests name the same one, so the result is cached."""
         source = self._source
         if referrer is None or not (name := source.text(referrer)):
             return {}
@@ -137,8 +137,8 @@ def _as_smoke_test(job: Draft) -> Draft:
     return {"run": f"{job['run']} --smoke-test", "node_env": job["node_env"] | {"IS_SMOKE_TEST": "1"}}
 
 
-def _brought_along(byod: Section, folder: str) -> tuple[dict[str, Node], list[str]]:
-    """The variables and setup lines of `byod`, which took the place of the environment file."""
+def _read_byod(byod: Section, folder: str) -> tuple[dict[str, Node], list[str]]:
+    """Returns the variables and setup lines of `byod`, which later suites have in place of the environment file."""
     source = byod.source
     node = byod.node("runtime_env")
     env = {}
@@ -157,12 +157,11 @@ def _brought_along(byod: Section, folder: str) -> tuple[dict[str, Node], list[st
     return env, setup
 
 
-def _entry(test: Section, run: Section) -> Draft:
+def _test_section(test: Section, run: Section) -> Draft:
     source = test.source
     about = {key: node for key in _ABOUT if (node := test.node(key))}
     for key in ("owner", "legacy"):
-        node = test.node(key)
-        parts = source.entries(node) if node and isinstance(node.value, dict) else {"": node} if node else {}
+        parts = source.entries_or_value(test.node(key))
         about |= {f"{key} {name}".strip(): part for name, part in parts.items()}
     artifacts = {"artifact": node} if (node := run.node("artifact_path")) else {}
     for item in (*test.items("artifacts"), *run.items("artifacts")):

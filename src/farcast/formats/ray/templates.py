@@ -54,7 +54,7 @@ def _sandbox() -> _Sandbox:
 
 
 def render(text: str) -> str:
-    """`env` is this process's environment, in which an unset variable is empty. Raises RenderError."""
+    """Renders a template, whose `env` is this process's environment. Raises RenderError."""
     if len(text) > _MAX_TEMPLATE:
         raise RenderError("it is too long for a template")
     try:

@@ -14,7 +14,10 @@ _MAX_VALUES = 200_000
 
 
 def tests_of(source: Source) -> list[Node]:
-    """An override is for every test, unless it starts with a test's name or position, as `train.run.timeout=60`."""
+    """Returns each test with its overrides.
+
+    An override is for every test, unless it starts with a test's name or position, as `train.run.timeout=60` does.
+    """
     tests: list[Node] = []
     defaults = Node({})
     values = 0
@@ -25,7 +28,7 @@ def tests_of(source: Source) -> list[Node]:
         if _name(entry) == "DEFAULTS":
             defaults = entry.without("name")
             continue
-        for test in _expanded(entry.beside({}).merged(defaults).merged(entry), source):
+        for test in _variants(entry.beside({}).merged(defaults).merged(entry), source):
             tests.append(test)
             if len(tests) > _MAX_TESTS or (values := values + test.size()) > _MAX_VALUES:
                 source.error(source.root, f"has more than {_MAX_TESTS:,} tests or {_MAX_VALUES:,} values. Split it.")
@@ -47,13 +50,13 @@ def _name(test: Node) -> str:
     return str((test.get("name") or Node("")).value)
 
 
-def _expanded(entry: Node, source: Source) -> Iterator[Node]:
+def _variants(entry: Node, source: Source) -> Iterator[Node]:
     variations, matrix = entry.get("variations"), entry.get("matrix")
     test = entry.without("variations", "matrix")
     if matrix:
         if variations:
             source.error(variations.named("variations"), "cannot be used with `matrix`. Keep one of them.")
-        yield from (_filled(test, values) for values in _combinations(matrix.named("matrix"), source))
+        yield from (_fill_matrix(test, values) for values in _combinations(matrix.named("matrix"), source))
         return
     if not (listed := source.items(variations and variations.named("variations"))):
         yield test
@@ -80,7 +83,7 @@ def _combinations(node: Node, source: Source) -> list[dict[str, str]]:
     ]
 
 
-def _filled(test: Node, values: dict[str, str]) -> Node:
+def _fill_matrix(test: Node, values: dict[str, str]) -> Node:
     def fill(node: Node, text: str) -> Node:
         return node.holding(re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda match: values.get(match[1], match[0]), text))
 

@@ -12,6 +12,7 @@ from farcast.model.names import cloud_name
 
 _SCHEMES = {"gcs": "gs", "azure": "az", "ibm": "cos", "coreweave": "cw"}
 _STORE_OF_CLOUD = {"gcp": "gcs", "azure": "azure"}
+_TARGETS_CHOICE = "the target decides the kind of volume"
 _Mode = Literal["MOUNT", "COPY", "MOUNT_CACHED"]
 
 
@@ -32,7 +33,7 @@ def add_volumes(job: Draft, volumes: dict[str, Node], source: Source) -> None:
             job["volumes"][path] = node.beside(
                 _present(name=volume.node("name"), size=volume.node("size"), sub_path=volume.node("sub_path"))
             )
-            volume.drop(dict.fromkeys(("type", "config", "labels"), "the target decides the kind of volume"))
+            volume.drop(dict.fromkeys(("type", "config", "labels"), _TARGETS_CHOICE))
         else:
             job["volumes"][path] = node
 
@@ -56,9 +57,7 @@ def _add_storage(job: Draft, path: str, storage: Section) -> None:
         source.warn(persistent, "has no effect: Farcast never deletes a bucket.")
     if store == "volume":
         job["volumes"][path] = storage.place.beside(_present(name=name, size=config.node("disk_size")))
-        config.drop(
-            dict.fromkeys(("disk_tier", "storage_type", "attach_mode"), "the target decides the kind of volume")
-        )
+        config.drop(dict.fromkeys(("disk_tier", "storage_type", "attach_mode"), _TARGETS_CHOICE))
         path, mode = posixpath.join(path, "data"), "COPY"
     options = config.section("mount_cached", "mount")
     read_only = options.read("read_only", bool)

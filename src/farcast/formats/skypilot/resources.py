@@ -58,7 +58,7 @@ def resources_of(machines: list[Draft], source: Source, *, ordered: bool = False
 
 
 def machines_of(resources: Section, job: Draft) -> list[Draft]:
-    """One machine for each choice of accelerator, from the keys that Oumi has too. A container goes into `job`."""
+    """Reads the keys that Oumi has too, into one machine for each accelerator. A container goes into `job`."""
     source = resources.source
     cloud, tier = resources.node("cloud"), resources.read("disk_tier", _Tier)
     machine: Draft = {
@@ -72,9 +72,7 @@ def machines_of(resources: Section, job: Draft) -> list[Draft]:
         "disk_tier": {"ultra": "best", "none": None}.get(tier, tier),
         "spot": resources.node("use_spot"),
     }
-    image = resources.node("image_id", "image_id_map")
-    by_region = source.entries(image) if image and isinstance(image.value, dict) else {"": image} if image else {}
-    for region, image in by_region.items():
+    for region, image in source.entries_or_value(resources.node("image_id", "image_id_map")).items():
         name = source.text(image) or ""
         if name.startswith("docker:") or region == "docker":
             job["image"] = {"name": image.beside(name.removeprefix("docker:"))}
@@ -89,7 +87,7 @@ def machines_of(resources: Section, job: Draft) -> list[Draft]:
 
 
 def add_config(job: Draft, config: Section) -> None:
-    """The settings of SkyPilot's own configuration that a task may override."""
+    """Reads the settings of SkyPilot's own configuration that a task may override."""
     source = config.source
     docker, kubernetes, slurm = config.section("docker"), config.section("kubernetes"), config.section("slurm")
     for option in docker.items("run_options"):
@@ -137,7 +135,7 @@ def _accelerators(node: Node | None, source: Source) -> list[Draft]:
 
 
 def _accelerator(place: Node, spec: str, source: Source) -> Draft:
-    """`A100:4`, `A100`, `:8`, `80GB+`, `80GB+:2` or `nvidia:80GB:2`."""
+    """Reads `A100:4`, `A100`, `:8`, `80GB+`, `80GB+:2` or `nvidia:80GB:2`."""
     parts = [part.strip() for part in spec.split(":")]
     gpus: Draft = {}
     if (len(parts) > 1 and not _VRAM.fullmatch(parts[-1])) or re.fullmatch(r"[0-9.]+\+?", parts[-1]):
@@ -155,7 +153,7 @@ def _accelerator(place: Node, spec: str, source: Source) -> Draft:
 
 
 def _placement(resources: Section, job: Draft) -> Draft:
-    """The keys of a machine that only SkyPilot has. An `infra` that names a target goes into `job`."""
+    """Reads the keys of a machine that only SkyPilot has. An `infra` that names a target goes into `job`."""
     source = resources.source
     extra: Draft = {
         "max_price": resources.node("max_hourly_cost"),

@@ -50,7 +50,7 @@ _SHELL_WITH_BASHRC = ("bash", "-c", f'exec bash --norc -ic {shlex.quote(_IN_INTE
 
 
 def add_runtime(job: Draft, source: Source) -> None:
-    """Call it once `job` has its scripts, image and variables."""
+    """Adds the shell and SkyPilot's variables. Call it after `job` has its scripts, image and `env`."""
     scripts = ""
     for key in ("setup", "run"):
         if isinstance(node := job.get(key), Node) and isinstance(node.value, str):
@@ -67,7 +67,7 @@ def add_runtime(job: Draft, source: Source) -> None:
 
 
 def local_workdir(node: Node | None, source: Source) -> Draft | None:
-    """`.git` travels, and a `.skyignore` takes the place of git's rules."""
+    """A workdir as SkyPilot uploads it: with `.git`, and with a `.skyignore` in place of git's ignore rules."""
     path = source.from_here(node)
     if path is None:
         return None
@@ -78,7 +78,7 @@ def local_workdir(node: Node | None, source: Source) -> Draft | None:
 
 
 def node_path(path: str) -> str:
-    """SkyPilot's own folder for the code is the workspace."""
+    """Makes a path under `~/sky_workdir` relative, because that folder stands for the workspace."""
     if match := _WORKDIR.match(path):
         path = path[match.end() :].lstrip("/") or "."
     return path.rstrip("/") or path

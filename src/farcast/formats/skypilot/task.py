@@ -40,9 +40,9 @@ def translate(source: Source) -> list[Draft]:
     _add_registry_login(job, source)
     overrides = task.section("experimental").node("config_overrides")
     add_config(job, source.section(task.node("config") or overrides))
-    job["workdir"] = _workdir(_filled(task.node("workdir"), job, source), source)
-    add_file_mounts(job, source.entries(_filled(task.node("file_mounts"), job, source)), source)
-    add_volumes(job, source.entries(_filled(task.node("volumes"), job, source)), source)
+    job["workdir"] = _workdir(_expand_variables(task.node("workdir"), job, source), source)
+    add_file_mounts(job, source.entries(_expand_variables(task.node("file_mounts"), job, source)), source)
+    add_volumes(job, source.entries(_expand_variables(task.node("volumes"), job, source)), source)
     add_runtime(job, source)
     task.drop(
         {
@@ -55,7 +55,7 @@ def translate(source: Source) -> list[Draft]:
 
 
 def _variables(task: Section) -> dict[str, Node]:
-    """A variable without a value has to come from the user, so it is looked up as a secret is."""
+    """Reads `envs` and the secrets. A variable without a value becomes a secret, since the user has to give it."""
     source = task.source
     env = task.entries("envs")
     for name in [name for name, node in env.items() if node.is_null]:
@@ -88,8 +88,8 @@ def _add_registry_login(job: Draft, source: Source) -> None:
             job["image"][key] = name
 
 
-def _filled(node: Node | None, job: Draft, source: Source) -> Node | None:
-    """`$NAME` and `${NAME}` in paths stand for the task's own variables."""
+def _expand_variables(node: Node | None, job: Draft, source: Source) -> Node | None:
+    """Replaces `$NAME` and `${NAME}` in paths with the task's own variables."""
 
     def fill(place: Node, text: str) -> str:
         def value(match: re.Match[str]) -> str:
