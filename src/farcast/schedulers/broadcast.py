@@ -50,8 +50,8 @@ def broadcast(
     Returns each node's probe as it would be now. A node whose link failed is left out, and has to be probed again.
     """
     sessions, token, ids = context.sessions, os.urandom(16).hex(), [snapshot.id for snapshot in snapshots]
-    needy = sum(bool(node.lacks) for node in nodes.values())
-    tree = _Tree(needy, len(nodes) - needy)
+    lacking = sum(bool(node.lacks) for node in nodes.values())
+    tree = _Tree(lacking, len(nodes) - lacking)
 
     def obtain(node: Node) -> bool:
         source = tree.take()
@@ -70,40 +70,40 @@ def broadcast(
         upload(node, uploading)
         return True
 
-    def attend(host: str) -> Probe:
-        node, is_coming = nodes[host], True
+    def take_part(host: str) -> Probe:
+        node, may_offer = nodes[host], True
         try:
             try:
                 if node.lacks and not obtain(node):
                     return node.probe
             finally:
-                tree.report(needy=bool(node.lacks))
+                tree.report(lacking=bool(node.lacks))
             if tree.is_wanted():
                 with sessions.borrow(node.route) as session:
                     agent = AgentSession(session, timeout=ANSWER_TIMEOUT)
                     port = agent.serve_snapshots(token=token, ports=ports, snapshots=ids)
-                    is_coming = False
+                    may_offer = False
                     tree.offer(_Source(node, port) if port else None)
                     tree.await_end()
                     agent.stop_serving()
             return node.probe | {"snapshots": [*node.probe["snapshots"], *ids], "empty": False}
         finally:
-            if is_coming:
+            if may_offer:
                 tree.offer(None)
 
     with Meter("Uploading", context.listener) as uploading:
-        return {host: probe for host, probe in try_each(attend, nodes).items() if isinstance(probe, dict)}
+        return {host: probe for host, probe in try_each(take_part, nodes).items() if isinstance(probe, dict)}
 
 
 class _Tree:
     """Pairs the nodes that lack the files with those that have them. Each node calls `report`, then `offer`, once."""
 
-    def __init__(self, needy: int, holders: int) -> None:
+    def __init__(self, lacking: int, holders: int) -> None:
         self.abandoned = False
         self._changed = threading.Condition()
         self._ended = threading.Event()
         self._free: collections.deque[_Source] = collections.deque()
-        self._waiting = self._unreported = needy
+        self._waiting = self._unreported = lacking
         self._coming = holders
         self._failures = self._successes = 0
 
@@ -133,9 +133,9 @@ class _Tree:
                 self._changed.notify_all()
             return self._failures == 1
 
-    def report(self, *, needy: bool) -> None:
+    def report(self, *, lacking: bool) -> None:
         with self._changed:
-            self._unreported -= needy
+            self._unreported -= lacking
             if not self._unreported:
                 self._ended.set()
 

@@ -49,7 +49,7 @@ def _listener(
 ) -> Callable[[Mapping[str, Any], bytearray], None]:
     proxy: ProxyClient | None = None
 
-    def hear(message: Mapping[str, Any], payload: bytearray) -> None:
+    def on_message(message: Mapping[str, Any], payload: bytearray) -> None:
         nonlocal proxy
         if "proxy" in message:
             proxy = proxy or _proxy(session, secrets)
@@ -57,13 +57,15 @@ def _listener(
         elif message["said"]:
             context.listener(Notice(f"{session.route.name}: {message['said']}", warning=message["warning"]))
 
-    return hear
+    return on_message
 
 
 def _proxy(session: Session, secrets: dict[str, str]) -> "ProxyClient":
     from farcast.runner.shared import indexes
     from farcast.transport.proxy import ProxyClient
 
-    lent = json.loads(secrets[PRIVATE])["indexes"]
-    hosts = re.findall(r"https?://(?:[^/@\s]*@)?([^/\s\"]+)", json.dumps([lent["pip"], lent["conda"]]))
+    index_settings = json.loads(secrets[PRIVATE])["indexes"]
+    hosts = re.findall(
+        r"https?://(?:[^/@\s]*@)?([^/\s\"]+)", json.dumps([index_settings["pip"], index_settings["conda"]])
+    )
     return ProxyClient(session, hosts, indexes.pip_settings(os.environ).get("proxy"))

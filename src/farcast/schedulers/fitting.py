@@ -1,6 +1,7 @@
 """Whether a machine has what a job asks for. `facts` are what the runner's agent says about it."""
 
 import collections
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -35,7 +36,7 @@ def shapes(job: Job, most_nodes: int) -> Iterator[tuple[int, Machine]]:
         else:
             for nodes in [job.nodes] if job.nodes > 1 else range(1, min(most_nodes, gpus.total) + 1):
                 if job.nodes > 1 or gpus.total % nodes == 0:
-                    yield nodes, replace(machine, gpus=replace(gpus, count=-(-gpus.total // nodes)))
+                    yield nodes, replace(machine, gpus=replace(gpus, count=math.ceil(gpus.total / nodes)))
 
 
 def placement_on(host: str, facts: Facts, machine: Machine, runners: int = 1) -> RankPlacement | None:
@@ -74,8 +75,8 @@ def would_wait(placement: RankPlacement, facts: Facts, tickets: Sequence[Demand]
     return any(wanted and wanted + taken > room for wanted, taken, room in resources)
 
 
-def unaskable(scheduler: str, gpus: Gpus | None) -> list[str]:
-    """The warning, if one is due, for a scheduler that knows GPUs only by their model."""
+def unsupported_gpu_warnings(scheduler: str, gpus: Gpus | None) -> list[str]:
+    """Warns of GPU properties that cannot be asked of a scheduler which knows GPUs only by model."""
     keys = [f"`resources.gpus.{key}`" for key in _QUALITIES if getattr(gpus, key, None)]
     return [f"{scheduler} cannot be asked for {', '.join(keys)}. Name the GPU's model."] if keys else []
 
@@ -129,7 +130,7 @@ def _count(wanted: Gpus | None, eligible: list[Gpu]) -> int:
     if wanted is None:
         return 0
     each = min((gpu["vram"] or 0 for gpu in eligible), default=0)
-    enough = int(-(-wanted.node_vram * _SLACK // each)) if wanted.node_vram and each else 0
+    enough = math.ceil(wanted.node_vram * _SLACK / each) if wanted.node_vram and each else 0
     return max(wanted.count or 1, enough)
 
 

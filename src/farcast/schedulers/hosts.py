@@ -106,7 +106,7 @@ class HostsScheduler(WithMixedMachines, WithOrdering, Scheduler):
                 spec["order"] = ordering.order_of(step, self.settings.peers(step.token, placement.addresses), placement)
         submit_to_agents(self, launch, submission, specs, secrets, probes)
         if step and step.needs:  # Its nodes may be told to start at different times, so none is `confirmed`.
-            ordering.ask_for_word(self, submission, specs)
+            ordering.subscribe_to_needs(self, submission, specs)
             return replace(launch, submitted=True)
         for route, ranks in routes.items() if len(launch.placements) > 1 else ():
             with sessions.borrow(route) as session:

@@ -1,4 +1,4 @@
-"""What follows from the launchers that a job's script calls, and from its being a batch script. Pure."""
+"""Adapts a job to the launchers that its script calls, such as `srun`, `mpirun` and `torchrun`. Pure."""
 
 import re
 import shlex
@@ -21,22 +21,24 @@ _CARRIED_OVER = (
 
 def starts_tasks(job: Job) -> bool:
     """Returns whether `run` starts the work on all nodes by itself, and so has to run only once."""
-    if job.batch_script or job.ray or not any(name in job.run for name in _LAUNCHERS):
-        return bool(job.batch_script)
+    if job.batch_script:
+        return True
+    if job.ray or not any(name in job.run for name in _LAUNCHERS):
+        return False
     from farcast.runner.shared.srun import calls
 
     return calls(job.run, *_LAUNCHERS) and (job.run_on == "first" or "NODE_RANK" not in job.run)
 
 
 def unset(job: Job) -> list[str]:
-    """A batch script gives its launchers their options by itself, and defaults would change what they mean."""
+    """The variables to withhold from a batch script, which gives its launchers their options by itself."""
     return [*_FOR_EACH_NODE, *_TORCHRUN] if job.batch_script else []
 
 
 def on_slurm(job: Job, *, names_tasks: bool) -> tuple[dict[str, str], list[str]]:
-    """Returns the variables to set and to remove, so that Farcast's one task on each node misleads nobody.
+    """Returns the variables to set and to remove, so that no framework takes Farcast's one task per node for its own.
 
-    `names_tasks` says that the job's own directives ask for tasks or signals, and so want Slurm's ways.
+    `names_tasks` says that the job's directives ask for tasks or signals, so that Slurm's variables are wanted.
     """
     from farcast.runner.shared.srun import calls
 
@@ -93,13 +95,13 @@ def warnings(job: Job, target: str, system: str) -> list[str]:
             "Call `accelerate` or `deepspeed` by its name alone, or give it the options for several nodes."
         )
     if job.batch_script and job.batch_script != system:
-        found += _left_behind(job, target)
+        found += _ignored_by_target(job, target)
     if "srun" in job.run and (system != "slurm" or job.image):
         found += _refused_by_srun(job.run)
     return list(dict.fromkeys(found))
 
 
-def _left_behind(job: Job, target: str) -> list[str]:
+def _ignored_by_target(job: Job, target: str) -> list[str]:
     from farcast.model import directives
     from farcast.runner.shared.srun import calls
 

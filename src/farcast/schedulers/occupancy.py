@@ -12,7 +12,7 @@ from farcast.runner.protocol.batch import SiteLoad, SiteNode
 
 
 def of_queues(target: str, loads: Mapping[str, Load | FarcastError]) -> TargetUsage:
-    """For hosts whose runners lease by themselves."""
+    """The usage of hosts without a scheduler, from their runners' own queues."""
     rooms, claims = [], []
     for host, load in loads.items():
         if isinstance(load, FarcastError):
@@ -85,7 +85,7 @@ def _pool(name: str, gpu_name: str, nodes: list[SiteNode]) -> HostRoom:
         gpus=int(has[2]),
         free_gpus=int(free[2]),
         gpu_name=gpu_name or None,
-        note=f"{idle} of {counted(len(nodes), 'node')} idle" + f", {closed} closed" * bool(closed),
+        note=f"{idle} of {counted(len(nodes), 'node')} idle" + (f", {closed} closed" if closed else ""),
     )
 
 

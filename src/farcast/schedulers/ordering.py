@@ -28,8 +28,8 @@ def order_of(step: StepOf, peers: "Peers", placement: RankPlacement) -> "Order":
     }
 
 
-def ask_for_word(scheduler: Scheduler, submission: Submission, specs: "Sequence[Spec]") -> None:
-    """Has each host that runs a need tell the step's other hosts of its end. They are listening by now."""
+def subscribe_to_needs(scheduler: Scheduler, submission: Submission, specs: "Sequence[Spec]") -> None:
+    """Asks each host that runs a needed step to report its end to this step's other hosts, which are listening."""
     assert submission.step is not None
     read = {source for source, _ in submission.sources.values()}
     for host, order in {spec["hosts"][spec["rank"]]: spec["order"] for spec in specs}.items():

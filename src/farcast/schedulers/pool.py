@@ -18,24 +18,23 @@ def choose(
         from farcast.schedulers import mixed
 
         return mixed.choose(job, probes, order, warm, avoid)
+
+    def waits(placement: RankPlacement) -> bool:
+        return fitting.would_wait(placement, probes[placement.host]["facts"], probes[placement.host]["tickets"])
+
+    def cost(placement: RankPlacement) -> tuple[int, ...]:
+        host = placement.host
+        coldness = warm.index(host) if host in warm else len(warm)
+        return host in avoid, waits(placement), len(probes[host]["tickets"]), coldness
+
     best = None
     for nodes, machine in fitting.shapes(job, len(probes)):
-        candidates = [
-            (
-                host in avoid,
-                fitting.would_wait(placement, probe["facts"], probe["tickets"]),
-                len(probe["tickets"]),
-                warm.index(host) if host in warm else len(warm),
-                position,
-                placement,
-            )
-            for position, host in enumerate(order)
-            if (probe := probes.get(host)) and (placement := fitting.placement_on(host, probe["facts"], machine))
-        ]
+        found = (fitting.placement_on(host, probes[host]["facts"], machine) for host in order if host in probes)
+        candidates = list(filter(None, found))
         if len(candidates) >= nodes:
-            chosen = sorted(sorted(candidates, key=lambda found: found[:5])[:nodes], key=lambda found: found[4])
-            placements = tuple(found[5] for found in chosen)
-            if not any(found[1] for found in chosen):
+            chosen = {placement.host for placement in sorted(candidates, key=cost)[:nodes]}
+            placements = tuple(placement for placement in candidates if placement.host in chosen)
+            if not any(map(waits, placements)):
                 return placements
             best = best or placements
     return best
@@ -50,7 +49,7 @@ def is_mixed(job: Job) -> bool:
 
 
 def is_idle(placements: Sequence[RankPlacement] | None, probes: Mapping[str, Probe], avoid: Collection[str]) -> bool:
-    """Whether no other choice could be better."""
+    """Whether all chosen hosts are idle and none is to be avoided, so that no other choice could be better."""
     return placements is not None and not any(
         probes[placement.host]["tickets"] or placement.host in avoid for placement in placements
     )
@@ -78,12 +77,6 @@ def refusal(
         needs = mixed.describe_need(job)
     has = [f"  {host}: {fitting.describe_machine(probe['facts'])}" for host, probe in probes.items()]
     has += [f"  {problem}" for problem in failures.values()]
-    return InputError(
-        "\n".join(
-            [
-                f"this job can never run on {target}. It needs {needs}, and {target} has:",
-                *has,
-                "Ask for less, such as with `resources.gpus=0` or `nodes=1`, or choose another target with `--on`.",
-            ]
-        )
-    )
+    problem = f"this job can never run on {target}. It needs {needs}, and {target} has:"
+    remedy = "Ask for less, such as with `resources.gpus=0` or `nodes=1`, or choose another target with `--on`."
+    return InputError("\n".join([problem, *has, remedy]))

@@ -1,4 +1,4 @@
-"""Sees that a node has the programs that a job needs beside the runner, before the job is handed to it."""
+"""Makes sure that a node has the programs that a job needs beside the runner, before it gets the job."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""What each runner of a job with a `ray` section is told about it."""
+"""Builds the part of a runner's spec that comes from the job's `ray` section."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -53,7 +53,7 @@ def add_ray(spec: "Spec", submission: Submission, *, rented: bool) -> None:
 
 
 def _share(job: Job, group: int) -> dict[str, Any]:
-    """On a machine that may have other users, Ray gets what was asked for."""
+    """The resources that Ray gets on a machine that may have other users: only what the job asked for."""
     machine, share = layout.resources(job, group), dict[str, Any]()
     if machine.cpus:
         share["CPU"] = math.ceil(machine.cpus)
@@ -70,7 +70,8 @@ def _scaling(submission: Submission) -> "Scaling":
     for number, group in enumerate(layout.groups(job)):
         has: dict[str, Any] = {}
         for offer in submission.worker_offers[number][:1] if submission.worker_offers else ():
-            has = {"CPU": offer.cpus or 1, "GPU": offer.gpus_per_node, "memory": (offer.memory or 0) * 0.7 * 2**30}
+            memory = (offer.memory or 0) * (1 - _OBJECT_STORE) * 2**30
+            has = {"CPU": offer.cpus or 1, "GPU": offer.gpus_per_node, "memory": memory}
         provides = {name: amount for name, amount in (has | group.provides).items() if amount}
         kinds.append({"name": f"{number}-{group.name or 'workers'}", "provides": provides, "most": room[number]})
     most = len(layout.workers(job)) + sum(room)

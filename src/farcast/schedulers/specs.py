@@ -1,4 +1,4 @@
-"""Turns a job into what each of its runners is told."""
+"""Turns a job into the spec that each of its runners gets."""
 
 import posixpath
 import re
@@ -39,7 +39,7 @@ _WORKER_RETRY: "RetrySpec" = {
     "delay": 0,
     "exit_codes": [],
 }
-"""When a batch system runs a trial worker again. Whatever became of its current trial, others are waiting."""
+"""A trial worker is always run again, because other trials wait for it whatever became of its current one."""
 _FILE_NAME = r"[^/.]\.[A-Za-z][A-Za-z0-9]*$"
 
 
@@ -264,7 +264,7 @@ def _scripts(job: Job) -> "tuple[Script | None, list[Script]]":
 
 
 def _stall(submission: Submission) -> "Stall | None":
-    """A Ray worker that is a job of its own prints nothing, and ends with its head."""
+    """The stall rule. A Ray worker that is a job of its own prints nothing, so only its GPUs can show a stall."""
     job = submission.job
     if job.stall_timeout is None or (submission.joins and job.min_gpu_utilization is None):
         return None

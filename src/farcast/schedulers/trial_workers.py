@@ -20,7 +20,7 @@ def spread(
     """
     free = _fill(job, probes, order, wanted, most)
     used = {placement.host for placements in free for placement in placements} or probes.keys()
-    # The rest of these hosts will come free, and until then the workers beside them do their trials.
+    # Workers may also queue for what other jobs hold on these hosts. Until they start, the others take their trials.
     emptied: dict[str, Probe] = {host: probe | {"tickets": []} for host, probe in probes.items() if host in used}
     return free if len(free) == min(wanted or most, most) else _fill(job, emptied, order, wanted, most)
 
@@ -31,11 +31,8 @@ def _fill(
     open_ = {host: probe | {"tickets": list(probe["tickets"])} for host, probe in probes.items()}
     workers: list[tuple[RankPlacement, ...]] = []
     while len(workers) < min(wanted or most, most) and (placements := pool.choose(job, open_, order, (), ())):
-        if full := [
-            placement.host
-            for placement in placements
-            if _is_full(placement, open_[placement.host], by_cpu=wanted is None)
-        ]:
+        full = [one.host for one in placements if _is_full(one, open_[one.host], by_cpu=wanted is None)]
+        if full:
             del open_[full[0]]
             continue
         workers.append(placements)

@@ -30,7 +30,10 @@ class Choice(Struct, frozen=True):
 def choose(
     names: Sequence[str], given: Mapping[str, str], kinds: Sequence[NodeKind] | None, partition: str | None
 ) -> Choice:
-    """`kinds` is None if the site has not been asked. Raises InputError if it names its GPUs, and has none of these."""
+    """Finds the site's name for one of `names`. Raises InputError if the site names its GPUs and has none of these.
+
+    `kinds` is None if the site has not been asked.
+    """
     if own := next((given[name] for name in names if name in given), None):
         return Choice(own)
     if kinds is None:
@@ -60,7 +63,7 @@ def choose(
 
 
 def cpus_per_gpu(choice: Choice, kinds: Sequence[NodeKind], partition: str | None) -> int:
-    """Returns one GPU's share of a node's CPUs, on the least of the nodes that the job may get. It is 0 if unknown."""
+    """Returns one GPU's share of the CPUs on the smallest node that the job may get, or 0 if that is unknown."""
     wanted = partition or choice.partition
     shares = [
         kind.cpus_per_gpu

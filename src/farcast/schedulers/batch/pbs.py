@@ -27,7 +27,7 @@ def batch_request_of(
     seconds = directives.pbs_seconds(given.options["walltime"]) if "walltime" in given.options else None
     if "walltime" not in given.options and (wanted := script.wanted_seconds(job, settings, held=bool(cluster))):
         seconds = max(math.ceil(wanted / 60) * 60, sites.POLARIS_LEAST_SECONDS if settings.site else 0)
-    gpus, queue = (machine.gpus.count or 1) if machine.gpus else 0, given.options.get("queue") or section.queue
+    gpus, queue = script.gpu_count(machine), given.options.get("queue") or section.queue
     chunk = {
         "ncpus": machine.cpus and math.ceil(machine.cpus),
         "mem": machine.memory and f"{math.ceil(machine.memory * 1024)}mb",

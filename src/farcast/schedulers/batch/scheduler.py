@@ -1,4 +1,4 @@
-"""What Slurm and PBS have in common: a login node, a shared file system, and a queue to be gentle with."""
+"""What Slurm and PBS have in common: a login node, a shared file system, and a queue that must be polled sparingly."""
 
 import abc
 import os
@@ -55,7 +55,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
     system: ClassVar[str]
     title: ClassVar[str]
     remedies: ClassVar[tuple[tuple[str, str], ...]]
-    """Words of a rejection, and the setting to change. The first match counts."""
+    """Patterns for the text of a rejection, each with the setting to change. The first match counts."""
     own_variables: ClassVar[tuple[str, ...]] = ()
     """The variables that a job file imitates for other targets, and that this batch system really sets."""
     settings: BatchSettings
@@ -206,7 +206,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
         is_fetching = offline and (job.image or specs[launch.folder(0)]["remote_inputs"])
         if is_fetching:
             self.scheduler_context.listener(Notice("The login node is fetching what the compute nodes cannot reach"))
-        array = script.as_array(batch_request.script, self.system, len(launches)) if launches[1:] else None
+        array = script.as_array(batch_request.script, self.system, len(launches)) if len(launches) > 1 else None
         requests = [self._request(one, job, batch_request) for one in launches]
         try:
             answer = self._login().submit(
@@ -218,7 +218,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
         return [replace(one, submitted=True, handle=answer["handle"], by_hand=not answer["handle"]) for one in launches]
 
     def observe(self, launches: Sequence[Launch], *, seconds: float | None, may_prompt: bool) -> list[list[NodeReport]]:
-        folders = [list(map(launch.folder, range(len(launch.placements)))) for launch in launches]
+        folders = [_folders(launch) for launch in launches]
         asking = Task(lambda: self._login(may_prompt=may_prompt).status(launches=folders, seconds=seconds))
         answer = asking.outcome(None if seconds is None else time.monotonic() + seconds, self.route("").name)
         if isinstance(answer, FarcastError):
@@ -229,7 +229,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
         ]
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
-        self._login(may_prompt=may_prompt).cancel(folders=list(map(launch.folder, range(len(launch.placements)))))
+        self._login(may_prompt=may_prompt).cancel(folders=_folders(launch))
 
     def delete_cluster(self, cluster: Cluster) -> None:
         self._login().release(cluster=cluster.name, home=self.scheduler_context.identity())
@@ -272,8 +272,11 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
             answer = self._login().examine(system=self.system)
         except NoAnswerError as error:
             return [*found, Finding(name, "error", error.reason)]
-        local = f"{answer['root']} is on a disk of the login node. Set `root` to a folder that all nodes share."
-        return [*found, Finding(name, "ok", answer["summary"]), *[Finding(name, "warning", local)] * answer["local"]]
+        found.append(Finding(name, "ok", answer["summary"]))
+        if answer["local"]:
+            local = f"{answer['root']} is on a disk of the login node. Set `root` to a folder that all nodes share."
+            found.append(Finding(name, "warning", local))
+        return found
 
     def _login(self, *, may_prompt: bool = True) -> LoginClient:
         return LoginClient(self.scheduler_context.sessions, self.route(""), self.target.name, may_prompt=may_prompt)
@@ -281,23 +284,24 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
     def _choose(self, job: Job, cluster: str | None, *, connected: bool) -> BatchRequest:
         """Renders the job for the first of its kinds of machine that the site has."""
         most = sites.SITES[site].gpus if (site := self.target.settings.get("site")) else _USUAL_GPUS
-        shapes = list(fitting.shapes(job, 4096))
+        # Shapes with more GPUs than a node is likely to have come last.
+        shapes = sorted(fitting.shapes(job, 4096), key=lambda shape: script.gpu_count(shape[1]) > most)
         refusals = []
-        for nodes, machine in sorted(
-            shapes, key=lambda shape: bool(shape[1].gpus and (shape[1].gpus.count or 1) > most)
-        ):
+        for nodes, machine in shapes:
             try:
                 if site:
                     sites.check(site, self.target, job, machine)
                 batch_request = self._batch_request(job, nodes, machine, cluster, connected=connected)
-                return replace(batch_request, warnings=(*batch_request.warnings, *self._unheard(job, machine, cluster)))
+                return replace(
+                    batch_request, warnings=(*batch_request.warnings, *self._ignored_settings(job, machine, cluster))
+                )
             except InputError as error:
                 refusals.append(error)
                 connected = False
         raise refusals[0]
 
-    def _unheard(self, job: Job, machine: Machine, cluster: str | None) -> list[str]:
-        found = fitting.unaskable(self.title, machine.gpus)
+    def _ignored_settings(self, job: Job, machine: Machine, cluster: str | None) -> list[str]:
+        found = fitting.unsupported_gpu_warnings(self.title, machine.gpus)
         if not cluster and (job.idle_timeout is not None or job.on_idle != "down"):
             found.append("`idle_timeout` and `on_idle` have no effect without `-c NAME`, which holds the nodes.")
         live = [path for path, given in job.inputs.items() if self._is_copied(given)]
@@ -325,7 +329,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
         return {
             "system": self.system,
             "script": batch_request.script,
-            "folders": list(map(launch.folder, range(len(launch.placements)))),
+            "folders": _folders(launch),
             "cluster": launch.cluster if launch.named else None,
             "home": self.scheduler_context.identity(),
             "idle": None if job.on_idle == "keep" else idle,
@@ -359,3 +363,7 @@ class BatchScheduler(WithOrdering, WithQueue, WithSharedWorkspace, Scheduler):
     def _warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
             self.scheduler_context.listener(Notice(warning, warning=True))
+
+
+def _folders(launch: Launch) -> list[str]:
+    return [launch.folder(rank) for rank in range(len(launch.placements))]

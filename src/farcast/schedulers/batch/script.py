@@ -1,5 +1,6 @@
 """The batch script, and what goes with it to the login node. Pure."""
 
+import math
 import re
 import shlex
 import unicodedata
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from farcast.model.batch import Batch
 from farcast.model.directives import Directives
 from farcast.model.job import Job
+from farcast.model.resources import Machine
 from farcast.schedulers.batch.settings import BatchSettings
 
 LOG = "batch.log"
@@ -33,7 +35,7 @@ class BatchRequest(Struct, frozen=True, kw_only=True):
     """The GPUs on each node."""
     seconds: float | None
     shape: dict[str, float | str]
-    """A held allocation serves a job whose numbers are no larger, and whose texts are the same or empty."""
+    """Decides whether a held allocation can run a job: its numbers must be no larger, its texts equal or empty."""
     warnings: tuple[str, ...] = ()
 
 
@@ -45,6 +47,10 @@ def queue_name(job: Job, prefix: str | None, cluster: str | None) -> str:
     return name if name[0].isalpha() or job.batch_script == "slurm" else f"job-{name}"
 
 
+def gpu_count(machine: Machine) -> int:
+    return (machine.gpus.count or 1) if machine.gpus else 0
+
+
 def wanted_seconds(job: Job, settings: BatchSettings, *, held: bool) -> float | None:
     """The time to ask for. It adds the limits of `setup` and `prepare`, which are no part of `timeout`."""
     seconds = job.timeout and job.timeout + (job.setup_timeout or 0) + (job.prepare_timeout or 0)
@@ -52,7 +58,7 @@ def wanted_seconds(job: Job, settings: BatchSettings, *, held: bool) -> float | 
 
 
 def for_worker(job: Job, settings: BatchSettings) -> Job:
-    """The job that a trial worker asks for. It may be requeued, and has the target's usual time, for several trials."""
+    """Adapts a job for a trial worker, which may be requeued and needs at least the target's default time."""
     timeout = job.timeout and max(job.timeout, settings.time or 0)
     return replace(job, timeout=timeout, retry=replace(job.retry, attempts=max(2, job.retry.attempts)))
 
@@ -67,7 +73,7 @@ def as_array(script: str, system: str, count: int) -> str:
 
 
 def clock(seconds: float) -> str:
-    minutes, rest = divmod(int(-(-seconds // 1)), 60)
+    minutes, rest = divmod(math.ceil(seconds), 60)
     return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
 
 
@@ -88,7 +94,7 @@ def module_commands(section: Batch) -> list[str]:
 def compose(
     shebang: str, header: Sequence[str], folder: str, section: Batch, launcher: Sequence[str], job: Job | None
 ) -> str:
-    """`folder` names the variable that holds where the script was submitted. `job` is None for a held allocation."""
+    """Writes the batch script. `folder` is the variable with the submit folder; `job` is None for a held allocation."""
     preparation = [f"module load {shlex.quote(name)} || exit" for name in section.modules]
     preparation += [section.prologue.strip("\n").replace("\r\n", "\n")] if section.prologue else []
     task = "the job" if job else "each job of the cluster"

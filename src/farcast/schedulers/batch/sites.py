@@ -22,7 +22,7 @@ class Site(Struct, frozen=True, kw_only=True):
     gpu: str
     gpus: int
     proxy: str | None = None
-    """The only way out from its compute nodes."""
+    """The only way from its compute nodes to the internet."""
     own_hosts: str = ""
     """The hosts that are not reached through the proxy, apart from the job's nodes."""
     prologue: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ _POLARIS_QUEUES = {
     "preemptable": [(1, 10, 72)],
     "demand": [(1, 56, 1)],
 }
-"""Least nodes, most nodes and most hours, in the order in which a queue is chosen. `demand` is by request only."""
+"""Each queue's least nodes, most nodes and most hours, in order of preference. `demand` is by request only."""
 
 
 def preset(name: str) -> Target | None:

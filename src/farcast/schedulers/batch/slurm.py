@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from farcast.schedulers.batch.scheduler import BatchScheduler
 from farcast.schedulers.batch.script import BatchRequest
 from farcast.schedulers.batch.settings import SlurmSettings, merged
 
-_RIVALS = {
+_CONFLICTS = {
     "ntasks-per-node": ("ntasks", "tasks-per-node", "ntasks-per-gpu"),
     "cpus-per-task": ("cpus-per-gpu",),
     "mem": ("mem-per-cpu", "mem-per-gpu"),
@@ -32,22 +31,11 @@ _RIVALS = {
     "requeue": ("no-requeue",),
     "no-requeue": ("requeue",),
 }
-"""Options that say the same in other words, and that Slurm refuses or adds up when it gets both."""
-_TASKS = ("ntasks-per-node", *_RIVALS["ntasks-per-node"])
+"""For each option, others that set the same thing. Slurm refuses them together, or adds them up."""
+_TASKS = ("ntasks-per-node", *_CONFLICTS["ntasks-per-node"])
 _SRUN = ("srun", "--ntasks-per-node=1", "--overlap", "--cpu-bind=none", "--kill-on-bad-exit=0", "--export=ALL")
 _KINDS_FORMAT = 2
-_KINDS_LAST = 86400
-
-
-class _Share(NamedTuple):
-    """What is asked for on each node."""
-
-    gpus: int
-    choice: gpu_types.Choice
-    cpus: int | None = None
-    """For each task."""
-    unsaid: tuple[str, ...] = ()
-    """The options that are left to the site."""
+_KINDS_CACHED_FOR = 86400
 
 
 def batch_request_of(
@@ -62,18 +50,26 @@ def batch_request_of(
     section = merged(job.slurm, settings)
     section = replace(section, prologue=sites.prologue(settings.site, section.prologue, job))
     given = directives.read("slurm", section.directives)
-    nodes = _nodes(given, nodes)
+    nodes, partition = _nodes(given, nodes), given.options.get("partition") or section.partition
     seconds = directives.slurm_seconds(given.options.get("time")) if "time" in given.options else None
     if "time" not in given.options and (wanted := script.wanted_seconds(job, settings, held=bool(cluster))):
         seconds = math.ceil(wanted / 60) * 60
-    share_of = _share_of_script if job.batch_script == "slurm" else _share_of_job
-    gpus, choice, cpus, unsaid = share_of(job, nodes, machine, settings, given, kinds)
+    if job.batch_script == "slurm" and _is_overridden("gres", given):  # The script names its GPUs in the site's words.
+        gpus, choice = script.gpu_count(machine), gpu_types.Choice()
+    else:
+        gpus, choice = _gpus(job, machine, settings, partition, kinds)
+    cpus, omitted = math.ceil(machine.cpus or 0), []
+    if job.batch_script == "slurm":  # What a script leaves out is left to the site, as `sbatch` would leave it.
+        cpus = math.ceil((machine.cpus or 0) / directives.tasks_per_node(given.options, nodes))
+        omitted = ["ntasks-per-node", "requeue", *(["nodes"] if nodes == 1 and given.set_any(["ntasks"]) else [])]
+    elif gpus and not cpus and not given.set_any((*_TASKS, "cpus-per-task", "cpus-per-gpu")):
+        cpus = gpus * gpu_types.cpus_per_gpu(choice, kinds or (), partition)  # Slurm's default of one starves a GPU.
     features = [part for part in (section.constraint, choice.feature) if part]
     names = {
         "partition": section.partition or choice.partition,
         "account": section.account,
         "qos": section.qos,
-        "constraint": "&".join(f"({part})" if "|" in part and features[1:] else part for part in features),
+        "constraint": "&".join(f"({part})" if "|" in part and len(features) > 1 else part for part in features),
         "reservation": section.reservation,
     }
     options: dict[str, object] = {
@@ -93,7 +89,7 @@ def batch_request_of(
         "output": script.LOG,
         "open-mode": "append",
     }
-    lines = _with_directives({name: value for name, value in options.items() if value and name not in unsaid}, given)
+    lines = _with_directives({name: value for name, value in options.items() if value and name not in omitted}, given)
     # On the login node itself the user's shell has set everything up, and another login would undo some of it.
     shebang = "#!/bin/bash -l" if settings.host or section.modules or section.prologue else "#!/bin/bash"
     header = [f"#SBATCH {line}" for line in lines]
@@ -107,7 +103,7 @@ def batch_request_of(
         shape={
             "nodes": nodes,
             "gpus": gpus,
-            "cpus": cpus or 0,
+            "cpus": cpus,
             "memory": machine.memory or 0,
             **{name: value or "" for name, value in names.items()},
             "gpu": choice.type or "",
@@ -118,16 +114,15 @@ def batch_request_of(
     )
 
 
-def _share_of_job(
+def _gpus(
     job: Job,
-    nodes: int,
     machine: Machine,
     settings: SlurmSettings,
-    given: directives.Directives,
+    partition: str | None,
     kinds: Sequence[gpu_types.NodeKind] | None,
-) -> _Share:
-    partition = given.options.get("partition") or job.slurm.partition or settings.partition
-    gpus, choice = _gpu_count(machine), gpu_types.Choice()
+) -> tuple[int, gpu_types.Choice]:
+    """Returns how many GPUs to ask for on each node, and how the site names them."""
+    gpus, choice = script.gpu_count(machine), gpu_types.Choice()
     constraint = job.slurm.constraint or settings.constraint or "gpu"
     if settings.site and machine.gpus:
         choice = gpu_types.Choice(feature=sites.gpu_feature(settings.site, machine.gpus.names))
@@ -135,34 +130,7 @@ def _share_of_job(
         gpus = sites.SITES[settings.site].gpus  # Whole nodes are charged, so their GPUs may as well be there.
     elif machine.gpus and settings.gpu_option != "none":
         choice = gpu_types.choose(machine.gpus.names, settings.gpu_types, kinds, partition)
-    if machine.cpus:
-        return _Share(gpus, choice, math.ceil(machine.cpus))
-    if gpus and not given.set_any((*_TASKS, "cpus-per-task", "cpus-per-gpu")):
-        # Slurm's default is one CPU, which starves a GPU.
-        return _Share(gpus, choice, gpus * gpu_types.cpus_per_gpu(choice, kinds or (), partition))
-    return _Share(gpus, choice)
-
-
-def _share_of_script(
-    job: Job,
-    nodes: int,
-    machine: Machine,
-    settings: SlurmSettings,
-    given: directives.Directives,
-    kinds: Sequence[gpu_types.NodeKind] | None,
-) -> _Share:
-    """A script may name its GPUs in the site's own words. What it leaves unsaid is left to the site, as by `sbatch`."""
-    if _is_overridden("gres", given):
-        share = _Share(_gpu_count(machine), gpu_types.Choice())
-    else:
-        share = _share_of_job(job, nodes, machine, settings, given, kinds)
-    cpus = math.ceil(machine.cpus / directives.tasks_per_node(given.options, nodes)) if machine.cpus else None
-    unsaid = ("ntasks-per-node", "requeue", *(["nodes"] if nodes == 1 and given.set_any(["ntasks"]) else []))
-    return share._replace(cpus=cpus, unsaid=unsaid)
-
-
-def _gpu_count(machine: Machine) -> int:
-    return (machine.gpus.count or 1) if machine.gpus else 0
+    return gpus, choice
 
 
 def _with_directives(options: dict[str, object], given: directives.Directives) -> list[str]:
@@ -178,7 +146,7 @@ def _is_overridden(name: str, given: directives.Directives) -> bool:
     """A `--gres` directive counts only for the GPUs in it, since it may list other resources."""
     if name in ("gres", "gpus-per-node") and directives.gpus_in(given.options.get("gres", "")) is not None:
         return True
-    return name in given.options.keys() - {"gres"} or given.set_any(_RIVALS.get(name, ()))
+    return name in given.options.keys() - {"gres"} or given.set_any(_CONFLICTS.get(name, ()))
 
 
 def _nodes(given: directives.Directives, otherwise: int) -> int:
@@ -249,7 +217,7 @@ class SlurmScheduler(BatchScheduler):
         place = digest_of(f"{self.target.name} {self.settings.host}".encode())[:16]
         path = os.path.join(self.scheduler_context.home, "sites", f"{place}.v{_KINDS_FORMAT}.json")
         data = read_file(path)
-        if connected and (ask or data is None or time.time() - os.stat(path).st_mtime > _KINDS_LAST):
+        if connected and (ask or data is None or time.time() - os.stat(path).st_mtime > _KINDS_CACHED_FOR):
             data = msgspec.json.encode(self._login().node_kinds())
             private_folder(os.path.dirname(path))
             replace_file(path, data)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST = 3 * 2**20
 """The largest bundle, in compressed bytes. The API server keeps every Secret in etcd and in memory."""
 _SECRET = 2**20
-"""The bytes that a Secret holds. The first has the runner too."""
+"""The most bytes that a Secret holds. The first Secret holds the runner too."""
 _BESIDE_RUNNER = 2**17
 """Room for the loader and for the pod's request, which names a folder for each node."""
 _WORTH_COMPRESSING = 20 * MOST
@@ -48,6 +48,6 @@ def pack(store: Snapshots, snapshots: Sequence[Snapshot], specs: "list[Spec]") -
 
 
 def boot(root: str, request: "PodRequest") -> bytes:
-    """What a client would send to a node that has no runner, with `keep` as its one request."""
+    """What a client would send to a node that has no runner, with `keep`, the pod's init, as its one request."""
     first = json.dumps({"do": "keep", **request}).encode()
     return bootstrap.greeting(root) + bootstrap.block(first) + bootstrap.bundle()

@@ -31,13 +31,17 @@ def create(
 ) -> None:
     """Without `launch`, the pod runs no job and the workload is deleted when it ends. Safe to repeat."""
     job, login = workload.job, _registry_login(workload.job.image, secrets or {})
-    labels = workload.labels | ({manifests.JOB: f"{launch.job}-{launch.attempt}"} if launch else {})
+    labels = workload.labels | ({manifests.JOB: manifests.job_label(launch)} if launch else {})
     in_bundle = secrets if parts else None
-    workload = replace(
-        workload, labels=labels, parts=len(parts) or 1, has_secrets=bool(in_bundle), has_registry_login=bool(login)
-    )
     warm = bool(launch and launch.named)
-    workload = replace(workload, edition=edition(launch) if launch else "")
+    workload = replace(
+        workload,
+        labels=labels,
+        parts=len(parts) or 1,
+        has_secrets=bool(in_bundle),
+        has_registry_login=bool(login),
+        edition=manifests.edition(launch) if launch else "",
+    )
     request: PodRequest = {
         "cluster": launch.cluster if launch else None,
         "folders": list(map(launch.folder, range(job.nodes))) if launch else [],
@@ -63,11 +67,6 @@ def create(
     if launch is None:
         main["spec"]["ttlSecondsAfterFinished"] = 0
     namespace.create(main, [*dependents, *(manifests.services(workload) if launch else ())], resume=not workload.queue)
-
-
-def edition(launch: Launch) -> str:
-    """The part of a Secret's name that tells launches apart. Only a named cluster's workloads share their name."""
-    return f"{launch.job}-{launch.attempt}-" if launch.named else ""
 
 
 def _registry_login(image: Image | None, secrets: dict[str, str]) -> bytes | None:

@@ -1,4 +1,4 @@
-"""A job's `resources` in a pod: requests, and the node labels of GKE, EKS and NVIDIA's feature discovery."""
+"""Translates `resources` into a pod's requests, and the node labels of GKE, EKS and NVIDIA's feature discovery."""
 
 import math
 from collections.abc import Iterable
@@ -98,7 +98,7 @@ def gpus_of(job: Job) -> Gpus | None:
     if gpus is None:
         count = _GPUS_AND_INTERFACES.get(_instance_type(job), (0, 0))[0]
         return Gpus(count=count) if count else None
-    count = gpus.count if gpus.count is not None else -(-(gpus.total or job.nodes) // job.nodes)
+    count = gpus.count if gpus.count is not None else math.ceil((gpus.total or job.nodes) / job.nodes)
     return replace(gpus, count=count) if count else None
 
 
@@ -139,11 +139,13 @@ def resources(job: Job) -> dict[str, dict[str, str]]:
 
 def size(gigabytes: float | None) -> str:
     mebibytes = math.ceil((gigabytes or 0) * 1024)
-    return "" if not mebibytes else f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes // 1024}Gi"
+    if not mebibytes:
+        return ""
+    return f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes // 1024}Gi"
 
 
 def affinity(job: Job) -> dict[str, Any]:
-    """A node has to match every expression of one term."""
+    """The pod's node affinity. A node has to match every expression of one term."""
     own = [_one_of(label, values) for label, values in job.kubernetes.required_labels.items()]
     gpus = gpus_of(job)
     terms = [
@@ -179,11 +181,8 @@ def _location(machine: Machine) -> list[Expression]:
 
 
 def _gpu_terms(gpus: Gpus | None) -> list[list[Expression]]:
-    if (
-        not gpus
-        or vendor_of(gpus) != "nvidia"
-        or not (gpus.names or gpus.vram or gpus.node_vram or gpus.compute_capability)
-    ):
+    is_specific = gpus and (gpus.names or gpus.vram or gpus.node_vram or gpus.compute_capability)
+    if not (gpus and is_specific and vendor_of(gpus) == "nvidia"):
         return [[]]
     names = [_SAME.get(name, name) for name in gpus.names]
     # As on SSH hosts, a name without a size takes any size.

@@ -10,6 +10,7 @@ from msgspec import Struct
 from farcast.model.errors import InputError
 from farcast.model.job import Job, Volume
 from farcast.model.kubernetes import Kubernetes
+from farcast.model.launch import Launch
 from farcast.runner.protocol.manifest import digest_of
 from farcast.schedulers.kubernetes import hardware
 from farcast.schedulers.kubernetes.settings import KubernetesSettings
@@ -31,6 +32,9 @@ _ISTIO = "sidecar.istio.io/inject"
 _NOBODY = 65534
 _TIME_TO_COLLECT = 30
 """Seconds that an evicted pod stays beyond the job's grace, in which an attached client fetches its outputs."""
+_PULL_POLICIES = {"missing": "IfNotPresent", "always": "Always", "never": "Never"}
+_NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+"""CUDA images set this variable to `all`, which shows a container GPUs that it has not asked for."""
 _SMALL = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
 
 
@@ -46,7 +50,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     has_secrets: bool = False
     has_registry_login: bool = False
     edition: str = ""
-    """It is part of the Secrets' names, because a kubelet may serve new pods an immutable Secret that was replaced."""
+    """Goes into the Secrets' names, because a kubelet may give new pods the old content of a replaced Secret."""
 
     def secret_name(self, part: str) -> str:
         return f"{self.name}-{self.edition}{part}"
@@ -77,13 +81,28 @@ def cluster_name(cluster: str, owner: str) -> str:
     return valid_name(cluster, f"{owner} {cluster}")
 
 
+def is_named_cluster(labels: dict[str, str]) -> bool:
+    """Whether these labels are of a named cluster's pods, which outlast the job that they were made for."""
+    name = labels.get(CLUSTER)
+    return name is not None and labels.get(WORKLOAD) == cluster_name(name, labels.get(OWNER, ""))
+
+
+def job_label(launch: Launch) -> str:
+    return f"{launch.job}-{launch.attempt}"
+
+
+def edition(launch: Launch) -> str:
+    """The part of a Secret's name that tells launches apart. Only a named cluster's workloads share their name."""
+    return f"{job_label(launch)}-" if launch.named else ""
+
+
 def label_value(text: str) -> str:
     valid = re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", text, re.ASCII)
     return text if valid else valid_name(text, text)
 
 
 def shape_of(job: Job) -> str:
-    """What a later job must agree with to run in these pods: their number, and the settings that it may leave out."""
+    """The number of pods, and digests of the settings that a later job must match or leave out to run in them."""
     chosen = {"volumes": job.volumes, "kubernetes": job.kubernetes, "image": job.image}
     default = {"volumes": {}, "kubernetes": Kubernetes(), "image": None}
     digests = {key: digest_of(msgspec.json.encode(value))[:8] for key, value in chosen.items() if value != default[key]}
@@ -98,11 +117,11 @@ def workload_object(workload: Workload, *, suspended: bool) -> Object:
     job, own = workload.job, workload.job.kubernetes
     labels = job.labels | workload.labels | ({QUEUE: workload.queue} if workload.queue else {})
     metadata = _metadata(workload, workload.name) | {"labels": labels}
-    metadata |= _given(annotations=own.annotations)
+    metadata |= _non_empty(annotations=own.annotations)
     template, restart = _pod_template(workload), own.restart_policy or "Never"
     if workload.kind == "PyTorchJob":
         worker = {"replicas": job.nodes, "restartPolicy": restart, "template": template}
-        policy = {"suspend": suspended, **_given(cleanPodPolicy=own.clean_pod_policy)}
+        policy = {"suspend": suspended, **_non_empty(cleanPodPolicy=own.clean_pod_policy)}
         spec: Object = {"runPolicy": policy, "pytorchReplicaSpecs": {"Worker": worker}}
         return {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": metadata, "spec": spec}
     template["spec"] = {
@@ -111,14 +130,16 @@ def workload_object(workload: Workload, *, suspended: bool) -> Object:
     } | template["spec"]
     spec = {"suspend": suspended, "completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
     # A limit for the whole Job would take the other pods away, and their outputs with them, when one fails.
-    spec |= {"backoffLimitPerIndex": 0} if restart == "Never" else {}
+    if restart == "Never":
+        spec["backoffLimitPerIndex"] = 0
     # A pod that resumes a job goes on in the folder of the one before it, which must have ended by then.
-    spec |= {"podReplacementPolicy": "Failed"} if workload.settings.volume else {}
+    if workload.settings.volume:
+        spec["podReplacementPolicy"] = "Failed"
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec | {"template": template}}
 
 
 def services(workload: Workload) -> list[Object]:
-    """What gives the pods their names in DNS. Kubeflow's operator makes a PyTorchJob's."""
+    """The headless Service that gives the pods their DNS names. For a PyTorchJob, Kubeflow's operator makes it."""
     if workload.kind != "Job":
         return []
     spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {WORKLOAD: workload.name}}
@@ -141,7 +162,7 @@ def owned(dependent: Object, owner: Object) -> Object:
 
 
 def merged(base: Any, patch: Any) -> Any:
-    """As kubectl patches: maps merge, null removes, and list items merge by `name`; those without one are added.
+    """Patches as kubectl does: maps merge, null removes, and list items merge by `name` or are added.
 
     Two shortcuts: a container without a name is the job's own, and a list of plain values is replaced.
     """
@@ -163,7 +184,7 @@ def merged(base: Any, patch: Any) -> Any:
 
 
 def _metadata(workload: Workload, name: str) -> Object:
-    return {"name": name, **_given(namespace=workload.settings.namespace), "labels": workload.labels}
+    return {"name": name, **_non_empty(namespace=workload.settings.namespace), "labels": workload.labels}
 
 
 def _pod_template(workload: Workload) -> Object:
@@ -176,11 +197,16 @@ def _pod_template(workload: Workload) -> Object:
             known["name"] for known in volumes if known.get("persistentVolumeClaim") == {"claimName": volume.name}
         )
         name = "farcast-volume" if claim else next(earlier, f"volume-{number}")
-        volumes += [] if any(known["name"] == name for known in volumes) else [{"name": name, **_source(volume)}]
-        mounts.append({"name": name, "mountPath": path, **_given(subPath=volume.sub_path, readOnly=volume.read_only)})
-    logins = [*(settings.pull_secrets or ()), *[workload.secret_name("registry")] * workload.has_registry_login]
+        if all(known["name"] != name for known in volumes):
+            volumes.append({"name": name, **_volume_source(volume)})
+        mounts.append(
+            {"name": name, "mountPath": path, **_non_empty(subPath=volume.sub_path, readOnly=volume.read_only)}
+        )
+    logins = list(settings.pull_secrets or ())
+    if workload.has_registry_login:
+        logins.append(workload.secret_name("registry"))
     taints = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in _taints(job)]
-    spec = _given(
+    spec = _non_empty(
         serviceAccountName=settings.service_account,
         priorityClassName=own.priority_class or settings.priority_class,
         terminationGracePeriodSeconds=int(job.grace) + _TIME_TO_COLLECT,
@@ -189,7 +215,7 @@ def _pod_template(workload: Workload) -> Object:
         tolerations=[*settings.tolerations, *own.tolerations, *taints],
         securityContext=_user(job),
         initContainers=[_python_injector(settings.python_image, kept)] if settings.python_image else [],
-        containers=[_main(workload, mounts), *([] if settings.volume else [_standby(workload, kept)])],
+        containers=[_main_spec(workload, mounts), *([] if settings.volume else [_standby(workload, kept)])],
         volumes=volumes,
     ) | {"enableServiceLinks": False}
     # Istio's sidecar would keep a finished pod and its GPUs, and stands between the runners.
@@ -218,12 +244,12 @@ def _restrict(spec: Object) -> None:
     spec["containers"][0]["env"].append({"name": "HOME", "value": SCRATCH})
 
 
-def _main(workload: Workload, mounts: list[Object]) -> Object:
+def _main_spec(workload: Workload, mounts: list[Object]) -> Object:
     job, image = workload.job, workload.job.image
     field = "annotations" if workload.kind == "Job" else "labels"
     rank = {"fieldRef": {"fieldPath": f"metadata.{field}['{RANK_KEYS[workload.kind]}']"}}
     devices = hardware.devices(job)
-    security = _given(
+    security = _non_empty(
         privileged=bool(image and image.privileged),
         capabilities={"add": ["IPC_LOCK"]} if hardware.EFA in devices else None,
     )
@@ -232,7 +258,7 @@ def _main(workload: Workload, mounts: list[Object]) -> Object:
     script = f"{bootstrap.become_python(bootstrap.program(), python, f'{BUNDLE}/boot')}; {failed}"
     return (
         _container(workload, main_container(workload.kind), script)
-        | _given(
+        | _non_empty(
             env=[{"name": "FARCAST_POD_RANK", "valueFrom": rank}, *([] if "nvidia.com/gpu" in devices else [_NO_GPUS])],
             resources=hardware.resources(job),
             securityContext=security,
@@ -242,12 +268,8 @@ def _main(workload: Workload, mounts: list[Object]) -> Object:
     )
 
 
-_NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
-"""CUDA images set this variable to `all`, which shows a container GPUs that it has not asked for."""
-
-
 def _standby(workload: Workload, mounts: list[Object]) -> Object:
-    """Keeps the pod's files in reach if the kernel kills the whole of the job's container for lack of memory."""
+    """A sidecar that keeps the pod's files readable if the kernel kills the job's container for lack of memory."""
     script = f"trap 'exit 0' TERM; until [ -e {DONE} ]; do sleep 1 & wait; done"
     return _container(workload, STANDBY, script) | {"env": [_NO_GPUS], "resources": _SMALL, "volumeMounts": mounts}
 
@@ -258,26 +280,24 @@ def _python_injector(image: str, mounts: list[Object]) -> Object:
 
 
 def _container(workload: Workload, name: str, script: str) -> Object:
-    pull = {"missing": "IfNotPresent", "always": "Always", "never": "Never"}[
-        workload.job.image.pull if workload.job.image else "missing"
-    ]
+    image = workload.job.image
     # Kubernetes would replace `$(NAME)` in a command.
     return {
         "name": name,
         "image": workload.settings.image,
-        "imagePullPolicy": pull,
+        "imagePullPolicy": _PULL_POLICIES[image.pull if image else "missing"],
         "command": ["sh", "-c", script.replace("$", "$$")],
     }
 
 
 def _own_volumes(workload: Workload) -> tuple[list[Object], list[Object]]:
     parts = [{"secret": {"name": workload.secret_name(f"parcel-{part}")}} for part in range(workload.parts)]
-    memory = {"medium": "Memory", **_given(sizeLimit=hardware.size(workload.job.resources.shared_memory))}
+    memory = {"medium": "Memory", **_non_empty(sizeLimit=hardware.size(workload.job.resources.shared_memory))}
     places: dict[str, tuple[str, Object]] = {
         "farcast-scratch": (SCRATCH, {"emptyDir": {}}),
         "farcast-parcel": (BUNDLE, {"projected": {"sources": parts}}),
+        "farcast-shm": ("/dev/shm", {"emptyDir": memory}),
     }
-    places["farcast-shm"] = ("/dev/shm", {"emptyDir": memory})
     if workload.has_secrets:  # Optional, so that it can be deleted from under warm pods.
         places["farcast-secrets"] = (
             SECRETS,
@@ -304,12 +324,14 @@ def _job_volumes(job: Job) -> list[tuple[str, Volume]]:
     return found
 
 
-def _source(volume: Volume) -> Object:
+def _volume_source(volume: Volume) -> Object:
     if volume.name:
         return {"persistentVolumeClaim": {"claimName": volume.name}}
     if volume.host_path:
-        return {"hostPath": {"path": volume.host_path, **_given(type="DirectoryOrCreate" if volume.optional else None)}}
-    return {"emptyDir": _given(sizeLimit=hardware.size(volume.size))}
+        return {
+            "hostPath": {"path": volume.host_path, **_non_empty(type="DirectoryOrCreate" if volume.optional else None)}
+        }
+    return {"emptyDir": _non_empty(sizeLimit=hardware.size(volume.size))}
 
 
 def _taints(job: Job) -> list[str]:
@@ -320,11 +342,11 @@ def _taints(job: Job) -> list[str]:
 def _user(job: Job) -> Object:
     if not job.image or not job.image.user:
         return {}
-    user, _, group = job.image.user.replace("root", "0").partition(":")
+    user, _, group = re.sub(r"\broot\b", "0", job.image.user).partition(":")
     if not user.isdecimal() or not (group or "0").isdecimal():
         raise InputError(f"Kubernetes takes a user by number, not `{job.image.user}`. Set `image.user` to `UID[:GID]`.")
     return {"runAsUser": int(user)} | ({"runAsGroup": int(group)} if group else {})
 
 
-def _given(**fields: Any) -> Object:
+def _non_empty(**fields: Any) -> Object:
     return {name: value for name, value in fields.items() if value}

@@ -1,4 +1,4 @@
-"""One user's objects in one namespace: making them, finding out how they stand, and deleting them."""
+"""Creates, inspects and deletes one user's objects in one namespace."""
 
 import contextlib
 import time
@@ -30,7 +30,12 @@ _WORTH_REPORTING = (
     "Pulling",
 )
 _DELETION_TIMEOUT = 120
-_NOTE_STAYS = 30 * 86400
+_MARK_LIFETIME = 30 * 86400
+_NO_PYTORCHJOB = (
+    "this cluster has no PyTorchJob: Kubeflow's training operator is not installed. A plain Job runs the same script: "
+    "give the target `kind: Job`."
+)
+_FIX = "Change the job's or the target's setting; `farcast render` prints the objects"
 
 
 class PodStatus(Struct, frozen=True, kw_only=True):
@@ -76,24 +81,17 @@ class Namespace:
 
     def explain(self, status: PodStatus) -> str | None:
         """Why the pod has not started, if there is more to say than that it takes a moment."""
-        if status.pod and (reason := states.wait_of(status.pod)):
+        if status.pod and (reason := states.waiting_reason(status.pod)):
             return reason
         thing = status.pod or status.workload
         if thing is None:
             return None
         if status.pod is None and states.is_suspended(thing):
-            queue = thing["metadata"]["labels"].get(manifests.QUEUE)
-            reason = self._kueue_reason(thing["metadata"]["uid"]) if queue else None
-            return (
-                f"Kueue has not admitted it from the queue {queue}" + (f": {reason}" if reason else "")
-                if queue
-                else "it is suspended"
-            )
-        events = [
-            one
-            for one in self._events(f"involvedObject.uid={thing['metadata']['uid']}")
-            if one["reason"] in _WORTH_REPORTING
-        ]
+            if not (queue := thing["metadata"]["labels"].get(manifests.QUEUE)):
+                return "it is suspended"
+            reason = self._kueue_reason(thing["metadata"]["uid"])
+            return f"Kueue has not admitted it from the queue {queue}" + (f": {reason}" if reason else "")
+        events = [one for one in self._events_of(thing) if one["reason"] in _WORTH_REPORTING]
         latest = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
         return states.without_pod_name(latest["message"]) if latest else None
 
@@ -111,12 +109,15 @@ class Namespace:
             raise
 
     def create(self, workload: Object, dependents: Sequence[Object], *, resume: bool) -> None:
-        """Safe to repeat. The workload starts suspended, so that no pod waits for a Secret with GPUs in hand."""
+        """Creates a workload and its dependents, and may be repeated.
+
+        The workload starts suspended, so that no pod holds GPUs while it waits for a Secret.
+        """
         name = workload["metadata"]["name"]
         new = self._create(workload)
         made = new or self.api.request("GET", self.path(self.kind, name))
         for dependent in (manifests.owned(dependent, made) for dependent in dependents):
-            if not self._create(dependent) and new:  # An earlier workload's of this name, not yet collected.
+            if not self._create(dependent) and new:  # It is left over from an earlier workload of this name.
                 self.delete(dependent["kind"], dependent["metadata"]["name"])
                 self._create(dependent)
         is_queued = manifests.QUEUE in made["metadata"]["labels"]  # Kueue adds a namespace's default queue.
@@ -127,23 +128,24 @@ class Namespace:
             self.api.request("PATCH", self.path(self.kind, name), {"spec": self._policy(changes)})
 
     def delete(self, kind: str, name: str) -> None:
-        """With all that it owns."""
-        try:
-            self.api.request("DELETE", self.path(kind, name), {"propagationPolicy": "Background"})
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        """Deletes an object and all that it owns. One that is gone already is no error."""
+        self._unless_absent("DELETE", self.path(kind, name), {"propagationPolicy": "Background"})
 
-    def leave_fetched(self, name: str) -> None:
-        """Ends the pods of another client's workload, and keeps that as a note, or the client would retry its job."""
-        expiry: Object = {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": _NOTE_STAYS}
+    def mark_fetched(self, name: str) -> None:
+        """Ends the pods of another client's workload, and marks it as fetched so that the client does not retry it."""
+        expiry: Object = {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": _MARK_LIFETIME}
         expiry |= {"cleanPodPolicy": "All"} if self.kind == "PyTorchJob" else {}
         note = {"metadata": {"annotations": {manifests.FETCHED: "true"}}}
-        try:
-            self.api.request("PATCH", self.path(self.kind, name), note | {"spec": self._policy(expiry)})
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        self._unless_absent("PATCH", self.path(self.kind, name), note | {"spec": self._policy(expiry)})
+
+    def serves(self, group: str, resource: str) -> bool:
+        """Whether the cluster has this kind of resource."""
+        found = self._unless_absent("GET", f"/apis/{group}")
+        return any(one["name"] == resource for one in found.get("resources", ()))
+
+    def require_pytorchjob(self) -> None:
+        if not self.serves("kubeflow.org/v1", "pytorchjobs"):
+            raise InputError(_NO_PYTORCHJOB)
 
     def await_no_pods(self, workload: str) -> None:
         deadline = time.monotonic() + _DELETION_TIMEOUT
@@ -153,19 +155,27 @@ class Namespace:
                 return
             self.await_change(workload, 2)
 
+    def _unless_absent(self, method: str, path: str, body: object = None) -> Object:
+        try:
+            return self.api.request(method, path, body)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return {}
+
     def _selector(self, workloads: Collection[str]) -> str:
         few = len(workloads) <= 50
         return self._mine + (f",{manifests.WORKLOAD} in ({','.join(sorted(workloads))})" if few else "")
 
     def _create(self, thing: Object) -> Object | None:
-        """None if it is there already."""
+        """Returns the new object, or None if it exists already."""
         try:
             return self.api.request("POST", self.path(thing["kind"]), thing, fieldValidation="Strict")
         except ApiError as error:
             if error.status == 409:
                 return None
             if error.status == 404 and thing["kind"] == "PyTorchJob" and "namespaces" not in str(error):
-                raise InputError(NO_PYTORCHJOB) from None
+                raise InputError(_NO_PYTORCHJOB) from None
             advice = "Ask for those rights, or choose another `namespace`" if "cannot create" in str(error) else _FIX
             raise InputError(f"{error}. {advice}.") from None
 
@@ -193,14 +203,17 @@ class Namespace:
         )
 
     def _refusal(self, workload: Object) -> Termination | None:
-        """Pod Security accepts a workload and then refuses each of its pods, which no wait would change."""
+        """Detects that Pod Security has accepted the workload but refuses its pods, which no wait would change."""
         if states.is_suspended(workload) or workload.get("status", {}).get("active"):
             return None
-        for event in self._events(f"involvedObject.uid={workload['metadata']['uid']}"):
+        for event in self._events_of(workload):
             if "violates PodSecurity" in event.get("message", ""):
                 advice = "Give the target `restricted: true`, and leave out host paths and `image.privileged`"
                 return Termination("infrastructure", f"{states.without_pod_name(event['message'])}. {advice}")
         return None
+
+    def _events_of(self, thing: Object) -> list[Object]:
+        return self._events(f"involvedObject.uid={thing['metadata']['uid']}")
 
     def _events(self, selector: str) -> list[Object]:
         with contextlib.suppress(ApiError):  # They only add detail, so the right to read them is optional.
@@ -215,10 +228,3 @@ class Namespace:
                 )
                 return states.kueue_reason(found[0]) if found else None
         return None
-
-
-NO_PYTORCHJOB = (
-    "this cluster has no PyTorchJob: Kubeflow's training operator is not installed. A plain Job runs the same script: "
-    "give the target `kind: Job`."
-)
-_FIX = "Change the job's or the target's setting; `farcast render` prints the objects"

@@ -17,7 +17,7 @@ from farcast.transport.parallel import try_each
 from farcast.transport.session import Sessions
 
 _UNEXPLAINED = ("lost", "node_failure")
-"""How a runner sees any end that came from outside."""
+"""The causes that a runner reports for any end from outside. Kubernetes knows the real one."""
 
 
 def reports_of(
@@ -43,7 +43,7 @@ def reports_of(
             gone = {folder: _outcome(status.termination, rank)} if status.termination and not status.container else None
             events = AgentClient(sessions, route, timeout=ANSWER_TIMEOUT).status(folders=[folder], gone=gone)[folder]
         if status.termination:
-            return NodeReport(_explained(events, status.termination, rank))
+            return NodeReport(_with_pod_reason(events, status.termination, rank))
         return NodeReport(events)
 
     keys = [(number, rank) for number, some in enumerate(routes) for rank in range(len(some))]
@@ -56,7 +56,9 @@ def reports_of(
     meeting = [
         (number, rank)
         for number, some in enumerate(routes)
-        if some[1:] and all(statuses[route].container for route in some) and all(map(_awaits_others, reports[number]))
+        if len(some) > 1
+        and all(statuses[route].container for route in some)
+        and all(map(_awaits_others, reports[number]))
         for rank in range(len(some))
     ]
 
@@ -65,7 +67,7 @@ def reports_of(
             AgentSession(session).confirm(folder=launches[key[0]].folder(key[1]))
 
     try_each(confirm, [] if durable else meeting, seconds, name=lambda key: routes[key[0]][key[1]].name)
-    return list(map(_together, reports))
+    return list(map(_end_unstarted_gang, reports))
 
 
 def _awaits_others(report: NodeReport) -> bool:
@@ -77,7 +79,7 @@ def _outcome(termination: Termination, rank: int) -> Outcome:
     return outcome(termination.cause, termination.message, rank, termination.exit_code)
 
 
-def _explained(events: list[Event] | None, termination: Termination, rank: int) -> list[Event]:
+def _with_pod_reason(events: list[Event] | None, termination: Termination, rank: int) -> list[Event]:
     if not events:
         return [reported_ending(_outcome(termination, rank))]
     if termination.is_deletion and "interrupted" in (event["event"] for event in events[-3:]):
@@ -90,8 +92,8 @@ def _explained(events: list[Event] | None, termination: Termination, rank: int) 
     ]
 
 
-def _together(reports: list[NodeReport]) -> list[NodeReport]:
-    """Runners that have not met would wait for one that has ended.
+def _end_unstarted_gang(reports: list[NodeReport]) -> list[NodeReport]:
+    """Ends all ranks if one has ended before any started, because the others would wait for it for ever.
 
     Once any has started, all have, even those whose pod Kubernetes does not yet show as running.
     """

@@ -1,4 +1,4 @@
-"""The way to an agent that sees a pod's files: in that pod, or once it is gone, in one that mounts its volume."""
+"""The route to an agent that sees a pod's files: in that pod, or once it is gone, in one that mounts its volume."""
 
 import contextlib
 import re
@@ -21,19 +21,19 @@ STATUS_LAG = 20
 
 
 class PodRoute:
-    """There is one for each pod, so it is equal only to itself."""
+    """The route to one pod. Each pod has only one, so routes compare by identity."""
 
     def __init__(
-        self, namespace: Namespace, name: str, root: str, kubeconfig: str, afterwards: "Callable[[], PodRoute] | None"
+        self, namespace: Namespace, name: str, root: str, kubeconfig: str, volume_route: "Callable[[], PodRoute] | None"
     ) -> None:
-        """`name` is WORKLOAD-RANK. `afterwards` gives the route to the volume, if the files are on one."""
+        """`name` is WORKLOAD-RANK. `volume_route` gives the route to the volume, if the files are on one."""
         self.name = name
         self.root = root
         workload, _, rank = name.rpartition("-")
         self.place = (workload, int(rank))
         self._namespace = namespace
         self._kubeconfig = kubeconfig
-        self._afterwards = afterwards
+        self._volume_route = volume_route
         self._seen: tuple[float, PodStatus] | None = None
 
     def saw(self, status: PodStatus) -> None:
@@ -54,9 +54,17 @@ class PodRoute:
             time.sleep(0.3)
 
     def shell(self, script: str, *, terminal: bool) -> list[str]:
-        _, pod, container = self._entrance()
+        _, pod, container = self._exec_target()
         where = [self._kubeconfig, self._namespace.api.access.context, pod, container]
-        return [sys.executable, "-P", "-m", "farcast.transport.kubernetes.shell", *where, "yes" * terminal, script]
+        return [
+            sys.executable,
+            "-P",
+            "-m",
+            "farcast.transport.kubernetes.shell",
+            *where,
+            "yes" if terminal else "",
+            script,
+        ]
 
     def hang_up(self) -> None:
         self._seen = None
@@ -64,7 +72,7 @@ class PodRoute:
     def require_start(self, status: PodStatus) -> None:
         """Raises NotYetError until it has started, and GoneError if it never will."""
         if not status.container:
-            raise self._absence(status)
+            raise self._not_running_error(status)
 
     def await_start(self, tell: Callable[[str], None]) -> None:
         said = None
@@ -77,7 +85,7 @@ class PodRoute:
                 waiting.pause(2)
 
     def _open(self, program: str) -> Link:
-        route, pod, container = self._entrance()
+        route, pod, container = self._exec_target()
         # Imported only now, since it needs the extra, whose absence the login has reported by this time.
         from farcast.transport.kubernetes.execution import Execution, PodChannel
 
@@ -94,20 +102,21 @@ class PodRoute:
             raise UnreachableError(f"{self.name} is unreachable ({error})") from None
         return PodChannel(execution)
 
-    def _entrance(self) -> "tuple[PodRoute, str, str]":
+    def _exec_target(self) -> "tuple[PodRoute, str, str]":
+        """Returns the route, the pod's path and the container to run a command in."""
         seen, self._seen = self._seen, None
         status = seen[1] if seen and seen[1].container and time.monotonic() - seen[0] < _FRESH else self.look()
         self._seen = None
         if status.pod and status.container:
             return self, self._namespace.path("Pod", status.pod["metadata"]["name"]), status.container
-        if status.termination and self._afterwards:
+        if status.termination and self._volume_route:
             try:
-                return self._afterwards()._entrance()
+                return self._volume_route()._exec_target()
             except GoneError as error:  # Only the pod that reads the volume has gone, and the files have not.
                 raise UnreachableError(f"the volume of {self.name} is unreachable ({error})") from None
-        raise self._absence(status)
+        raise self._not_running_error(status)
 
-    def _absence(self, status: PodStatus) -> UnreachableError:
+    def _not_running_error(self, status: PodStatus) -> UnreachableError:
         if status.termination:
             return GoneError(f"{self.name}: {status.termination.message}")
         return NotYetError(self._namespace.explain(status), self._pause)

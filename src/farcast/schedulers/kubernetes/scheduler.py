@@ -1,4 +1,4 @@
-"""Runs jobs in pods. A job's pods are its own and go once it is collected; a named cluster's stay warm for the next."""
+"""Runs jobs in pods. A job's pods are deleted once it is collected, and a named cluster's stay for the next job."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ from farcast.model.submission import Submission
 from farcast.schedulers.base import Scheduler, SchedulerContext
 from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.schedulers.handover import Probe, probe, send_snapshots, submit_to_agents, warm_up
-from farcast.schedulers.kubernetes import fitness, hardware, manifests
+from farcast.schedulers.kubernetes import checks, hardware, manifests
 from farcast.schedulers.kubernetes.manifests import Workload
 from farcast.schedulers.kubernetes.namespace import Namespace, PodStatus
 from farcast.schedulers.kubernetes.reports import reports_of
@@ -98,18 +98,18 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         self, job: Job, cluster: Cluster, snapshots: Sequence[str], avoid: Collection[str]
     ) -> tuple[RankPlacement, ...]:
         workload = self._workload(self._name(job, cluster), job, cluster.name)
-        manifests.workload_object(workload, suspended=True)  # What cannot be said in Kubernetes's words is refused now.
+        manifests.workload_object(workload, suspended=True)  # Raises now for what Kubernetes cannot express.
         self._warn(job, named=not cluster.implicit)
         gpus = hardware.gpus_of(job)
         count = eligible = (gpus.count or 0) if gpus and hardware.vendor_of(gpus) in ("nvidia", "amd") else 0
         routes = [self.route(f"{workload.name}-{rank}") for rank in range(job.nodes)]
         statuses = {} if cluster.implicit else self._look(routes)
         if statuses and (first := statuses[routes[0]]).pod and not first.termination:
-            eligible = max(count, fitness.require_suitable(cluster.name, workload, first.pod))
+            eligible = max(count, checks.require_suitable(cluster.name, workload, first.pod))
             if all(status.container and not status.termination for status in statuses.values()):
                 self._probe(routes, snapshots)
         elif workload.kind == "PyTorchJob":
-            fitness.require_pytorchjob(self._namespace)
+            self._namespace.require_pytorchjob()
         return tuple(RankPlacement(host=route.name, gpus=count, eligible=tuple(range(eligible))) for route in routes)
 
     @property
@@ -129,11 +129,12 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         specs = [spec_of(launch, submission, rank, peers, leasing=True, engine="none") for rank in range(len(routes))]
         probes = {route.name: self._probes.pop(route.name) for route in routes if route.name in self._probes}
         if not probes and launch.token not in self._awaited:
-            is_new = not launch.named or self._clear_way(launch, routes)
+            is_new = not launch.named or self._delete_dead_pods(launch, routes)
             if is_new and self._create(workload, launch, submission, specs, secrets):
                 return replace(launch, submitted=True, handle=workload.name)  # It has a Secret of its own there.
             self._awaited.add(launch.token)
-        for route, status in () if probes else self._look(routes).items():
+        statuses = {} if probes else self._look(routes)
+        for route, status in statuses.items():
             if status.termination and (not launch.named or status.termination.cause == "infrastructure"):
                 return replace(launch, submitted=True)  # It has ended, and `observe` says how.
             if status.termination:
@@ -143,8 +144,8 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         return replace(launch, submitted=True)
 
     def route(self, host: str) -> PodRoute:
-        afterwards = self._reader if self.settings.volume and not host.startswith("farcast-files-") else None
-        return self._routes.setdefault(host, PodRoute(self._namespace, host, self._root, self._kubeconfig, afterwards))
+        reader = self._volume_reader if self.settings.volume else None
+        return self._routes.setdefault(host, PodRoute(self._namespace, host, self._root, self._kubeconfig, reader))
 
     def retry_timeout_for(self, error: FarcastError) -> float:
         return STATUS_LAG if JUST_ENDED.search(str(error)) else 0
@@ -157,15 +158,8 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         )
         if isinstance(statuses, FarcastError):
             return [[NodeReport(unreachable=str(statuses))] * len(some) for some in routes]
-        return reports_of(
-            self.scheduler_context.sessions,
-            self._namespace,
-            launches,
-            routes,
-            statuses,
-            deadline,
-            durable=self.keeps_files,
-        )
+        sessions = self.scheduler_context.sessions
+        return reports_of(sessions, self._namespace, launches, routes, statuses, deadline, durable=self.keeps_files)
 
     def cancel(self, launch: Launch, *, may_prompt: bool = True) -> None:
         routes = self._routes_of(launch)
@@ -174,7 +168,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         agent = self.scheduler_context.agent
         do_each(lambda rank: agent(routes[rank], timeout=15).cancel(folder=launch.folder(rank)), running)
         waiting = [status for status in statuses.values() if not status.container and not status.termination]
-        if any(fitness.was_made_for(launch, status) for status in waiting):
+        if any(checks.was_made_for(launch, status) for status in waiting):
             reports = self.observe([launch], seconds=None, may_prompt=False)[0] if running else []
             if not any(report.has_started for report in reports):
                 self._namespace.delete(self._namespace.kind, routes[0].place[0])
@@ -182,27 +176,23 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
     def release_launch(self, launch: Launch) -> None:
         routes = self._routes_of(launch)
         name = routes[0].place[0]
-        is_left = self._owner != self.scheduler_context.identity() and not (launch.named or self.settings.volume)
-        if is_left:
-            self._namespace.leave_fetched(name)
-        if not self.settings.volume:  # Until it hears this, a pod holds on even when it is deleted.
+        is_adopted = self._owner != self.scheduler_context.identity() and not (launch.named or self.settings.volume)
+        if is_adopted:
+            self._namespace.mark_fetched(name)
+        if not self.settings.volume:  # A pod delays its own deletion until it hears that its outputs are safe.
             answers = try_each(
                 lambda rank: self.scheduler_context.agent(routes[rank]).delivered(folder=launch.folder(rank)),
                 {*range(len(routes))} - {*launch.silent},
             )
             for answer in answers.values():
-                if (
-                    launch.named
-                    and isinstance(answer, FarcastError)
-                    and not isinstance(answer, GoneError | NotYetError)
-                ):
+                if isinstance(answer, GoneError | NotYetError):
+                    continue
+                if launch.named and isinstance(answer, FarcastError):
                     raise answer
-        if not (launch.named or is_left):
+        if not (launch.named or is_adopted):
             self._namespace.delete(self._namespace.kind, name)
-        elif launch.handle or is_left:
-            from farcast.schedulers.kubernetes.creation import edition
-
-            self._namespace.delete("Secret", f"{name}-{edition(launch)}secrets")
+        elif launch.handle or is_adopted:
+            self._namespace.delete("Secret", f"{name}-{manifests.edition(launch)}secrets")
 
     def delete_cluster(self, cluster: Cluster) -> None:
         found = self._namespace.workloads(f"{manifests.CLUSTER}={manifests.label_value(cluster.name)}")
@@ -212,13 +202,13 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
             self._namespace.await_no_pods(workload["metadata"]["name"])
 
     def places_of_jobs(self) -> list[tuple[Target, str]]:
-        from farcast.schedulers.kubernetes.neighbours import pods_of_jobs
+        from farcast.schedulers.kubernetes.inventory import pods_of_jobs
 
         here = self.pin(Job(run="true")).settings
         return [(replace(self.target, settings=here | own), host) for own, host in pods_of_jobs(self._namespace)]
 
     def folders_on(self, host: str, *, active: bool) -> "list[FolderSummary]":
-        from farcast.schedulers.kubernetes.neighbours import labelled_folder
+        from farcast.schedulers.kubernetes.inventory import labelled_folder
 
         status = (route := self.route(host)).look()
         if not (status.container or (status.termination and self.settings.volume)):
@@ -226,12 +216,14 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         return [one for one in super().folders_on(host, active=active) if one["hosts"][one["rank"]] == host]
 
     def usage(self) -> "TargetUsage":
-        from farcast.schedulers.kubernetes.neighbours import usage
+        from farcast.schedulers.kubernetes.usage import usage
 
         return usage(self.target.name, self._namespace)
 
     def diagnose(self) -> list[Finding]:
-        return fitness.findings(self.target.name, self._namespace, self.settings)
+        from farcast.schedulers.kubernetes.doctor import findings
+
+        return findings(self.target.name, self._namespace, self.settings)
 
     @functools.cached_property
     def _namespace(self) -> Namespace:
@@ -241,7 +233,7 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
 
     @functools.cached_property
     def _owner(self) -> str:
-        """The client whose pods these are. That is another one for a job that was adopted."""
+        """The id of the client that made the pods. For an adopted job, that is another client."""
         return self.target.settings.get("owner") or self.scheduler_context.identity()
 
     @property
@@ -281,11 +273,11 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
             for route in routes:
                 warm_up(self.scheduler_context, route)
 
-    def _clear_way(self, launch: Launch, routes: list[PodRoute]) -> bool:
+    def _delete_dead_pods(self, launch: Launch, routes: list[PodRoute]) -> bool:
         """Deletes a named cluster's dead pods. Returns True unless it still has live pods from an earlier job."""
         statuses = self._look(routes).values()
         if not any(status.termination for status in statuses):
-            return any(fitness.was_made_for(launch, status) for status in statuses)
+            return any(checks.was_made_for(launch, status) for status in statuses)
         still_up = [route for route, status in zip(routes, statuses, strict=True) if status.container]
         try:
             answers = [] if self.keeps_files else [self.scheduler_context.agent(route).holding() for route in still_up]
@@ -314,16 +306,19 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
             self.scheduler_context.listener(Notice(_PACKAGES_THROUGH_CLIENT))
         elif parts is None and self.settings.volume:
             with Meter("Uploading", self.scheduler_context.listener) as meter:
-                send_snapshots(self.scheduler_context, self._reader(), submission.snapshots, None, meter)
+                send_snapshots(self.scheduler_context, self._volume_reader(), submission.snapshots, None, meter)
             parts = bundle.pack(store, [], specs)
         if parts is None and not needs_client:
-            self.scheduler_context.listener(Notice(fitness.too_large(workload, bundle.MOST)))
-        idle = self.settings.idle_timeout if job.idle_timeout is None else job.idle_timeout
-        stay = (None if job.on_idle == "keep" else idle) if launch.named else _LINGER if self.settings.volume else None
+            self.scheduler_context.listener(Notice(checks.too_large(workload, bundle.MOST)))
+        stay: float | None = None
+        if launch.named and job.on_idle != "keep":
+            stay = self.settings.idle_timeout if job.idle_timeout is None else job.idle_timeout
+        elif not launch.named and self.settings.volume:
+            stay = _LINGER
         creation.create(self._namespace, workload, self._root, stay, launch, parts or [], secrets)
         return parts is not None
 
-    def _reader(self) -> PodRoute:
+    def _volume_reader(self) -> PodRoute:
         """The route to a small pod that mounts the volume, and removes itself when idle."""
         from farcast.schedulers.kubernetes import creation
 
@@ -349,5 +344,5 @@ class KubernetesScheduler(WithTransientNodes, Scheduler):
         return route
 
     def _warn(self, job: Job, *, named: bool) -> None:
-        for warning in fitness.warnings(job, for_job(self.settings, job), named=named):
+        for warning in checks.warnings(job, for_job(self.settings, job), named=named):
             self.scheduler_context.listener(Notice(warning, warning=True))

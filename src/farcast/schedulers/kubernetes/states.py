@@ -1,14 +1,13 @@
 """What a pod's status means for its job. Pure."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from farcast.schedulers.kubernetes.manifests import NO_PYTHON, RANK_KEYS, STANDBY
-
-Object = dict[str, Any]
+from farcast.schedulers.kubernetes.manifests import NO_PYTHON, RANK_KEYS, STANDBY, Object
 
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|does not exist|denied|unauthorized|forbidden", re.IGNORECASE)
+_EVICTED = ("Evicted", "Preempting", "NodeLost", "Terminated")
 _NODE_LOST = ("DeletionByTaintManager", "DeletionByPodGC", "NodeLost")
 
 
@@ -22,29 +21,27 @@ class Termination(NamedTuple):
     """The whole workload has been deleted."""
 
 
+DELETED = Termination("preemption", "its pod was deleted")
+FETCHED = Termination("cancelled", "another client has adopted it, and has fetched its log and outputs")
+
+
 def rank_of(pod: Object) -> int:
     marks = pod["metadata"].get("annotations", {}) | pod["metadata"].get("labels", {})
     return int(next((marks[key] for key in RANK_KEYS.values() if key in marks), 0))
 
 
-def open_container(pod: Object | None) -> str | None:
-    """Where an agent can be started: in the job's container, or else beside it."""
-    running = [name for name, status in _containers(pod or {}).items() if "running" in status.get("state", {})]
-    own = [name for name in running if name in ("main", "pytorch")]
-    return (
-        own[0] if own else STANDBY if STANDBY in running and "terminated" in _main(pod or {}).get("state", {}) else None
-    )
+def open_container(pod: Object) -> str | None:
+    """The container in which an agent can be started: the job's own, or after its end the standby."""
+    running = [name for name, status in _containers(pod).items() if "running" in status.get("state", {})]
+    if own := [name for name in running if name in ("main", "pytorch")]:
+        return own[0]
+    return STANDBY if STANDBY in running and "terminated" in _main(pod).get("state", {}) else None
 
 
 def termination_of(pod: Object) -> Termination | None:
     status, main = pod.get("status", {}), _main(pod)
     disruption = condition(pod, "DisruptionTarget")
-    if disruption.get("status") == "True" or status.get("reason") in (
-        "Evicted",
-        "Preempting",
-        "NodeLost",
-        "Terminated",
-    ):
+    if disruption.get("status") == "True" or status.get("reason") in _EVICTED:
         reason = disruption.get("reason") or status["reason"]
         message = disruption.get("message") or status.get("message") or reason
         if reason in _NODE_LOST:
@@ -69,11 +66,7 @@ def termination_of(pod: Object) -> Termination | None:
     return None
 
 
-DELETED = Termination("preemption", "its pod was deleted")
-FETCHED = Termination("cancelled", "another client has adopted it, and has fetched its log and outputs")
-
-
-def wait_of(pod: Object) -> str | None:
+def waiting_reason(pod: Object) -> str | None:
     """Why a pod has not started, if its status says."""
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":

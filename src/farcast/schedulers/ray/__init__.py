@@ -1,1 +1,1 @@
-"""Ray: as a target, and as a section of a job on any target."""
+"""The target type `ray`: an existing Ray cluster, reached through its dashboard."""

@@ -121,15 +121,10 @@ def claim(job: Mapping[str, Any]) -> Claim | None:
 
 def refusal(target: str, job: Job, nodes: Mapping[str, Node]) -> InputError:
     needs = fitting.describe_shapes(job, len(nodes))
-    return InputError(
-        "\n".join(
-            [
-                f"this job does not fit {target}. It needs {needs}, and the nodes that are up have:",
-                *(f"  {host}: {describe(node)}" for host, node in sorted(nodes.items())[:20]),
-                "Ask for less, or raise the cluster's `min_workers`: Farcast does not make its autoscaler add nodes.",
-            ]
-        )
-    )
+    problem = f"this job does not fit {target}. It needs {needs}, and the nodes that are up have:"
+    has = [f"  {host}: {describe(node)}" for host, node in sorted(nodes.items())[:20]]
+    remedy = "Ask for less, or raise the cluster's `min_workers`: Farcast does not make its autoscaler add nodes."
+    return InputError("\n".join([problem, *has, remedy]))
 
 
 def describe(node: Node) -> str:
@@ -144,10 +139,10 @@ def _placement(host: str, machine: Machine) -> RankPlacement:
 
 
 def _suits(node: Node, machine: Machine) -> bool:
+    if any(node["resources_total"].get(name, 0) < need for name, need in demand(_placement("", machine)).items()):
+        return False
     names, words = machine.gpus.names if machine.gpus else (), re.findall(r"[A-Z0-9]+", _model(node).upper())
-    return all(
-        node["resources_total"].get(name, 0) >= need for name, need in demand(_placement("", machine)).items()
-    ) and (not names or any(name.upper().partition("-")[0] in words for name in names))
+    return not names or any(name.upper().partition("-")[0] in words for name in names)
 
 
 def _model(node: Node) -> str:

@@ -77,48 +77,38 @@ class RayScheduler(WithQueue, Scheduler):
         alive, usage = self._dashboard.nodes(), self._dashboard.usage()
         if (placements := nodes.choose(job, alive, usage, cluster.hosts, avoid, pinned=not cluster.implicit)) is None:
             raise nodes.refusal(self.target.name, job, alive)
-        for warning in fitting.unaskable("Ray", job.resources.gpus):
+        for warning in fitting.unsupported_gpu_warnings("Ray", job.resources.gpus):
             self.scheduler_context.listener(Notice(warning, warning=True))
         if job.image or remote_transfers(job):
             from farcast.schedulers.provisions import require_abilities
 
-            do_each(
-                lambda placement: require_abilities(
-                    self.scheduler_context, self.route(placement.host), job, self.settings.engine
-                ),
-                placements,
-            )
+            routes, engine = [self.route(placement.host) for placement in placements], self.settings.engine
+            do_each(lambda route: require_abilities(self.scheduler_context, route, job, engine), routes)
         return placements
 
     @accepts_released_keywords
     def place_trial_workers(
         self, job: Job, cluster: Cluster, request: TrialWorkerRequest
     ) -> list[tuple[RankPlacement, ...]]:
-        return nodes.spread(job, self._dashboard.nodes(), self._dashboard.usage(), request.count()) or [
-            request.placements
-        ]
+        workers = nodes.spread(job, self._dashboard.nodes(), self._dashboard.usage(), request.count())
+        return workers or [request.placements]
 
     @property
     def sharing_ports(self) -> Sequence[int] | None:
         return self.settings.sharing_ports
 
     def start(self, launch: Launch, submission: Submission, secrets: dict[str, str]) -> Launch:
-        peers, engine, ranks = (
-            self.settings.peers(launch.token, launch.placements[0].addresses),
-            self.settings.engine,
-            range(len(launch.placements)),
-        )
+        first, ranks, engine = launch.placements[0], range(len(launch.placements)), self.settings.engine
+        peers = self.settings.peers(launch.token, first.addresses)
         specs = [spec_of(launch, submission, rank, peers, leasing=False, engine=engine) for rank in ranks]
         for spec in specs:  # Ray points it at its own debugger, which only its tasks can use.
             spec["unset"].append("PYTHONBREAKPOINT")
         commands = submit_to_agents(self, launch, submission, specs, secrets, {}, start=False)
         request: dict[str, object] = {"metadata": nodes.metadata(launch, submission.job.name or "")}
-        first, place = launch.placements[0], {f"node:{launch.placements[0].host}": SHARE}
+        place = {f"node:{first.host}": SHARE}
         if len(ranks) == 1:
-            command, names = (
-                f"exec {shlex.join(commands[0])}",
-                {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"},
-            )
+            command = f"exec {shlex.join(commands[0])}"
+            names = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
             request |= {f"entrypoint_{names[name]}": amount for name, amount in nodes.demand(first).items()}
         else:
             parts = [
@@ -136,7 +126,7 @@ class RayScheduler(WithQueue, Scheduler):
             return [[NodeReport(unreachable=str(answer))] * len(launch.placements) for launch in launches]
         observed = super().observe(launches, seconds=seconds, may_prompt=may_prompt)
         return [
-            [self._completed(launch, rank, report, job, answer[0]) for rank, report in enumerate(reports)]
+            [self._with_ray_status(launch, rank, report, job, answer[0]) for rank, report in enumerate(reports)]
             for launch, job, reports in zip(launches, answer[1], observed, strict=True)
         ]
 
@@ -167,7 +157,7 @@ class RayScheduler(WithQueue, Scheduler):
         rooms = [nodes.room(host, alive, used) for host in sorted(alive)]
         return TargetUsage(target=self.target.name, hosts=rooms, claims=list(filter(None, claims)))
 
-    def _completed(
+    def _with_ray_status(
         self, launch: Launch, rank: int, report: NodeReport, job: dict[str, object] | None, alive: Collection[str]
     ) -> NodeReport:
         """Adds what only Ray knows: that the node is gone, or that the runner has yet to start or never will."""

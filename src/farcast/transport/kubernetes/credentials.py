@@ -22,7 +22,7 @@ IN_CLUSTER = "in-cluster"
 """Stands for the context of a client that runs in a pod and has no kubeconfig."""
 
 _KEPT_FOR = 600
-_CHOOSE_AN_IDENTITY = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "CLOUDSDK_ACTIVE_CONFIG_NAME", "AZURE_CONFIG_DIR")
+_IDENTITY_VARIABLES = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "CLOUDSDK_ACTIVE_CONFIG_NAME", "AZURE_CONFIG_DIR")
 _OWN_NAMESPACE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
 
@@ -93,7 +93,7 @@ def exported(kubeconfig: str, context: str | None) -> "Credentials":
 
 def _cache(kubeconfig: str, context: str | None) -> str:
     edits = [os.stat(path).st_mtime_ns for path in kubeconfig.split(os.pathsep) if os.path.exists(path)]
-    key = repr((kubeconfig, edits, context, [os.environ.get(name) for name in _CHOOSE_AN_IDENTITY]))
+    key = repr((kubeconfig, edits, context, [os.environ.get(name) for name in _IDENTITY_VARIABLES]))
     return os.path.join(runtime_folder(), f"kube-{digest_of(key.encode())[:20]}")
 
 
@@ -109,7 +109,7 @@ def _load(kubeconfig: str, context: str | None) -> Access:
 
     complaints: list[str] = []
 
-    def overhear(record: logging.LogRecord) -> bool:
+    def record_complaint(record: logging.LogRecord) -> bool:
         complaints.append(record.getMessage())  # A failed exec plugin is only logged.
         return False
 
@@ -117,7 +117,7 @@ def _load(kubeconfig: str, context: str | None) -> Access:
     has_file = any(map(os.path.exists, kubeconfig.split(os.pathsep)))
     if not has_file and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise InputError(f"there is no kubeconfig at {kubeconfig}. Set KUBECONFIG, or the target's `kubeconfig`.")
-    logging.root.addFilter(overhear)
+    logging.root.addFilter(record_complaint)
     try:
         if has_file:
             merged = config.kube_config.KubeConfigMerger(kubeconfig)
@@ -135,7 +135,7 @@ def _load(kubeconfig: str, context: str | None) -> Access:
         problem = " ".join(str(error).split())
         raise InputError(f"cannot use {kubeconfig}: {problem}. Check it with `kubectl config view`.") from None
     finally:
-        logging.root.removeFilter(overhear)
+        logging.root.removeFilter(record_complaint)
     if complaints:
         raise UnreachableError(f"the credentials of the context {context} failed: {complaints[0].strip()}")
     certificate = None

@@ -19,9 +19,9 @@ from farcast.transport.kubernetes.api import Api, ApiError
 STDIN, STDOUT, STDERR, STATUS, RESIZE, _END_OF = 0, 1, 2, 3, 4, 255
 
 _PROTOCOLS = ["v5.channel.k8s.io", "v4.channel.k8s.io"]
-"""Only the first can say that the input has ended."""
+"""Only version 5 can signal the end of the input."""
 _BLOCK = 2**17
-_KEEP_AWAKE = 20
+_PING_INTERVAL = 20
 """Seconds between pings, for load balancers that drop a quiet connection."""
 _WOULD_BLOCK = (ssl.SSLWantReadError, ssl.SSLWantWriteError, BlockingIOError)
 
@@ -71,7 +71,7 @@ class Execution:
             while True:
                 self._receive(sink)
                 sources = [link.fileno(), source] if reading and not self._outgoing else [link.fileno()]
-                readable, writable, _ = select.select(sources, [link] if self._outgoing else [], [], _KEEP_AWAKE)
+                readable, writable, _ = select.select(sources, [link] if self._outgoing else [], [], _PING_INTERVAL)
                 if source in readable:
                     if data := os.read(source, _BLOCK):
                         self.send(STDIN, data)

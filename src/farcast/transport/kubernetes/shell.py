@@ -1,4 +1,7 @@
-"""`python -m` this with KUBECONFIG CONTEXT POD_PATH CONTAINER TERMINAL SCRIPT does what `kubectl exec -i` does."""
+"""Runs a script in a pod, as `kubectl exec -i` does.
+
+Usage: python -m farcast.transport.kubernetes.shell KUBECONFIG CONTEXT POD_PATH CONTAINER TERMINAL SCRIPT
+"""
 
 import json
 import os

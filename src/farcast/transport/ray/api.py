@@ -37,7 +37,7 @@ class Dashboard(Struct, frozen=True):
         return {node["node_ip"]: node for node in sorted(listed, key=lambda node: node["node_id"])}
 
     def usage(self) -> dict[str, dict[str, list[float]]]:
-        """What is used and what there is of each resource, by a node's id or address. Not every cluster says."""
+        """The used and total amount of each resource, by node id or address. Some clusters do not report it."""
         try:
             return dict(
                 self.ask("GET", "/api/cluster_status")["data"]["clusterStatus"]["loadMetricsReport"]["usageByNode"]

@@ -27,7 +27,7 @@ SHARE = 0.001
 
 _BRIDGE = "ray/bridge.py"
 _FRAME = struct.Struct("!cI")
-_SPEAK_EVERY = 10
+_KEEP_ALIVE_INTERVAL = 10
 _LONGEST_PAUSE = 0.5
 _START_TIMEOUT = 120
 
@@ -66,13 +66,13 @@ class RayLink:
         self._errors = bytearray()
         self._on_error = on_error or self._errors.extend
         self._closed = False
-        self._spoken, self._spoke_at = threading.Event(), 0.0
-        self._born = self._start(route, script)
+        self._sent, self._sent_at = threading.Event(), 0.0
+        self._bridge_start = self._start(route, script)
         self._near, self._far = socket.socketpair()
         self.incoming = self.outgoing = self._near.fileno()
         self._threads = [
             threading.Thread(target=self._guarded, args=(work,), daemon=True)
-            for work in (self._upwards, self._downwards)
+            for work in (self._send_input, self._receive_output)
         ]
         for thread in self._threads:
             thread.start()
@@ -89,7 +89,7 @@ class RayLink:
             self._far.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        """What was written before still goes out: not every request has an answer to wait for."""
+        """Closes the link after sending what is pending, because not every request has an answer to wait for."""
         self._closed = True
         with contextlib.suppress(OSError):
             self.end_input()
@@ -131,13 +131,13 @@ class RayLink:
             package = f"_ray_pkg_{self._bridge}_{self._name}_{next(self._numbers):012}.zip"
             self._dashboard.ask("PUT", f"/api/packages/gcs/{package}", kind + data)
         if kind != b"k":
-            self._spoke_at = time.monotonic() - 0.02
-            self._spoken.set()
+            self._sent_at = time.monotonic() - 0.02
+            self._sent.set()
 
     def _fetch(self, segment: int) -> bytes:
-        """Fetches a whole file.
+        """Fetches one segment of the output as a whole file.
 
-        The dashboard has room for only a hundred streams, and keeps them after their readers go.
+        It is not streamed, because the dashboard allows only a hundred streams and keeps them after their readers go.
         """
         query = f"node_id={self._node}&filename=farcast-{self._name}-{segment}&lines=-1"
         return self._dashboard.fetch("GET", f"/api/v0/logs/file?{query}")
@@ -146,14 +146,15 @@ class RayLink:
         try:
             work()
         except (FarcastError, OSError, ValueError) as error:
-            self._errors += b"\n" + str(error).encode(errors="replace") if isinstance(error, FarcastError) else b""
+            if isinstance(error, FarcastError):
+                self._errors += b"\n" + str(error).encode(errors="replace")
             self.interrupt()
 
-    def _upwards(self) -> None:
+    def _send_input(self) -> None:
         while True:
-            if not select.select([self._far], [], [], _SPEAK_EVERY)[0]:
+            if not select.select([self._far], [], [], _KEEP_ALIVE_INTERVAL)[0]:
                 job = self._dashboard.job(self._bridge)
-                if not job or job["status"] in ENDED or job["start_time"] != self._born:
+                if not job or job["status"] in ENDED or job["start_time"] != self._bridge_start:
                     raise UnreachableError(f"the Ray job {self._bridge} has ended")
                 self._send(b"k")
                 continue
@@ -167,7 +168,7 @@ class RayLink:
             self._send(b"d", data)
         self._send(b"x" if self._closed else b"e")
 
-    def _downwards(self) -> None:
+    def _receive_output(self) -> None:
         """Polls for output, often after a request and ever more rarely after that."""
         segment = offset = 0
         while not self._closed:
@@ -186,8 +187,8 @@ class RayLink:
                     self._send(b"r")
                 else:
                     (self._far.sendall if kind == b"1" else self._on_error)(payload)
-            if self._spoken.wait(min(_LONGEST_PAUSE, (time.monotonic() - self._spoke_at) / 4)):
-                self._spoken.clear()
+            if self._sent.wait(min(_LONGEST_PAUSE, (time.monotonic() - self._sent_at) / 4)):
+                self._sent.clear()
 
 
 def last_words(job: dict[str, object]) -> str:

@@ -1,4 +1,7 @@
-"""`python -m` this with ADDRESS TOKEN_FILE PYTHON NODE ROOT SCRIPT runs the script on that node, as `ssh` would."""
+"""Runs a script on a node of a Ray cluster, as `ssh` would.
+
+Usage: python -m farcast.transport.ray.shell ADDRESS TOKEN_FILE PYTHON NODE ROOT SCRIPT
+"""
 
 import contextlib
 import os

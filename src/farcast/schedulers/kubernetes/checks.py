@@ -1,4 +1,4 @@
-"""Whether a cluster and its pods suit a job, and what to tell the user when they do not."""
+"""Checks a job against a target and a named cluster's pods, and says what does not suit it."""
 
 import json
 from collections.abc import Iterator
@@ -6,28 +6,17 @@ from collections.abc import Iterator
 from farcast.model.errors import InputError
 from farcast.model.job import Job
 from farcast.model.launch import Launch
-from farcast.model.status import Finding
-from farcast.model.units import counted, format_bytes
+from farcast.model.units import format_bytes
 from farcast.schedulers.kubernetes import hardware, manifests
 from farcast.schedulers.kubernetes.manifests import Object, Workload
-from farcast.schedulers.kubernetes.namespace import NO_PYTORCHJOB, Namespace, PodStatus
+from farcast.schedulers.kubernetes.namespace import PodStatus
 from farcast.schedulers.kubernetes.settings import KubernetesSettings, results_place
-from farcast.transport.kubernetes.api import ApiError
-
-_RIGHTS = {
-    ("batch", "jobs"): ("create", "get", "list", "patch", "delete"),
-    ("", "pods"): ("list", "watch"),
-    ("", "pods/exec"): ("create", "get"),
-    ("", "secrets"): ("create", "delete"),
-    ("", "services"): ("create", "delete"),
-    ("", "events"): ("list",),
-}
 
 
 def was_made_for(launch: Launch, status: PodStatus) -> bool:
     """Whether the workload was made for this launch, and not for an earlier job of a named cluster."""
     thing = status.pod or status.workload
-    return thing is not None and thing["metadata"]["labels"].get(manifests.JOB) == f"{launch.job}-{launch.attempt}"
+    return thing is not None and thing["metadata"]["labels"].get(manifests.JOB) == manifests.job_label(launch)
 
 
 def require_suitable(cluster: str, wanted: Workload, pod: Object) -> int:
@@ -36,7 +25,8 @@ def require_suitable(cluster: str, wanted: Workload, pod: Object) -> int:
     have, need = json.loads(pod["metadata"]["annotations"][manifests.SHAPE]), json.loads(manifests.shape_of(job))
     limits = main.get("resources", {}).get("limits", {})
     problems = [f"differ in `{key}`" for key in sorted(need.keys() - {"nodes"}) if need[key] != have.get(key)]
-    problems += [f"number {have['nodes']}"] * (need["nodes"] > have["nodes"])
+    if need["nodes"] > have["nodes"]:
+        problems.append(f"number {have['nodes']}")
     problems += [
         f"have {limits.get(name, 0)} of {name}"
         for name, count in hardware.devices(job).items()
@@ -48,11 +38,6 @@ def require_suitable(cluster: str, wanted: Workload, pod: Object) -> int:
             f"Choose another name, or run `farcast down {cluster}` first."
         )
     return int(limits.get("nvidia.com/gpu") or limits.get("amd.com/gpu") or 0)
-
-
-def require_pytorchjob(namespace: Namespace) -> None:
-    if not _serves(namespace, "kubeflow.org/v1", "pytorchjobs"):
-        raise InputError(NO_PYTORCHJOB)
 
 
 def too_large(workload: Workload, most: int) -> str:
@@ -86,46 +71,3 @@ def warnings(job: Job, settings: KubernetesSettings, *, named: bool) -> Iterator
         yield "`size` and `optional` have no effect on a claim: it has to exist."
     if job.resources.fast_network and hardware.EFA not in hardware.devices(job):
         yield "`resources.fast_network` has an effect only with an AWS instance type that has EFA."
-
-
-def findings(target: str, namespace: Namespace, settings: KubernetesSettings) -> list[Finding]:
-    api = namespace.api
-    version = api.request("GET", "/version")["gitVersion"]
-    extras = {"PyTorchJob": _serves(namespace, "kubeflow.org/v1", "pytorchjobs")}
-    extras["Kueue"] = any(_serves(namespace, f"kueue.x-k8s.io/{one}", "workloads") for one in ("v1beta2", "v1beta1"))
-    summary = f"Kubernetes {version} at {api.access.server}, namespace {namespace.name}"
-    found = [Finding(target, "ok", "; ".join([summary, *(f"has {name}" for name, there in extras.items() if there)]))]
-    lacking = [
-        f"{verb} {resource}"
-        for (group, resource), verbs in _RIGHTS.items()
-        for verb in verbs
-        if not _may(namespace, group, resource, verb)
-    ]
-    if lacking:
-        message = f"you lack {counted(len(lacking), 'right')} in {namespace.name}: {', '.join(lacking)}. Ask for them."
-        found.append(Finding(target, "warning" if lacking == ["list events"] else "error", message))
-    if settings.queue and not extras["Kueue"]:
-        found.append(
-            Finding(target, "error", "it has a `queue`, but no Kueue, so jobs would wait for ever. Remove it.")
-        )
-    return found
-
-
-def _serves(namespace: Namespace, group: str, resource: str) -> bool:
-    try:
-        return any(one["name"] == resource for one in namespace.api.request("GET", f"/apis/{group}")["resources"])
-    except ApiError as error:
-        if error.status == 404:
-            return False
-        raise
-
-
-def _may(namespace: Namespace, group: str, resource: str, verb: str) -> bool:
-    resource, _, part = resource.partition("/")
-    question = {"namespace": namespace.name, "group": group, "resource": resource, "subresource": part, "verb": verb}
-    review = {"spec": {"resourceAttributes": question}}
-    return bool(
-        namespace.api.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"][
-            "allowed"
-        ]
-    )
