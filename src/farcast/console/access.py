@@ -13,16 +13,16 @@ class Access:
         self.session = self._derived("session")
         self.csrf = self._derived("csrf")
         self.cookie = f"farcast-{self._derived('cookie')[:8]}"
-        """Its name. Cookies ignore ports, so each console on a host needs its own."""
+        """The cookie's name. Cookies ignore ports, so each console on a host needs its own."""
         self._used: set[str] = set()
 
     def ticket(self) -> str:
-        """Signs in once, and only soon. It is for a browser's command line, which other users can read."""
+        """A code that signs in once, within two minutes. It goes on a browser's command line, which others can read."""
         terms = f"{int(time.time()) + _TICKET_SECONDS}.{secrets.token_hex(8)}"
         return f"{terms}.{self._derived(f'ticket {terms}')}"
 
     def admits(self, given: str) -> bool:
-        """The token, or a ticket, which is then spent."""
+        """Whether this is the token or a valid ticket. A ticket is used up by it."""
         terms, _, signature = given.rpartition(".")
         if not same(signature, self._derived(f"ticket {terms}")):
             return same(given, self.token)

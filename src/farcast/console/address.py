@@ -20,9 +20,9 @@ _ORIGIN = r"https?://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?"
 class Address(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int | None = None
-    """Without one, the default, or any free one if that is taken."""
+    """If None, the default port, or any free one if that is taken."""
     url: str | None = None
-    """What browsers use, if not the host and the port."""
+    """The URL that browsers use, if it differs from the host and port."""
     certificate: str | None = None
     key: str | None = None
 
@@ -67,14 +67,14 @@ class Address(Struct, frozen=True, kw_only=True):
         return listener
 
     def origin(self, port: int) -> str:
-        """As a browser writes it."""
+        """The origin as a browser writes it in the `Origin` header."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         url = (self.url or f"{'https' if self.certificate else 'http'}://{host}:{port}").rstrip("/").lower()
         return url.removesuffix(":443" if url.startswith("https:") else ":80")
 
     @property
     def names(self) -> frozenset[str]:
-        """Of `Host`. Any port goes with them, since a tunnel may have another."""
+        """The names that a `Host` header may have. Its port is not checked, since a tunnel may have another."""
         own = {self.host.lower(), urlsplit(self.url or "").hostname or ""}
         return frozenset({*_LOOPBACK_NAMES, *own.difference(_EVERYWHERE)})
 

@@ -24,7 +24,7 @@ from farcast.model.units import counted
 Result = TypeVar("Result")
 
 _TICK = 1
-_AGENTS_STAY = 60
+_AGENT_IDLE_TIMEOUT = 60
 _READERS_OF_A_HOST = 3
 """sshd allows ten sessions on one connection, and commands share it with the console."""
 
@@ -34,23 +34,23 @@ class Backend:
         self.client = Client(home, listener=self._report)
         self.stopping = threading.Event()
         self.tended = 0.0
-        """When jobs were last looked after without an error."""
+        """When the loop last finished a step without an error."""
         self.forwardings: dict[str, Forwarding] = {}
-        """By job, until it ends."""
+        """The ports that are forwarded for each job, until it ends."""
         self._forwarding = threading.Lock()
         self._home = home
-        self._said: dict[str, float] = {}
+        self._reported: dict[str, float] = {}
         self._waiting = anyio.CapacityLimiter(64)
         self._readers: defaultdict[str, anyio.CapacityLimiter] = defaultdict(
             lambda: anyio.CapacityLimiter(_READERS_OF_A_HOST)
         )
 
     def job(self, reference: str) -> JobHandle:
-        with _found():
+        with _as_not_found():
             return self.client.job(reference)
 
     def group(self, reference: str) -> GroupHandle:
-        with _found():
+        with _as_not_found():
             return self.client.group(reference)
 
     def forward(self, reference: str) -> list[Forward]:
@@ -61,36 +61,36 @@ class Backend:
                 self.forwardings[handle.id] = handle.forward(or_any=True)
             return self.forwardings[handle.id].ports
 
-    async def patiently(self, work: Callable[[], Result], host: str | None = None) -> Result:
-        """For work that waits for a node or a cloud. It never takes the threads that read the store."""
+    async def run_slow(self, work: Callable[[], Result], host: str | None = None) -> Result:
+        """Runs work that waits for a node or a cloud, in other threads than those that read the store."""
         limiter = self._waiting if host is None else self._readers[host]
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
 
     @contextlib.contextmanager
-    def acting(self) -> Iterator[tuple[Client, list[str]]]:
-        """A client for one change, and what it has had to say."""
+    def recording_client(self) -> Iterator[tuple[Client, list[str]]]:
+        """Yields a client for one change, and the list that collects its notices."""
         notices: list[str] = []
 
         def note(event: Event) -> None:
             self._report(event)
-            notices.extend(filter(None, [_words(event)]))
+            if message := _message_of(event):
+                notices.append(message)
 
         with Client(self._home, listener=note) as client:
             yield client, notices
 
     def tend(self) -> None:
-        """Until the console stops. No error ends it, since jobs depend on it while nobody is looking."""
+        """Runs the loop until the console stops. It survives every error, because jobs depend on it."""
         with Client(self._home, listener=self._report) as client:
             tender = client.tender()
             while not self.stopping.is_set():
                 try:
                     tender.tend()
-                    for job in [
-                        job for job in list(self.forwardings) if not client.job(job).status(refresh=False).active
-                    ]:
-                        self.forwardings.pop(job).close()
-                    client.rest(_AGENTS_STAY)
-                    self.client.rest(_AGENTS_STAY)
+                    for job in list(self.forwardings):
+                        if not client.job(job).status(refresh=False).active:
+                            self.forwardings.pop(job).close()
+                    client.rest(_AGENT_IDLE_TIMEOUT)
+                    self.client.rest(_AGENT_IDLE_TIMEOUT)
                     self.tended = time.time()
                 except (FarcastError, OSError) as error:
                     self._report(Notice(str(error), warning=True))
@@ -99,11 +99,11 @@ class Backend:
                 self.stopping.wait(_TICK)
 
     def _report(self, event: Event) -> None:
-        """On standard error, and the same words once in ten minutes."""
-        if words := _words(event):
+        """Prints a notice to standard error, but the same text at most once in ten minutes."""
+        if words := _message_of(event):
             now = time.monotonic()
-            said = {known: moment for known, moment in self._said.copy().items() if now - moment < 600}
-            self._said = {words: now} | said
+            said = {known: moment for known, moment in self._reported.copy().items() if now - moment < 600}
+            self._reported = {words: now} | said
             if words not in said:
                 with contextlib.suppress(OSError):
                     print(words, file=sys.stderr, flush=True)
@@ -118,14 +118,16 @@ Shared = Annotated[Backend, Depends(_backend)]
 
 
 @contextlib.contextmanager
-def _found() -> Iterator[None]:
+def _as_not_found() -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise HTTPException(404, str(error)) from None
 
 
-def _words(event: Event) -> str | None:
+def _message_of(event: Event) -> str | None:
     if isinstance(event, Delivery):
         return f"Delivered {counted(event.files, 'file')} to {event.destination}"
-    return f"{'warning: ' * event.warning}{event.message}" if isinstance(event, Notice) else None
+    if isinstance(event, Notice):
+        return f"warning: {event.message}" if event.warning else event.message
+    return None

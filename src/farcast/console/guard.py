@@ -1,4 +1,4 @@
-"""Every request passes here first, and every response last."""
+"""Checks every request's host, origin and token, and adds security headers to every response."""
 
 import re
 from collections.abc import Collection
@@ -82,7 +82,7 @@ class Guard:
         query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
         response = RedirectResponse(f"/{quote(request.scope['path'].lstrip('/'))}{query and '?'}{query}", 303)
         is_secure = request.scope["scheme"] == "https" or f"https://{request.headers['host'].lower()}" == self._origin
-        # Not Strict: the link in a message has to arrive with it.
+        # Not Strict, or a link from a notification would open without the cookie.
         response.set_cookie(
             access.cookie, access.session, _COOKIE_SECONDS, secure=is_secure, httponly=True, samesite="lax"
         )

@@ -18,7 +18,7 @@ from farcast.model.units import counted, format_bytes, format_dollars, format_du
 
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> Response:
     def link(**changes: object) -> str:
-        """This page, with these parts of its query changed or, by None, taken away."""
+        """This page's URL with these query parameters changed. None removes one."""
         query = {name: value for name, value in {**request.query_params, **changes}.items() if value not in (None, "")}
         return f"?{urlencode(query)}"
 
@@ -34,12 +34,15 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
 
 
 def is_update(request: Request) -> bool:
-    """A page shows at once with what is stored. Its script then asks again, and that request may wait for nodes."""
+    """Whether the page's script sent this request.
+
+    Only such a request may wait for nodes; the first shows the store.
+    """
     return "x-farcast-update" in request.headers
 
 
 def _prose(message: str) -> Markup:
-    """A message of the command line as a sentence, with its `quoted` parts as code."""
+    """Formats a message of the command line as a sentence, with its `quoted` parts as code."""
     if re.match(r"(the|there|this|it|its|an?|no|cannot|could)\b(?!:)", message):
         message = message[0].upper() + message[1:]
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))

@@ -24,7 +24,7 @@ class _Server(uvicorn.Server):
         self._ready()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Log streams end by themselves, and being stopped is no failure."""
+        """Ends the log streams, and does not re-raise the signal as uvicorn would, so that the exit status is 0."""
         self._stopping.set()
         self.force_exit, self.should_exit = self.should_exit, True
 

@@ -1,4 +1,4 @@
-"""When nothing fits: which one constraint to relax, and what that would cost. Pure."""
+"""Explains why no offer fits a job: which single constraint to relax, and what that would cost. Pure."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _GPU_KEYS = ("names", "vram", "node_vram", "compute_capability", "vendor", "coun
 
 def describe(offer: Offer) -> str:
     gpus = f" ({offer.gpu}:{offer.gpus_per_node})" if offer.gpu else ""
-    machines = f"{offer.nodes} x {'spot ' * offer.spot}{offer.instance_type}{gpus}"
+    machines = f"{offer.nodes} x {'spot ' if offer.spot else ''}{offer.instance_type}{gpus}"
     return f"{machines} at {offer.place} for ${offer.hourly:.2f} an hour"
 
 
@@ -41,7 +41,7 @@ def refusal(markets: Markets, resources: Resources, nodes: int) -> str:
 
 
 def _restrictions(markets: Markets, resources: Resources, nodes: int) -> list[str]:
-    """Why the machines that the catalog has for the job were not offered."""
+    """Says why machines that the catalog lists for the job were not offered."""
     said: dict[str, str] = {}
     for machine in needs.choices(resources):
         for cloud, market in markets.items():
@@ -64,11 +64,8 @@ def _relaxations(machine: Machine, nodes: int) -> Iterator[tuple[str, Machine, i
             yield f"Without `resources.{key}`", replace(machine, **{key: default}), nodes
     for key in _GPU_KEYS:
         if machine.gpus and getattr(machine.gpus, key) != (default := getattr(Gpus(), key)):
-            yield (
-                f"Without `resources.gpus.{key}`",
-                replace(machine, gpus=replace(machine.gpus, **{key: default})),
-                nodes,
-            )
+            gpus = replace(machine.gpus, **{key: default})
+            yield f"Without `resources.gpus.{key}`", replace(machine, gpus=gpus), nodes
     if machine.gpus and machine.gpus.count and nodes == 1:
         spread = replace(machine.gpus, count=None, total=machine.gpus.count)
         yield "With `resources.gpus.total` in place of `count`", replace(machine, gpus=spread), nodes

@@ -1,4 +1,4 @@
-"""Azure's prices, from its public Retail Prices API. That says nothing of a size's hardware, so it is listed here."""
+"""Azure's prices, from its public Retail Prices API. The API gives no hardware, so each size's is listed here."""
 
 import json
 import os
@@ -30,14 +30,14 @@ _SIZES = {
         ("ND96isr_H200_v5", "H200", 8, 96, 1850),
     )
 }
-_AT_ONCE = 8
+_SIZES_PER_REQUEST = 8
 
 
 def rows(fetch: Callable[[str], bytes]) -> Iterator[tuple[Kind, Place]]:
     from concurrent.futures import ThreadPoolExecutor
 
     names = list(_SIZES)
-    batches = [names[start : start + _AT_ONCE] for start in range(0, len(names), _AT_ONCE)]
+    batches = [names[start : start + _SIZES_PER_REQUEST] for start in range(0, len(names), _SIZES_PER_REQUEST)]
     with ThreadPoolExecutor() as pool:
         for prices in pool.map(lambda batch: _prices(fetch, batch), batches):
             for (size, region), found in prices.items():

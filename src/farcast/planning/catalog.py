@@ -1,7 +1,6 @@
-"""Fetches each cloud's prices on first use, and keeps their index. A stale one serves when there is no network."""
+"""Fetches each cloud's prices on first use, and caches their index. Without a network, a stale one is used."""
 
 import os
-import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable
@@ -10,6 +9,7 @@ import msgspec
 
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.planning.shapes import Shape, indexed
+from farcast.runner.shared.files import replace_file
 
 PUBLIC = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
 _FORMAT = 2
@@ -22,8 +22,9 @@ class Prices(msgspec.Struct, frozen=True):
     shapes: list[Shape]
     fetched: float
     stamp: str = ""
-    """Of the local file that it was made from."""
+    """The size and modification time of the local file that it was made from."""
     asked: float = 0
+    """When a fetch last failed."""
     raised: list[tuple[str, str]] = []
     """Each GPU and region whose on-demand price is only an upper bound."""
 
@@ -42,7 +43,10 @@ class Catalog:
                 self._source = nested
 
     def load(self, clouds: Iterable[str], *, refresh: bool = False) -> dict[str, Prices]:
-        """A cloud whose prices cannot be had is left out with a warning, unless that leaves none."""
+        """Returns each cloud's prices.
+
+        One whose prices cannot be had is left out with a warning, unless none is left.
+        """
         found, problems = {}, []
         for cloud in clouds:
             try:
@@ -121,8 +125,5 @@ def _read(path: str) -> Prices | None:
 
 
 def _write(path: str, prices: Prices) -> Prices:
-    temporary = f"{path}.{os.getpid()}.{threading.get_ident()}"
-    with open(temporary, "wb") as file:
-        file.write(msgspec.msgpack.encode(prices))
-    os.replace(temporary, path)
+    replace_file(path, msgspec.msgpack.encode(prices))
     return prices

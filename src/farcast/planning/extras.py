@@ -13,11 +13,11 @@ class Extras(NamedTuple):
     disks: float
     addresses: float
     stopped: float
-    """All that still bills once the machines are stopped."""
+    """What is still billed while the machines are stopped."""
 
 
 def of(traits: Traits, machine: Machine, nodes: int, *, tpu: bool) -> Extras:
-    """A TPU's disk comes with it."""
+    """The extras of one offer. A TPU's disk is included in its price."""
     tier = machine.disk_tier or "medium"
     price, fee = traits.disk_prices.get(tier, 0), traits.disk_fees.get(tier, 0)
 

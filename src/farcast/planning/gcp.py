@@ -1,4 +1,4 @@
-"""Makes whole machines of the catalog's rows for Google, which prices accelerators and local SSDs apart. Pure."""
+"""Builds whole machines from the catalog's rows for Google, which prices accelerators and local SSDs apart. Pure."""
 
 import functools
 import itertools
@@ -16,19 +16,19 @@ _BUILT_IN = (
     (r"a3-ultragpu-(\d+)g", "H200", 4),
     (r"a4-highgpu-(\d+)g", "B200", 4),
 )
-"""A pattern that captures the number of GPUs, their name, and the local SSDs that come with each."""
+"""For each series: a pattern that captures the number of GPUs, their name, and the local SSDs for each GPU."""
 _LOCAL_SSD = 375 * 0.08 / HOURS_A_MONTH
 _L4_COUNTS = {"24": 2, "48": 4, "96": 8}
 _N1_CPUS = {"T4": {1: 48, 2: 48, 4: 96}, "P4": {1: 24, 2: 48, 4: 96}, "V100": {1: 12, 2: 24, 4: 48, 8: 96}}
-"""The most CPUs of an N1 machine that so many of a GPU may be attached to."""
+"""By GPU and number of GPUs, the most CPUs that the N1 machine may have."""
 _UNPRICED_TPU = 700.0
-"""What the catalog has where Google lists no price."""
-_GAP = 1.5
+"""The placeholder price that the catalog has where Google lists none."""
+_IMPLAUSIBLE_GAP = 1.5
 """No region's on-demand price of a GPU is this many times that of the next cheaper region."""
 
 
-def credible(rows: list[Row]) -> tuple[list[Row], list[tuple[str, str]]]:
-    """Raises the GPU prices that are those of another kind of contract, and says which they were.
+def raise_implausible_prices(rows: list[Row]) -> tuple[list[Row], list[tuple[str, str]]]:
+    """Replaces GPU prices that belong to another kind of contract. Returns the rows, and each such GPU and region.
 
     Google lists such prices beside the on-demand ones, and the catalog takes whichever comes first. They lie far below
     all others. The dearest region's price takes their place, so that neither the ranking nor a budget counts on them.
@@ -41,7 +41,7 @@ def credible(rows: list[Row]) -> tuple[list[Row], list[tuple[str, str]]]:
         kind: high
         for kind, found in prices.items()
         for low, high in reversed(list(itertools.pairwise(sorted(found))))
-        if high > low * _GAP
+        if high > low * _IMPLAUSIBLE_GAP
     }
     mended, raised = [], set()
     for kind, (region, zone, price, spot) in rows:
@@ -73,7 +73,7 @@ def with_hosts(rows: list[Row]) -> Iterator[Row]:
 
 @functools.cache
 def _built_in(instance_type: str) -> list[tuple[str, int, int]]:
-    """The GPU, how many of it, and the number of local SSDs."""
+    """Returns the GPU that comes with an instance type, how many of it, and the number of local SSDs."""
     if match := re.fullmatch(r"g2-standard-(\d+)", instance_type):
         return [("L4", _L4_COUNTS.get(match[1], 1), 0)]
     return [

@@ -13,7 +13,7 @@ _ANY_IMAGE = Machine(image_id="any")
 
 
 def listing(markets: Markets, name: str | None, count: int | None, regions: Sequence[str]) -> list[GpuPrice]:
-    """By name, count and price. Without a `name` or `count`, only each cloud's smallest machine for each."""
+    """Sorted by name, count and price. Without `name`, it has only each cloud's smallest machine for each GPU."""
     groups: dict[tuple[str, int, str], list[tuple[float | None, float | None, str, str]]] = {}
     for cloud, market in markets.items():
         for shape in market.shapes:

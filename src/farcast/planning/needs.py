@@ -1,5 +1,6 @@
 """What a job needs of a rented machine, and whether one kind of machine has it. Pure."""
 
+import math
 import re
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from farcast.model.resources import Gpus, Machine, Resources, combined
 from farcast.planning.shapes import Shape
 
 LEAST_MEMORY = 8
-"""Gigabytes, for a job that does not say. With less, installing PyTorch may fail."""
+"""Gigabytes, for a job that does not set `memory`. With less, installing PyTorch may fail."""
 _PLAIN = Machine()
 _VARIANTS = {
     "A100-80GB-SXM": "A100-80GB",
@@ -20,12 +21,12 @@ _VARIANTS = {
     "H200-SXM": "H200",
     "V100-32GB": "V100",
 }
-"""A job that asks for the second can have the first."""
+"""A job that asks for the value accepts the key."""
 _SAME = {"A6000": "RTXA6000", "A5000": "RTXA5000", "A4000": "RTXA4000", "H100-80GB": "H100", "A100-40GB": "A100"}
 
 
 def choices(resources: Resources) -> list[Machine]:
-    """Each of `any_of`, completed with what the job asks of all."""
+    """Returns a machine for each entry of `any_of`, completed with the job's other `resources`."""
     base = Machine(**{name: getattr(resources, name) for name in Machine.__struct_fields__})
     found = []
     for other in resources.any_of or (_PLAIN,):
@@ -49,7 +50,7 @@ def facts(gpu: str) -> Accelerator:
 
 
 def tpu_hosts(gpu: str | None) -> int | None:
-    """How many machines a TPU of this name is made of. None for anything else."""
+    """The number of machines in a TPU of this name. None for anything but a TPU."""
     if not (match := re.fullmatch(r"tpu-(v\w+)-(\d+)", gpu or "")):
         return None
     size = int(match[2])
@@ -64,10 +65,10 @@ def nodes_of(shape: Shape, machine: Machine, nodes: int, traits: Traits) -> int 
     if gpus:
         if not (shape.gpu and suits(shape.gpu, shape.gpus, gpus)):
             return None
-        if hosts := tpu_hosts(shape.gpu):  # Its machines come with it.
+        if hosts := tpu_hosts(shape.gpu):  # A TPU's size fixes the number of nodes.
             return hosts if nodes in (1, hosts) and not machine.persistent_disk else None
         if gpus.total and nodes == 1:
-            nodes = -(-gpus.total // shape.gpus)
+            nodes = math.ceil(gpus.total / shape.gpus)
         if shape.gpus < gpus_per_node(gpus, nodes):
             return None
     elif shape.gpu and not machine.instance_types:
@@ -84,7 +85,7 @@ def nodes_of(shape: Shape, machine: Machine, nodes: int, traits: Traits) -> int 
 
 
 def restriction(shape: Shape, machine: Machine, nodes: int, traits: Traits, *, spot: bool) -> Restriction | None:
-    """What keeps the job from having these machines in this way, though the catalog lists them."""
+    """The rule that keeps the job from renting these machines, though the catalog lists them."""
     for rule in traits.restrictions:
         if re.fullmatch(rule.types, shape.instance_type) and re.fullmatch(rule.gpus, shape.gpu or ""):
             holds = {
@@ -101,7 +102,9 @@ def restriction(shape: Shape, machine: Machine, nodes: int, traits: Traits, *, s
 
 
 def gpus_per_node(gpus: Gpus, nodes: int) -> int:
-    return -(-gpus.total // nodes) if gpus.total else 1 if gpus.count is None else gpus.count
+    if gpus.total:
+        return math.ceil(gpus.total / nodes)
+    return 1 if gpus.count is None else gpus.count
 
 
 def suits(gpu: str, count: int, wanted: Gpus) -> bool:

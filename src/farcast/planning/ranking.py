@@ -17,7 +17,7 @@ SHOWN = 10
 
 
 class Market(Struct, frozen=True):
-    """One cloud."""
+    """What one cloud rents."""
 
     shapes: Sequence[Shape]
     traits: Traits
@@ -55,15 +55,15 @@ def anywhere(offer: Offer) -> tuple[object, ...]:
 
 
 Row = Callable[[Offer], tuple[object, ...]]
-"""Offers for which it gives the same count as one row of the plan."""
+"""Offers with the same key are one row of the plan."""
 
 
 def best(
     offers: Iterable[Offer], resources: Resources, nodes: int, most: int | None, row: Row = in_region
 ) -> list[Offer]:
-    """The best `most` rows, and the best of each other cloud, choice and way to pay.
+    """Returns the best `most` rows, and the best row of every other cloud, choice and way to pay.
 
-    Each comes with its other zones, as far as they cost no more than the dearest row.
+    Each row comes with its other zones, if they cost no more than the dearest row.
     """
     machines = needs.choices(resources)
 
@@ -101,15 +101,18 @@ def _may_pay(machine: Machine, market: Market, *, spot: bool) -> bool:
 def _by_price(
     cloud: str, market: Market, machine: Machine, choice: int, nodes: int, spot: bool
 ) -> Iterator[list[Offer]]:
-    """A region's zones at a time. A shape's places are decoded only once its lowest price is the next best."""
+    """Yields one region's zones at a time, cheapest first.
+
+    A shape's places are decoded only when its lowest price is the next best.
+    """
     total = bool(machine.gpus and machine.gpus.total)
 
     @functools.cache
-    def beside(count: int, tpu: bool) -> extras.Extras:
+    def extras_for(count: int, tpu: bool) -> extras.Extras:
         return extras.of(market.traits, machine, count, tpu=tpu)
 
     def whole(price: float, count: int, shape: Shape) -> float:
-        disks, addresses, _ = beside(count, bool(needs.tpu_hosts(shape.gpu)))
+        disks, addresses, _ = extras_for(count, bool(needs.tpu_hosts(shape.gpu)))
         return price * count + disks + addresses
 
     heap: list[tuple[bool, float, int, int, str, Shape, int, list[tuple[float, str]] | None]] = []
@@ -122,7 +125,7 @@ def _by_price(
     while heap:
         split, _, _, number, region, shape, count, zones = heapq.heappop(heap)
         if zones is not None:
-            disks, addresses, stopped = beside(count, bool(needs.tpu_hosts(shape.gpu)))
+            disks, addresses, stopped = extras_for(count, bool(needs.tpu_hosts(shape.gpu)))
             yield [
                 Offer(
                     target=cloud,
@@ -152,7 +155,7 @@ def _by_price(
 
 
 def _zones(shape: Shape, machine: Machine, *, spot: bool) -> dict[str, list[tuple[float, str]]]:
-    """By region, those that the job may use, each with the price of one machine."""
+    """Returns the zones that the job may use by region, each with the price of one machine."""
     regions: dict[str, list[tuple[float, str]]] = {}
     wanted = {zone.lower() for zone in machine.zones}
     share = needs.tpu_hosts(shape.gpu) or 1  # A TPU is priced as a whole.

@@ -1,4 +1,4 @@
-"""Reads a cloud's `vms.csv`. `GpuInfo` is not read: its memory is one GPU's or all, in MiB or GB, by cloud."""
+"""Reads a cloud's `vms.csv`. `GpuInfo` is ignored, because each cloud gives GPU memory in another unit there."""
 
 import csv
 import functools
@@ -22,7 +22,7 @@ def read(cloud: str, data: bytes, source: str) -> tuple[list[Row], list[tuple[st
     """The rows, and each GPU and region whose price was too low to be right and has been raised."""
     rows = list(_rows(data, source))
     if cloud == "gcp":
-        rows, raised = gcp.credible(rows)
+        rows, raised = gcp.raise_implausible_prices(rows)
         return list(gcp.with_hosts(rows)), raised
     # Lambda's two sizes of A100 and RunPod's Community Cloud show only in the type's name.
     return [

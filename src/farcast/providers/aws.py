@@ -101,16 +101,16 @@ class Aws(Provider):
 
         offer, region = rental.offer, rental.offer.region
         subnet, image, extra = self._subnet(rental), self._image(rental), self._market(rental)
-        groups = [self._group(rental, f"fc-{rental.owner}-ssh", subnet["VpcId"], own=False)]
+        groups = [self._security_group(rental, f"fc-{rental.owner}-ssh", subnet["VpcId"], own=False)]
         interface = {"DeviceIndex": 0, "SubnetId": subnet["SubnetId"], "AssociatePublicIpAddress": True}
         if rental.network:
-            groups.append(self._group(rental, rental.network, subnet["VpcId"], own=True))
+            groups.append(self._security_group(rental, rental.network, subnet["VpcId"], own=True))
         if offer.nodes > 1:
             kind = self._call(region, "describe_instance_types", InstanceTypes=[offer.instance_type])["InstanceTypes"]
             if kind and kind[0].get("NetworkInfo", {}).get("EfaSupported"):
                 interface["InterfaceType"] = "efa"
                 if not rental.machine.reservation:
-                    tags = _tagged(rental.tags, "placement-group")
+                    tags = _tag_specifications(rental.tags, "placement-group")
                     self._call(region, "create_placement_group", GroupName=rental.id, Strategy="cluster", **tags)
                     extra["Placement"] = {"GroupName": rental.id}
         if re.fullmatch(_BURSTABLE, offer.instance_type or ""):  # By default, a steady load would cost extra.
@@ -134,7 +134,7 @@ class Aws(Provider):
             MetadataOptions={"HttpTokens": "required"},
             NetworkInterfaces=[interface | {"Groups": groups}],
             BlockDeviceMappings=[{"DeviceName": image["RootDeviceName"], "Ebs": disk}],
-            **_tagged({"Name": rental.cluster} | rental.tags, "instance", "volume"),
+            **_tag_specifications({"Name": rental.cluster} | rental.tags, "instance", "volume"),
             **extra,
         )
         if rental.disk:
@@ -154,21 +154,21 @@ class Aws(Provider):
         ]
 
     def guard(self, rental: Rental, *, keep: bool) -> None:
-        behaviour: dict[str, Any] = {"InstanceInitiatedShutdownBehavior": {"Value": "stop" if keep else "terminate"}}
         if rental.offer.spot:
             return
-        for instance in self._ids(rental):
+        behaviour: dict[str, Any] = {"InstanceInitiatedShutdownBehavior": {"Value": "stop" if keep else "terminate"}}
+        for instance in self._instance_ids(rental):
             self._call(rental.offer.region, "modify_instance_attribute", InstanceId=instance, **behaviour)
 
     def stop(self, rental: Rental) -> None:
-        self._to_all(rental, "stop_instances")
+        self._call_for_instances(rental, "stop_instances")
 
     def start(self, rental: Rental) -> None:
-        self._to_all(rental, "start_instances")
+        self._call_for_instances(rental, "start_instances")
 
     def delete(self, rental: Rental) -> bool:
         region, own = rental.offer.region, filters({"tag:farcast-rental": rental.id})
-        self._to_all(rental, "terminate_instances")
+        self._call_for_instances(rental, "terminate_instances")
         try:
             for group in self._all(region, "describe_security_groups", "SecurityGroups", **own):
                 self._call(region, "delete_placement_group", "InvalidPlacementGroup.Unknown", GroupName=rental.id)
@@ -204,7 +204,7 @@ class Aws(Provider):
         if not found:
             tags = rental.labels | {"farcast-owner": rental.owner, "farcast-disk": str(rental.disk_name)}
             settings: dict[str, Any] = {"Size": rental.persistent_size, "Encrypted": True, "ClientToken": rental.id}
-            settings |= _DISKS[rental.tier] | _tagged(tags, "volume")
+            settings |= _DISKS[rental.tier] | _tag_specifications(tags, "volume")
             self._call(region, "create_volume", AvailabilityZone=zone, **settings)
 
         def free() -> list[Any]:
@@ -222,12 +222,12 @@ class Aws(Provider):
         return AwsAccount(self._call)
 
     def _market(self, rental: Rental) -> dict[str, Any]:
-        """How the machines are paid for."""
-        from farcast.providers.aws_account import misfit
+        """The arguments of `run_instances` that choose a reservation or the spot market."""
+        from farcast.providers.aws_account import reservation_problem
 
         if name := rental.machine.reservation:
             reservation = self._account.reservation(rental.offer.region, name)
-            if why := misfit(reservation, rental.offer):
+            if why := reservation_problem(reservation, rental.offer):
                 raise CloudError(why, "zone", obstacle="not allowed")
             target = {"CapacityReservationTarget": {"CapacityReservationId": name}}
             is_block = reservation.get("ReservationType") == "capacity-block"
@@ -256,8 +256,11 @@ class Aws(Provider):
             return found[0]
         raise CloudError(f"there is no image {image} there", "region")
 
-    def _group(self, rental: Rental, name: str, vpc: str, *, own: bool) -> str:
-        """With `own`, one that lets the rental's nodes reach each other. Otherwise the owner's, which opens SSH."""
+    def _security_group(self, rental: Rental, name: str, vpc: str, *, own: bool) -> str:
+        """Finds or makes a security group.
+
+        With `own` it lets the rental's nodes reach each other, else it opens SSH.
+        """
         region, wanted = rental.offer.region, filters({"group-name": name, "vpc-id": vpc})
 
         def listed() -> list[Any]:
@@ -267,7 +270,7 @@ class Aws(Provider):
         if found and found[0]["IpPermissions"]:
             return str(found[0]["GroupId"])
         if not found:
-            tags = _tagged(rental.tags if own else {"farcast-owner": rental.owner}, "security-group")
+            tags = _tag_specifications(rental.tags if own else {"farcast-owner": rental.owner}, "security-group")
             settings = {"GroupName": name, "Description": "Farcast", "VpcId": vpc, **tags}
             made = self._call(region, "create_security_group", "InvalidGroup.Duplicate", **settings)
             found = [made] if made else until(listed, "a security group", 60)
@@ -284,15 +287,15 @@ class Aws(Provider):
         groups = self._all(region, "describe_instances", "Reservations", **filters({f"tag:{tag}": value}))
         return [one for group in groups for one in group["Instances"] if one["State"]["Name"] in _STATES]
 
-    def _ids(self, rental: Rental) -> list[str]:
+    def _instance_ids(self, rental: Rental) -> list[str]:
         return [one["InstanceId"] for one in self._instances(rental.offer.region, "farcast-rental", rental.id)]
 
-    def _to_all(self, rental: Rental, operation: str) -> None:
-        if ids := self._ids(rental):
+    def _call_for_instances(self, rental: Rental, operation: str) -> None:
+        if ids := self._instance_ids(rental):
             self._call(rental.offer.region, operation, InstanceIds=ids)
 
 
-def _tagged(tags: dict[str, str], *kinds: str) -> dict[str, Any]:
+def _tag_specifications(tags: dict[str, str], *kinds: str) -> dict[str, Any]:
     listed = [{"Key": key, "Value": value} for key, value in tags.items()]
     return {"TagSpecifications": [{"ResourceType": kind, "Tags": listed} for kind in kinds]}
 

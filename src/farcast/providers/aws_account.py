@@ -22,7 +22,7 @@ _ACCELERATED = (
     ("Trn", r"trn", "L-2C3B7624", "L-6B0D517C"),
     ("Inf", r"inf", "L-1945791B", "L-B5D1601B"),
 )
-"""A family's name, how its types begin, and the codes of its quotas on demand and as spot."""
+"""For each family: its name, how its types begin, and the codes of its on-demand and spot quotas."""
 _FAMILIES = (*_ACCELERATED, ("Standard", r"(?!dl|hpc)[acdhimrtz]", "L-1216C47A", "L-34B43A08"))
 
 _Question = tuple[Any, ...]
@@ -59,13 +59,13 @@ class AwsAccount:
         if len(failures) == len(answers) and not any(getattr(one, "obstacle", None) for one in failures):
             raise failures[0]
         return [
-            _judged(offer, {topic: answers[question] for topic, question in each.items()})
+            _screened(offer, {topic: answers[question] for topic, question in each.items()})
             for offer, each in zip(offers, asked, strict=True)
         ]
 
     def diagnose(self) -> list[Finding]:
         regions = self._api.regions()
-        families = [_named(family, spot) for family in _ACCELERATED for spot in (False, True)]
+        families = [_quota_name_and_code(family, spot) for family in _ACCELERATED for spot in (False, True)]
         questions: list[_Question] = [(self.subnets, region) for region in regions]
         questions += [(self._quota, region, *family) for region in regions for family in families]
         answers = ask_each(_answer, questions)
@@ -82,11 +82,11 @@ class AwsAccount:
         return [*quotas.findings("aws", [one for one in read if isinstance(one, quotas.Quota)]), *found]
 
     def subnets(self, region: str | None) -> list[Any]:
-        """The default one of each zone."""
+        """Returns the default subnet of each zone."""
         return self._api.all(region, "describe_subnets", "Subnets", **filters({"default-for-az": "true"}))
 
     def reservation(self, region: str | None, name: str) -> Any:
-        """None if it is not in this region."""
+        """Returns the capacity reservation, or None if this region does not have it."""
         absent = ("InvalidCapacityReservationId.NotFound", "InvalidCapacityReservationId.Malformed")
         found = self._api(region, "describe_capacity_reservations", *absent, CapacityReservationIds=[name])
         return next(iter(found["CapacityReservations"]), None) if found else None
@@ -100,7 +100,7 @@ class AwsAccount:
         return quotas.Quota(name=name, region=region, limit=found["Quota"]["Value"], unit="vCPUs", request=request)
 
     def _spot_prices(self, region: str, types: frozenset[str]) -> dict[tuple[str, str | None], float]:
-        """By instance type and the zone's id."""
+        """Returns the current prices by instance type and zone id."""
         now = datetime.datetime.now(datetime.UTC)
         wanted = {"InstanceTypes": sorted(types), "ProductDescriptions": ["Linux/UNIX"], "StartTime": now}
         history = self._api.all(region, "describe_spot_price_history", "SpotPriceHistory", **wanted)
@@ -114,7 +114,7 @@ def no_subnet(region: str | None) -> str:
     return f"there is no default subnet there. `aws ec2 create-default-vpc --region {region}` makes one"
 
 
-def misfit(reservation: Any, offer: Offer) -> str | None:
+def reservation_problem(reservation: Any, offer: Offer) -> str | None:
     """Why the offer cannot draw on the reservation."""
     if reservation is None:
         return "`resources.reservation` names none in this region"
@@ -129,17 +129,19 @@ def _answer(question: _Question) -> Any:
     return method(*question[1:])
 
 
-def _named(family: tuple[str, str, str, str], spot: bool) -> tuple[str, str]:
+def _quota_name_and_code(family: tuple[str, str, str, str], spot: bool) -> tuple[str, str]:
     name, _, on_demand, as_spot = family
     return (f"{name} spot", as_spot) if spot else (f"{name} on demand", on_demand)
 
 
 @functools.cache
 def _family(instance_type: str, spot: bool) -> tuple[str, str] | None:
-    return next((_named(family, spot) for family in _FAMILIES if re.match(family[1], instance_type)), None)
+    return next(
+        (_quota_name_and_code(family, spot) for family in _FAMILIES if re.match(family[1], instance_type)), None
+    )
 
 
-def _judged(offer: Offer, answers: dict[str, Any]) -> Offer:
+def _screened(offer: Offer, answers: dict[str, Any]) -> Offer:
     subnets, prices, quota = answers["subnets"], answers.get("prices"), answers.get("quota")
     if isinstance(subnets, CloudError) and subnets.obstacle:
         return quotas.blocked(offer, subnets.obstacle, subnets.detail)
@@ -150,6 +152,6 @@ def _judged(offer: Offer, answers: dict[str, Any]) -> Offer:
     if problem := next((one for one in answers.values() if isinstance(one, FarcastError)), None):
         cause = problem.code if isinstance(problem, CloudError) and problem.code else problem
         offer = replace(offer, note=f"aws did not tell all its quotas and prices ({cause})")
-    elif "reservation" in answers and (why := misfit(answers["reservation"], offer)):
+    elif "reservation" in answers and (why := reservation_problem(answers["reservation"], offer)):
         return quotas.blocked(offer, "not allowed", why)
     return quotas.checked(offer, (offer.cpus or 0) * offer.nodes, quota if isinstance(quota, quotas.Quota) else None)

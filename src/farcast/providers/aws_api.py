@@ -20,7 +20,7 @@ _REFUSALS: tuple[tuple[tuple[str, ...], Scope, Obstacle | None, str], ...] = (
     (("VPCIdNotSpecified", "PendingVerification"), "region", "not allowed", ""),
     (("InvalidClientTokenId", "ExpiredToken", "RequestExpired", "SignatureDoesNotMatch", "Blocked"), "cloud", None, ""),
 )
-"""The codes, what they rule out, the obstacle and the remedy."""
+"""For each kind of refusal: its error codes, what it rules out, the obstacle and the remedy."""
 _THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException")
 _NOT_YET = ("InvalidGroup.NotFound", "InvalidPlacementGroup.Unknown", "InvalidInstanceID.NotFound")
 _VISIBLE_WITHIN = 60
@@ -62,7 +62,7 @@ class AwsApi:
         return [one for page in pages for one in page[key]]
 
     def regions(self) -> list[str]:
-        """Those that the account has enabled."""
+        """The regions that the account has enabled."""
         return [region["RegionName"] for region in self("us-east-1", "describe_regions")["Regions"]]
 
     def _client(self, service: str, region: str | None) -> Any:

@@ -39,11 +39,11 @@ if TYPE_CHECKING:
 _FAST_TYPES = r"Standard_ND\d+[a-z]*r"
 _LEAST_DISK = 64
 _BOOT_EXPIRY = 3600
-"""Seconds. Azure puts a shutdown that is due within half an hour off until the next day."""
+"""Seconds until the auto-shutdown. Azure puts off until the next day one that is due within half an hour."""
 _CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
 _IMAGE = "microsoft-dsvm:ubuntu-hpc:2204:latest"
 _V100_IMAGE = "microsoft-dsvm:ubuntu-hpc:2204-v100:latest"
-"""The driver in the usual one does not know a V100."""
+"""The default image's driver does not support the V100."""
 _TIERS = {"low": "Standard_LRS", "medium": "StandardSSD_LRS", "high": "Premium_LRS", "best": "Premium_LRS"}
 _STATES: dict[str, State] = {
     "PowerState/running": "running",
@@ -208,7 +208,7 @@ class Azure(Provider):
         ]
 
     def provide_disk(self, rental: Rental) -> tuple[str, bool]:
-        """It has a group of its own, whose name is its id."""
+        """The disk gets a resource group of its own, whose name serves as the disk's id."""
         name = f"{rental.disk_name}-{rental.offer.region}"
         if self._api("GET", f"{_disk(name)}{DISKS}", absent=True):
             return name, False
@@ -223,7 +223,10 @@ class Azure(Provider):
         self._api("DELETE", f"{_group(disk.id)}{GROUPS}", absent=True)
 
     def _set_boot_expiry(self, rental: Rental, host: str) -> None:
-        """Azure's auto-shutdown deallocates it. Some regions and policies have none, as the plan has warned."""
+        """Schedules Azure's auto-shutdown.
+
+        Some regions and policies do not allow it, and the plan has warned of that.
+        """
         shutdown = {
             "status": "Enabled",
             "taskType": "ComputeVmShutdownTask",

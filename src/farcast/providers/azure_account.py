@@ -43,7 +43,7 @@ class AzureAccount:
     def screen(self, offers: Sequence[Offer]) -> list[Offer]:
         lacking, usages = self._read(offer.region or "" for offer in offers)
 
-        def judged(offer: Offer) -> Offer:
+        def screened(offer: Offer) -> Offer:
             if lacking:
                 return quotas.blocked(offer, "not allowed", lacking)
             if isinstance(known := usages[offer.region or ""], FarcastError):
@@ -56,7 +56,7 @@ class AzureAccount:
             counted = [_SPOT] if offer.spot else [family.lower(), _ALL]
             return quotas.checked(offer, (offer.cpus or 0) * offer.nodes, *map(known.get, counted))
 
-        return list(map(judged, offers))
+        return list(map(screened, offers))
 
     def diagnose(self) -> list[Finding]:
         places = self._api.all(f"/subscriptions/{subscription()}/locations{SUBSCRIPTIONS}")
@@ -70,8 +70,8 @@ class AzureAccount:
         return [*found, Finding("azure", "error", lacking)] if lacking else found
 
     def _read(self, regions: Iterable[str]) -> tuple[str | None, dict[str, _Usages | FarcastError]]:
-        """The rights that are lacking, and each region's quotas."""
-        answers = ask_each(lambda region: self._usages(region) if region else self._lacking(), [None, *regions])
+        """Returns a sentence about a right that is missing, and each region's quotas."""
+        answers = ask_each(lambda region: self._usages(region) if region else self._missing_right(), [None, *regions])
         lacking = answers.pop(None)
         usages = {str(region): known for region, known in answers.items() if isinstance(known, dict | FarcastError)}
         if isinstance(lacking, FarcastError) and all(isinstance(known, FarcastError) for known in usages.values()):
@@ -92,7 +92,7 @@ class AzureAccount:
             for one in self._api.all(path)
         }
 
-    def _lacking(self) -> str | None:
+    def _missing_right(self) -> str | None:
         scope = f"/subscriptions/{subscription()}"
         roles = self._api.all(f"{scope}/providers/Microsoft.Authorization/permissions{AUTHORIZATION}")
 

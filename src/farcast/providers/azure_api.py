@@ -28,7 +28,7 @@ class AzureApi:
         self._access: Any = None
 
     def __call__(self, method: str, path: str, body: object = None, *, absent: bool = False) -> Any:
-        """A PUT registers its resource provider if it has to. That costs nothing, and Azure's own tools do it too."""
+        """Sends a request. A PUT registers its resource provider if need be, which is free and which `az` does too."""
         try:
             return self._api(method, self.base + path, body, absent=absent)
         except CloudError as error:
@@ -38,7 +38,7 @@ class AzureApi:
         return self._api(method, self.base + path, body)
 
     def put(self, path: str, body: dict[str, Any]) -> Any:
-        """Returns the resource once it is there."""
+        """Creates a resource, waits until it is provisioned, and returns it."""
         made = self("PUT", path, body)
 
         def ready() -> Any:
@@ -54,7 +54,7 @@ class AzureApi:
         return until(ready, "a resource at azure")
 
     def all(self, path: str) -> list[Any]:
-        """A subscription has nothing of a resource provider that is not registered."""
+        """Lists every page. A resource provider that is not registered counts as having nothing."""
         found, url = [], self.base + path
         try:
             while url and (page := self._api("GET", url, absent=True)):

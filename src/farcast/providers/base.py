@@ -1,4 +1,4 @@
-"""What the lifecycle asks of every cloud, and the capabilities that only some have."""
+"""The interface of a cloud, and the optional protocols that only some clouds implement."""
 
 import abc
 import importlib
@@ -29,13 +29,13 @@ _AT_ONCE = 64
 
 
 class CloudError(InfrastructureError):
-    """A cloud said no. `rules_out` is what else is not worth asking for.
+    """A cloud refused a request. `rules_out` says which other offers are not worth trying.
 
-    `zone`: this type in this zone. `quota`: this type in this region. `region` and `cloud`: everything there.
+    `zone`: this instance type in this zone. `quota`: this type in this region. `region` and `cloud`: everything there.
     """
 
     is_definite = True
-    """False after a server's own failure, when the request may have been carried out all the same."""
+    """False after a server error, when the request may have been carried out all the same."""
 
     def __init__(
         self, message: str, rules_out: Scope = "quota", code: str = "", obstacle: Obstacle | None = None
@@ -48,7 +48,7 @@ class CloudError(InfrastructureError):
 
 
 class PartlySurveyed(InfrastructureError):
-    """`survey` could not read some regions. It has what the others hold."""
+    """`survey` could not read some regions. `strays` has what it found in the others."""
 
     def __init__(self, strays: list[Stray], unread: dict[str, str]) -> None:
         super().__init__(f"{', '.join(unread)} could not be searched")
@@ -76,7 +76,7 @@ class Provider(abc.ABC):
     remedy: ClassVar[str]
     """How to get credentials."""
     honours: ClassVar[frozenset[str]] = frozenset()
-    """Keys of a job, beyond those that every cloud acts on."""
+    """The job keys that it acts on, beyond those that every cloud does."""
 
     @abc.abstractmethod
     def is_set_up(self) -> bool:
@@ -87,31 +87,34 @@ class Provider(abc.ABC):
         """Tries the credentials, and says whose they are."""
 
     def account(self) -> str | None:
-        """Tells the account that the credentials are for from the user's others. It is stored, so it is no secret."""
+        """Identifies the account that the credentials are for. The text is stored, so it must hold no secret."""
         return None
 
     def caveats(self, offer: Offer, machine: "Machine") -> list[str]:
-        """What the user should know before paying for this offer, beyond `traits.caveats`. It asks nobody."""
+        """What the user should know before paying for this offer, beyond `traits.caveats`. It makes no request."""
         return []
 
     @abc.abstractmethod
     def create(self, rental: Rental, boot: "Boot") -> None:
-        """Asks for the machines. Nothing that costs money may exist before one that runs `boot`, but a disk."""
+        """Requests the machines. Apart from a disk, nothing that costs money may exist before a machine runs `boot`."""
 
     @abc.abstractmethod
     def nodes(self, rental: Rental) -> list[Node]: ...
 
     @abc.abstractmethod
     def delete(self, rental: Rental) -> bool:
-        """Removes all but the persistent disk, knowing only the id and place. False: call again later for the rest."""
+        """Deletes everything but the persistent disk, by the rental's id and place alone.
+
+        Returns False if something is left, and it has to be called again later.
+        """
 
     @abc.abstractmethod
     def survey(self, owner: str) -> list[Stray]:
-        """Everything of this owner's, in every region. Raises PartlySurveyed if only some could be read."""
+        """Lists this owner's resources in every region. Raises PartlySurveyed if some regions could not be read."""
 
     @abc.abstractmethod
     def provide_disk(self, rental: Rental) -> tuple[str, bool]:
-        """The id of the persistent disk called `disk_name`, and whether it had to be made."""
+        """Finds or makes the persistent disk called `disk_name`. Returns its id, and whether it was made."""
 
     @abc.abstractmethod
     def delete_disk(self, disk: Stray) -> None: ...
@@ -135,19 +138,19 @@ class Screening(Protocol):
     def screen(self, offers: Sequence[Offer], machines: "Sequence[Machine]") -> list[Offer]:
         """Returns the offers with the cloud's own prices, and with an obstacle where the account cannot have one.
 
-        An offer's `choice` is its place in `machines`. What is not known is no obstacle. It changes nothing.
+        An offer's `choice` is its index in `machines`. An unknown quota is no obstacle. It only reads from the cloud.
         """
 
 
 @runtime_checkable
 class Diagnosing(Protocol):
     def diagnose(self) -> "list[Finding]":
-        """The account's quotas, and what it lacks for a first launch. It changes nothing."""
+        """Reports the account's quotas, and what it lacks for a first launch. It only reads from the cloud."""
 
 
 @runtime_checkable
 class Expiring(Protocol):
-    """For a cloud that `create` tells to stop the machines soon, in case they never get as far as their own timer."""
+    """For a cloud on which `create` schedules a stop, in case the machines never start their own idle timer."""
 
     def lift_boot_expiry(self, rental: Rental) -> None: ...
 
@@ -161,7 +164,7 @@ class Exporting(Protocol):
 
 @runtime_checkable
 class Guarding(Protocol):
-    """For a cloud whose machines can only switch off, and where the client chooses what that does."""
+    """For a cloud whose machines can only power off. The client chooses whether that stops or deletes them."""
 
     def guard(self, rental: Rental, *, keep: bool) -> None: ...
 
@@ -174,7 +177,7 @@ def sdk(module: str, extra: str) -> Any:
 
 
 def ask_each(ask: Callable[[Item], Value], items: Iterable[Item]) -> dict[Item, Value | FarcastError]:
-    """Asks about each distinct item at once. This pool's threads do not keep an interrupted command from exiting."""
+    """Calls `ask` for all distinct items in parallel. The threads do not keep an interrupted command alive."""
     from multiprocessing.pool import ThreadPool
 
     def answer(item: Item) -> Value | FarcastError:
@@ -206,7 +209,7 @@ def rank_in(name: str) -> int:
 
 
 def until(ask: Callable[[], Value | None], what: str, seconds: float = 900, longest_pause: float = 5) -> Value:
-    """The first answer that is true."""
+    """Polls `ask` until it returns something true, and returns that."""
     deadline, pauses = time.monotonic() + seconds, Backoff(0.1, longest_pause).pauses()
     while not (answer := ask()):
         if time.monotonic() > deadline:

@@ -20,7 +20,7 @@ _LEAST_IDLE = 10
 """Seconds for an attached command to fetch the end of the log."""
 
 Action = dict[str, Any]
-"""As `watchdog._do` reads it."""
+"""How to stop or delete the machine, as `watchdog._do` reads it."""
 
 # The timer starts first and the host key comes last, so a machine that can be logged in to is ready and will end.
 _SCRIPT = """#!/bin/sh
@@ -79,7 +79,7 @@ class Boot(Struct, frozen=True, kw_only=True):
     user: str
     user_key: str
     more_keys: tuple[str, ...] = ()
-    """Other public keys that may log in. Only the boot script is told of them."""
+    """Other public keys that may log in. The boot script adds them, and the cloud is not told."""
     host_key: str
     host_public: str
     can_stop: bool
@@ -122,6 +122,7 @@ class Boot(Struct, frozen=True, kw_only=True):
             watchdog=watchdog,
             disk=disk,
             orders=shlex.quote(json.dumps(orders)),
-            **{name: shlex.quote(getattr(self, name)) for name in ("host_key", "host_public")},
+            host_key=shlex.quote(self.host_key),
+            host_public=shlex.quote(self.host_public),
             user_keys=shlex.join([self.user_key, *self.more_keys]),
         )

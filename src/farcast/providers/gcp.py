@@ -26,7 +26,7 @@ _SPOT = {"provisioningModel": "SPOT", "instanceTerminationAction": "DELETE", "au
 _RESERVED_ONLY = r"a3-ultragpu-.*|a4-.*"
 _LOCAL_SSDS = r"a2-ultra.*|a[34]-.*|z3-.*|.*-lssd"
 _LONGEST_RUN = 120 * 86400
-"""Seconds. `maxRunDuration` takes no more."""
+"""The most seconds that `maxRunDuration` takes."""
 _STATES: dict[str, State] = {
     **dict.fromkeys(("RUNNING", "READY", "REPAIRING"), "running"),
     **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"), "stopping"),
@@ -152,13 +152,13 @@ class Gcp(Provider):
         ]
 
     def stop(self, rental: Rental) -> None:
-        self._to_all(rental, "POST", ":stop" if rental.offer.is_tpu else "/stop?discardLocalSsd=true")
+        self._call_for_instances(rental, "POST", ":stop" if rental.offer.is_tpu else "/stop?discardLocalSsd=true")
 
     def start(self, rental: Rental) -> None:
-        self._to_all(rental, "POST", ":start" if rental.offer.is_tpu else "/start")
+        self._call_for_instances(rental, "POST", ":start" if rental.offer.is_tpu else "/start")
 
     def delete(self, rental: Rental) -> bool:
-        self._to_all(rental, "DELETE", "")
+        self._call_for_instances(rental, "DELETE", "")
         self._await(self._api("DELETE", f"{self._policies(rental)}/{rental.id}", absent=True))
         self._await(self._api("DELETE", f"{self._compute}/global/firewalls/{rental.id}", absent=True))
         return True
@@ -208,7 +208,7 @@ class Gcp(Provider):
         return GcpAccount(self._api)
 
     def _enable_compute(self) -> Any:
-        """Returns the project."""
+        """Enables the Compute Engine API if need be, and returns the project."""
         return self._api.enabling("compute", lambda: self._api("GET", self._compute))
 
     def _image(self, rental: Rental) -> Any:
@@ -219,7 +219,7 @@ class Gcp(Provider):
         raise CloudError(f"there is no image {path}. Write it as projects/PROJECT/global/images/NAME", "region")
 
     def _scheduling(self, rental: Rental) -> dict[str, Any]:
-        """A spot machine has no expiry: its one termination action is to be deleted, with any outputs that it holds."""
+        """An instance's `scheduling`. A spot machine gets no expiry, which could only delete it with its outputs."""
         offer, kind = rental.offer, rental.offer.instance_type or ""
         found: dict[str, Any] = {"onHostMaintenance": "TERMINATE"} if offer.gpu or offer.spot else {}
         if offer.spot:
@@ -233,7 +233,7 @@ class Gcp(Provider):
         return found
 
     def _is_reservation_bound(self, rental: Rental) -> bool:
-        """Capacity from a future reservation is dense, and takes machines of only that provisioning model."""
+        """Whether the reservation is a dense one, which takes only `RESERVATION_BOUND` machines."""
         if not (name := rental.machine.reservation):
             return False
         if "/" in name:  # It is another project's, which this account need not be able to read.
@@ -300,7 +300,7 @@ class Gcp(Provider):
         self._await(self._api.enabling("tpu", lambda: self._api("POST", nodes, body, once=True)), "tpu")
 
     def _network(self, rental: Rental) -> str:
-        """The project's default network lets every machine in it reach every other."""
+        """Finds or makes the owner's network. In the project's default one, every machine can reach every other."""
         name, base = f"fc-{rental.owner}", f"{self._compute}/global"
         network = f"global/networks/{name}"
         if not self._api("GET", f"{base}/firewalls/{name}-ssh", absent=True):
@@ -314,7 +314,7 @@ class Gcp(Provider):
         return network
 
     def _insert(self, url: str, body: dict[str, Any]) -> Any:
-        """The name makes it idempotent."""
+        """Creates a resource, and returns the operation. Returns None if one of this name exists."""
         try:
             return self._api("POST", url, body)
         except CloudError as error:
@@ -322,11 +322,11 @@ class Gcp(Provider):
                 raise
             return None
 
-    def _to_all(self, rental: Rental, method: str, suffix: str) -> None:
+    def _call_for_instances(self, rental: Rental, method: str, suffix: str) -> None:
         if rental.offer.is_tpu:
             self._await(self._api(method, self._tpu(rental) + suffix, absent=True), "tpu")
             return
-        # The list may not show a new machine yet, and a stray's outline does not know how many it has.
+        # The list may not show a new machine yet, and the number of nodes of a stray is not known.
         names = sorted({*rental.hosts, *(one["name"] for one in self._instances(rental))})
         urls = [f"{self._zone(rental)}/instances/{name}{suffix}" for name in names]
         for operation in [self._api(method, url, absent=True) for url in urls]:

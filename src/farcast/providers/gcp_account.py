@@ -42,7 +42,7 @@ class GcpAccount:
         reserved = required(answers.get("reservations", {}))
         rights = functools.cache(lambda tpu: self.timer_problem(project, answers["policy"], tpu=tpu))
 
-        def judged(offer: Offer) -> Offer:
+        def screened(offer: Offer) -> Offer:
             if problem := rights(offer.is_tpu):
                 if offer.is_tpu and not isinstance(answers["policy"], FarcastError):
                     return quotas.blocked(offer, "not allowed", problem)
@@ -62,7 +62,7 @@ class GcpAccount:
             regional = as_spot if as_spot and as_spot.limit else known.get((metric, offer.region))
             return quotas.checked(offer, offer.gpus_per_node * offer.nodes, known.get((_EVERYWHERE, None)), regional)
 
-        return list(map(judged, offers))
+        return list(map(screened, offers))
 
     def diagnose(self) -> list[Finding]:
         questions: dict[str, Callable[[], Any]] = {"project": self._project, "policy": self.policy}
@@ -80,7 +80,7 @@ class GcpAccount:
         return self._api("POST", f"{self._api.url('cloudresourcemanager')}:getIamPolicy", options)
 
     def timer_problem(self, project: Any, policy: Any, *, tpu: bool) -> str | None:
-        """Why a machine may be unable to delete itself, with what that costs and the remedy."""
+        """Says why a machine may be unable to delete itself, what that would cost, and the remedy."""
         member, roles = f"serviceAccount:{project.get('defaultServiceAccount')}", _ENDS_A_TPU if tpu else _ENDS_A_VM
         if isinstance(policy, FarcastError):
             problem = "Farcast cannot tell whether gcp's default service account may delete its own machine. If not"
@@ -94,7 +94,7 @@ class GcpAccount:
         return f"{problem} {cost} when no command runs. `{grant}` allows it"
 
     def check_timer(self, project: Any, *, tpu: bool) -> None:
-        """Refuses a TPU that could not end itself. It enables the policy's API, so that later plans can read it too."""
+        """Refuses a TPU that could not delete itself. Also enables the API by which later plans read the policy."""
         try:
             policy = self._api.enabling("cloudresourcemanager", self.policy)
         except CloudError:  # The plan has warned that the policy cannot be read.
@@ -110,7 +110,7 @@ class GcpAccount:
         return [region for page in pages for region in page.get("items", ())]
 
     def _reservations(self) -> dict[str, list[tuple[str | None, str]]]:
-        """By name, the machine type and zone of each."""
+        """Returns the machine type and zone of each reservation, by name."""
         found: dict[str, list[tuple[str | None, str]]] = {}
         for page in self._api.pages(f"{self._api.url('compute')}/aggregated/reservations?maxResults=500"):
             for scope, listed in page.get("items", {}).items():
@@ -120,7 +120,7 @@ class GcpAccount:
         return found
 
     def _quotas(self, project: Any, regions: list[Any]) -> list[quotas.Quota]:
-        """Compute's API has no figure for the on-demand quota of H100 and newer GPUs."""
+        """Returns the GPU quotas. Compute's API does not give the on-demand quota of the H100 and newer GPUs."""
         page = f"{QUOTAS_PAGE}?project={self._api.project}"
         return [
             quotas.Quota(

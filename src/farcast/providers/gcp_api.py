@@ -36,11 +36,11 @@ class GcpApi:
         return f"{endpoint('gcp', f'https://{service}.googleapis.com')}/{_VERSIONS[service]}"
 
     def url(self, service: str) -> str:
-        """Of the project in that API."""
+        """The project's URL in that API."""
         return f"{self.root(service)}/projects/{self.project}"
 
     def pages(self, url: str) -> list[Any]:
-        """`url` has a query already."""
+        """Fetches every page of a list. `url` must have a query already."""
         from urllib.parse import quote
 
         pages = [self("GET", url, absent=True) or {}]
@@ -62,7 +62,7 @@ class GcpApi:
             raise _refusal(0, {"error": (error.get("errors") or [error])[0]})
 
     def enabling(self, service: str, ask: Callable[[], Any]) -> Any:
-        """Returns the answer, and first enables the API if it needs that. An enabled API costs nothing."""
+        """Calls `ask`, and if the service's API is disabled, enables it and calls again. Enabling is free."""
 
         def answered() -> list[Any]:
             try:

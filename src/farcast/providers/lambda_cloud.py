@@ -12,7 +12,7 @@ from farcast.model.mandate import Credentials
 from farcast.model.resources import Machine
 from farcast.providers.base import CloudError, Node, Provider, rank_in, rental_in
 from farcast.providers.limits import Pace, Shared
-from farcast.providers.quotas import blocked
+from farcast.providers.quotas import STOCK_AGE, sold_out, sold_out_error
 from farcast.providers.rest import Api, api_key, endpoint, key_name
 
 if TYPE_CHECKING:
@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 _GONE = ("terminating", "terminated", "preempted")
 _MOUNT = "/lambda/nfs/persistent"
 """The API mounts only under /home, /lambda/nfs and /data."""
-_SOLD_OUT = "none is free there now"
-_QUOTE_AGE = 5
-"""Seconds for which one reading of the stock serves a launch's quotes."""
 
 
 class Lambda(Provider):
@@ -70,11 +67,11 @@ class Lambda(Provider):
 
     def screen(self, offers: Sequence[Offer], machines: Sequence[Machine]) -> list[Offer]:
         stock = self._stock()
-        return [_as_stocked(offer, stock) for offer in offers]
+        return [_with_stock(offer, stock) for offer in offers]
 
     def quote(self, offer: Offer) -> float:
-        if (found := _as_stocked(offer, self._quoted(_QUOTE_AGE))).obstacle:
-            raise CloudError(_SOLD_OUT, "zone", obstacle="no stock")
+        if (found := _with_stock(offer, self._quoted(STOCK_AGE))).obstacle:
+            raise sold_out_error()
         return found.price_per_hour
 
     def create(self, rental: Rental, boot: "Boot") -> None:
@@ -175,13 +172,14 @@ def _key() -> str:
     return api_key("LAMBDA_API_KEY", "~/.lambda_cloud/lambda_keys", r"api_key\s*=\s*([!-~]+)")
 
 
-def _as_stocked(offer: Offer, stock: dict[str, Any]) -> Offer:
+def _with_stock(offer: Offer, stock: dict[str, Any]) -> Offer:
+    """Returns the offer with today's price, and marked if it is sold out."""
     if kind := stock.get(offer.instance_type or ""):
         price = kind["instance_type"]["price_cents_per_hour"] * offer.nodes / 100
         offer = replace(offer, price_per_hour=price)
         if offer.region in [region["name"] for region in kind["regions_with_capacity_available"]]:
             return offer
-    return blocked(offer, "no stock", _SOLD_OUT)
+    return sold_out(offer)
 
 
 def _refusal(status: int, data: Any) -> CloudError:

@@ -21,7 +21,7 @@ _MARGIN = 1.03
 
 
 class Pace:
-    """Entering it waits until the next request may be sent. The interval counts from leaving it."""
+    """Spaces requests out. Entering it waits until the next may be sent, and the interval counts from leaving it."""
 
     def __init__(self, cloud: str, seconds: float, burst: int = 1) -> None:
         self._cloud = cloud
@@ -60,7 +60,7 @@ class Pace:
 
 
 class Shared(Generic[Value]):
-    """A reading that many threads want. One request serves all who asked before it was sent."""
+    """A request whose answer many threads want. One request serves all who asked before it was sent."""
 
     def __init__(self, read: Callable[[], Value], pace: Pace | None = None) -> None:
         self._read = read

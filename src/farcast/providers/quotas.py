@@ -1,4 +1,4 @@
-"""An account's quotas: whether an offer fits in them, and how `doctor` shows them. Pure."""
+"""Whether an offer fits in an account's quotas and the cloud's stock, and how `doctor` shows the quotas. Pure."""
 
 from collections.abc import Iterable
 
@@ -7,11 +7,16 @@ from msgspec.structs import replace
 
 from farcast.model.clouds import Obstacle, Offer
 from farcast.model.status import Finding
+from farcast.providers.base import CloudError
+
+STOCK_AGE = 5
+"""Seconds for which one reading of a cloud's stock serves a launch's quotes."""
+_SOLD_OUT = "none is free there now"
 
 
 class Quota(Struct, frozen=True, kw_only=True):
     name: str
-    """As the cloud calls the family."""
+    """The cloud's name for the family of machines."""
     region: str | None
     """None if it is for all regions together."""
     limit: float
@@ -25,8 +30,16 @@ def blocked(offer: Offer, obstacle: Obstacle, note: str) -> Offer:
     return replace(offer, obstacle=obstacle, note=note.rstrip("."))
 
 
+def sold_out(offer: Offer) -> Offer:
+    return blocked(offer, "no stock", _SOLD_OUT)
+
+
+def sold_out_error() -> CloudError:
+    return CloudError(_SOLD_OUT, "zone", obstacle="no stock")
+
+
 def checked(offer: Offer, needed: float, *quotas: Quota | None) -> Offer:
-    """Marks the offer if one of the quotas that are known has less left than it needs."""
+    """Marks the offer as blocked if one of the known quotas has less left than it needs."""
     for quota in quotas:
         if quota and needed > quota.limit - quota.used:
             used = f", of which {quota.used:g} are in use" if quota.used else ""
@@ -37,7 +50,7 @@ def checked(offer: Offer, needed: float, *quotas: Quota | None) -> Offer:
 
 
 def findings(cloud: str, quotas: Iterable[Quota]) -> list[Finding]:
-    """One line for each family that the account has, and one for all that it has nowhere."""
+    """One line for each family that the account has a quota for, and one for all the others."""
     families: dict[str, list[Quota]] = {}
     for quota in quotas:
         families.setdefault(quota.name, []).append(quota)

@@ -20,7 +20,7 @@ def endpoint(name: str, default: str) -> str:
 
 
 def api_key(variable: str, path: str, pattern: str) -> str:
-    """From the environment, or else what `pattern` captures in the vendor's own file. Empty if there is none."""
+    """Reads a key from the environment, or else by `pattern` from the vendor's own file. Empty if there is none."""
     if key := os.environ.get(variable, "").strip():
         return key
     with contextlib.suppress(OSError), open(os.path.expanduser(path), errors="replace") as file:
@@ -30,7 +30,7 @@ def api_key(variable: str, path: str, pattern: str) -> str:
 
 
 def key_name(key: str) -> str:
-    """For a cloud that does not say whose a key is."""
+    """Identifies a key without showing it, for a cloud that does not say whose a key is."""
     import hashlib
 
     return f"an API key whose SHA-256 starts with {hashlib.sha256(os.fsencode(key)).hexdigest()[:8]}"
@@ -58,9 +58,10 @@ class Api:
         absent: bool = False,
         pace: Pace | None = None,
     ) -> Any:
-        """`once`: it is not idempotent, so only a refusal to hear it is repeated. `absent`: a 404 gives None.
+        """Sends a request, and returns the decoded answer.
 
-        `pace` is for a request that has a rate limit of its own.
+        `once` marks a request that is not idempotent, which is repeated only after a rate limit. With `absent`, a 404
+        gives None. `pace` is for a request that has a rate limit of its own.
         """
         httpx = sdk("httpx", self._cloud)
         tries, pauses, deadline = 1 if once else _TRIES, THROTTLED.pauses(), None

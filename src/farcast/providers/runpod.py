@@ -13,7 +13,7 @@ from farcast.model.mandate import Credentials
 from farcast.model.resources import Machine
 from farcast.providers.base import CloudError, Node, Provider, ask_each, rental_in, required
 from farcast.providers.limits import Pace, Shared
-from farcast.providers.quotas import blocked
+from farcast.providers.quotas import STOCK_AGE, sold_out, sold_out_error
 from farcast.providers.rest import Api, api_key, endpoint, key_name
 
 if TYPE_CHECKING:
@@ -29,15 +29,12 @@ _GPU_IDS = {
     "H100-SXM": "NVIDIA H100 80GB HBM3",
     "H200-SXM": "NVIDIA H200",
 }
-"""Those that cannot be told from the names that RunPod displays."""
+"""The ids of the GPUs that cannot be found by the names that RunPod displays."""
 _START = {
     "entrypoint": ["/bin/sh", "-c"],
     "cmd": ['echo "$FARCAST_BOOT" | base64 -d > /tmp/boot; sh /tmp/boot; rm /tmp/boot; sleep infinity'],
 }
 """A start command in this form also replaces the image's entry point."""
-_SOLD_OUT = "none is free there now"
-_QUOTE_AGE = 5
-"""Seconds for which one reading of the stock serves a launch's quotes."""
 
 
 class RunPod(Provider):
@@ -86,26 +83,27 @@ class RunPod(Provider):
         own_image = [bool(machine.image_id or machine.image_ids) for machine in machines]
         queries = [_stock_query(offer, any_cuda=own_image[offer.choice]) for offer in offers]
         stocks = ask_each(self._stock, queries)
-        return [_as_stocked(offer, required(stocks[query])) for offer, query in zip(offers, queries, strict=True)]
+        return [_with_stock(offer, required(stocks[query])) for offer, query in zip(offers, queries, strict=True)]
 
     def quote(self, offer: Offer) -> float:
-        if offer.spot:  # A rental of an earlier release may ask for one in place of its own.
+        if offer.spot:  # A spot rental that an earlier release made may be asking for a replacement.
             raise CloudError("runpod sells no spot machines any more. Run the job without `resources.spot`", "cloud")
-        if (found := _as_stocked(offer, self._stock(_stock_query(offer, any_cuda=True), _QUOTE_AGE))).obstacle:
-            raise CloudError(_SOLD_OUT, "zone", obstacle="no stock")
+        if (found := _with_stock(offer, self._stock(_stock_query(offer, any_cuda=True), STOCK_AGE))).obstacle:
+            raise sold_out_error()
         return found.price_per_hour
 
     def create(self, rental: Rental, boot: "Boot") -> None:
         from farcast.providers.boot import FOLDER, PERSISTENT
 
         offer = rental.offer
-        kind = _kind(offer, self._stock(_stock_query(offer, any_cuda=True), _QUOTE_AGE))
+        kind = _gpu_type(offer, self._stock(_stock_query(offer, any_cuda=True), STOCK_AGE))
         if not (kind and (centers := _centers(offer, kind))):
-            raise CloudError(_SOLD_OUT, "zone", obstacle="no stock")
+            raise sold_out_error()
         pod = f"{self._url}/pods/$RUNPOD_POD_ID"
         script = boot.script(
-            stop=_ending("stop", "stop") | {"method": "POST", "url": f"{pod}/action", "body": '{"action": "stop"}'},
-            delete=_ending("delete", "remove") | {"method": "DELETE", "url": pod},
+            stop=_runpodctl_action("stop", "stop")
+            | {"method": "POST", "url": f"{pod}/action", "body": '{"action": "stop"}'},
+            delete=_runpodctl_action("delete", "remove") | {"method": "DELETE", "url": pod},
         )
         cuda = {} if rental.image else {"minCudaVersion": _IMAGES_CUDA}
         body: dict[str, Any] = {
@@ -182,8 +180,8 @@ class RunPod(Provider):
         return self._stocks.setdefault(query, reading)(age)
 
 
-def _ending(verb: str, older_verb: str) -> dict[str, Any]:
-    """RunPod puts its own `runpodctl` into every pod, and the order of its words has changed."""
+def _runpodctl_action(verb: str, older_verb: str) -> dict[str, Any]:
+    """Ends the pod with the `runpodctl` that RunPod puts into it. Older versions have another word order."""
     commands = [["runpodctl", "pod", verb, "$RUNPOD_POD_ID"], ["runpodctl", older_verb, "pod", "$RUNPOD_POD_ID"]]
     return {"commands": commands, "token": "$RUNPOD_API_KEY"}
 
@@ -206,22 +204,23 @@ def _stock_query(offer: Offer, *, any_cuda: bool) -> str:
     return query if any_cuda else f"{query}&minCudaVersion={_IMAGES_CUDA}"
 
 
-def _as_stocked(offer: Offer, stock: list[Any]) -> Offer:
-    if (kind := _kind(offer, stock)) and (price := kind["price"][_tier(offer).lower()]):
+def _with_stock(offer: Offer, stock: list[Any]) -> Offer:
+    """Returns the offer with today's price, and marked if it is sold out."""
+    if (kind := _gpu_type(offer, stock)) and (price := kind["price"][_tier(offer).lower()]):
         offer = replace(offer, price_per_hour=round(price * offer.gpus_per_node, 6))
         if _centers(offer, kind):
             return offer
-    return blocked(offer, "no stock", _SOLD_OUT)
+    return sold_out(offer)
 
 
-def _kind(offer: Offer, stock: list[Any]) -> Any:
+def _gpu_type(offer: Offer, stock: list[Any]) -> Any:
     if (gpu := offer.gpu or "") in _GPU_IDS:
         return next((kind for kind in stock if kind["id"] == _GPU_IDS[gpu]), None)
     return next((kind for kind in stock if _plain(kind["name"]) == _plain(gpu)), None)
 
 
 def _centers(offer: Offer, kind: Any) -> list[str]:
-    """Those of the offer's data centers that have the GPU. A region is a country, as in `EU-RO-1`."""
+    """The offer's data centers that have the GPU in stock. A region is a country, such as the `RO` in `EU-RO-1`."""
     stocked = [center["id"] for center in kind.get("dataCenters", ()) if center["availability"] != "NONE"]
     return [name for name in stocked if (name == offer.zone if offer.zone else offer.region in name.split("-")[:2])]
 

@@ -20,7 +20,7 @@ import urllib.request
 from typing import Any
 
 _AFTER_WAKING = 300
-"""Seconds for whoever started a stopped machine to log in, however short its idle time."""
+"""Seconds that a restarted machine waits for a login, however short its idle timeout."""
 _TRAFFIC = 2**15
 """Bytes over SSH between two looks that are more than keep-alives."""
 _PEER_PORT = 7717
@@ -102,7 +102,7 @@ def _ask_peers(action: dict[str, Any]) -> list[list[str] | None]:
 
 
 def _state(job: str) -> str:
-    """`active`, or the most that only this machine has: `outputs`, a `log`, or `nothing`."""
+    """Returns `active`, or else what the job has left only on this machine: `outputs`, a `log` or `nothing`."""
     ending = None
     with contextlib.suppress(FileNotFoundError), open(f"{job}/events.jsonl") as events:
         for line in events:
@@ -148,7 +148,7 @@ def _logins() -> tuple[int, float]:
 
 
 def _end(orders: dict[str, Any], step: str) -> None:
-    """Stopping is the fallback for a deletion that the cloud refuses."""
+    """Stops or deletes the machine. If the cloud refuses to delete it, it is stopped."""
     try:
         _do(orders[step])
     except OSError:

@@ -17,7 +17,7 @@ from farcast.api.launchers import LauncherClient, inside
 from farcast.model.errors import FarcastError
 from farcast.model.job import Job
 from hydra_plugins.farcast_launcher import _bundle, _jobs, _returns
-from hydra_plugins.farcast_launcher._voice import Voice
+from hydra_plugins.farcast_launcher._terminal import Terminal
 
 _LAST_LINES = 30
 """Seconds that the output may take to arrive once the jobs have ended."""
@@ -27,29 +27,32 @@ class Batches:
     def __init__(
         self, kind: str, settings: Mapping[Any, Any], context: HydraContext, function: TaskFunction, config: DictConfig
     ) -> None:
-        with _plainly():
+        with _without_traceback():
             _jobs.check(kind, settings)
-            self._voice = Voice(settings.get("logging"), confirm=settings["confirm"])
+            self._terminal = Terminal(settings.get("logging"), confirm=settings["confirm"])
         self._kind = kind
         self._settings = settings
         self._function = function
         self._config = config
         self._application = _bundle.this_application()
-        self._client = LauncherClient(listener=self._voice.show)
+        self._client = LauncherClient(listener=self._terminal.show)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._loader = context.config_loader
         self._compose = self._loader.load_sweep_config
-        self._listen()
+        self._cache_composed_configs()
 
     def launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
         del self._loader.load_sweep_config  # The loader may be pickled.
         try:
             return self._launch(batch, first)
         finally:
-            self._listen()
+            self._cache_composed_configs()
 
-    def _listen(self) -> None:
-        """A sweeper composes each job's configuration to validate it, and that is most of what a short job costs."""
+    def _cache_composed_configs(self) -> None:
+        """Keeps the configurations that a sweeper composes to validate its jobs.
+
+        Composing them again would be most of what a short job costs.
+        """
         self._loader.load_sweep_config = self._remember  # type: ignore[method-assign]
 
     def _launch(self, batch: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
@@ -61,20 +64,22 @@ class Batches:
         self._composed.clear()
         if not configs:
             return []
-        with _plainly():
+        with _without_traceback():
             job, handle = self._submit(batch, configs, folder)
-            self._voice.say(f"Launching {len(batch)} jobs on {handle.status(refresh=False).target} as {handle.id}")
+            self._terminal.say(f"Launching {len(batch)} jobs on {handle.status(refresh=False).target} as {handle.id}")
             for number, overrides in enumerate(batch, first):
-                self._voice.say(f"\t#{number} : {' '.join(filter_overrides(overrides))}")
+                self._terminal.say(f"\t#{number} : {' '.join(filter_overrides(overrides))}")
             self._follow(handle)
             fetched = os.path.join(os.path.realpath(folder), "farcast-outputs", handle.id)
             returns = [
-                _returns.job_return(config, os.path.join(fetched, str(number)), folder, why, self._voice.warn)
-                for number, (config, why) in enumerate(zip(configs, _endings(handle, len(configs)), strict=True))
+                _returns.job_return(config, os.path.join(fetched, str(number)), folder, why, self._terminal.warn)
+                for number, (config, why) in enumerate(
+                    zip(configs, _failure_messages(handle, len(configs)), strict=True)
+                )
             ]
             _returns.tidy(fetched)
             if self._kind == "farcast_ray_aws":
-                _jobs.after_sweep(self._client, job, self._settings, self._voice.warn)
+                _jobs.after_sweep(self._client, job, self._settings, self._terminal.warn)
         return returns
 
     def _remember(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
@@ -100,33 +105,33 @@ class Batches:
             job = _jobs.with_results(job, folder, there)
         on, ray = "local" if in_place else settings["target"], settings.get("ray")
         with tempfile.TemporaryDirectory(prefix="farcast-") as bundle:
-            job, request = _jobs.completed(job, settings, self._application, bundle, folder, in_place=in_place)
+            job, request = _jobs.worker_job(job, settings, self._application, bundle, folder, in_place=in_place)
             request["ray"] = ray and {"init": ray["init"], "remote": ray["remote"], "folder": there}
             _bundle.write(bundle, self._application, self._function, configs, request)
             if ray:
-                return job, client.run_one(job, folder, on=on, yes=self._voice.consent)
+                return job, client.run_one(job, folder, on=on, yes=self._terminal.consent)
             parameters = [dict(word.lstrip("+").partition("=")[::2] for word in filter_overrides(one)) for one in batch]
             parallel = settings["parallel"]
-            return job, client.run_trials(job, folder, parameters, parallel=parallel, on=on, yes=self._voice.consent)
+            return job, client.run_trials(job, folder, parameters, parallel=parallel, on=on, yes=self._terminal.consent)
 
     def _follow(self, handle: JobHandle | GroupHandle) -> None:
         def show() -> None:
             for event in handle.events(follow=True):
-                self._voice.show(event)
+                self._terminal.show(event)
 
         (showing := threading.Thread(target=show, daemon=True)).start()
         try:
             handle.wait()
         except KeyboardInterrupt:
-            self._voice.warn(f"Cancelling {handle.id}")
+            self._terminal.warn(f"Cancelling {handle.id}")
             handle.cancel()
             raise
         showing.join(_LAST_LINES)
-        self._voice.flush()
+        self._terminal.flush()
 
 
-def _endings(handle: JobHandle | GroupHandle, count: int) -> list[str]:
-    """For each job, what to say if it has no result."""
+def _failure_messages(handle: JobHandle | GroupHandle, count: int) -> list[str]:
+    """For each job, the error to give if it has left no result."""
     endings = (
         handle.trials(refresh=False) if isinstance(handle, GroupHandle) else [handle.status(refresh=False)] * count
     )
@@ -134,7 +139,7 @@ def _endings(handle: JobHandle | GroupHandle, count: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def _plainly() -> Iterator[None]:
+def _without_traceback() -> Iterator[None]:
     try:
         yield
     except FarcastError as error:

@@ -19,15 +19,15 @@ from farcast.api.launchers import add_worker
 from farcast.model.errors import InputError
 
 PLACE = ".farcast-hydra"
-"""In the workspace."""
+"""The bundle's folder in the workspace."""
 
 _PROTOCOL = 4
-_HOSTS = ("_pytest.", "IPython.", "unittest.")
+_HOST_PROGRAMS = ("_pytest.", "IPython.", "unittest.")
 """Programs that run an application among other things, and must not be started again for it."""
 
 
 class Application(Struct, frozen=True, kw_only=True):
-    """How it was started. With neither `script` nor `module`, it cannot be started again."""
+    """How the application was started. With neither `script` nor `module`, a node cannot start it again."""
 
     script: str | None = None
     module: str | None = None
@@ -39,7 +39,11 @@ def this_application() -> Application:
         callers.append(frame.f_globals.get("__name__") or "")
     main = sys.modules["__main__"]
     script = getattr(main, "__file__", "")
-    if "hydra.main" not in callers or not os.path.isfile(script) or any(name.startswith(_HOSTS) for name in callers):
+    if (
+        "hydra.main" not in callers
+        or not os.path.isfile(script)
+        or any(name.startswith(_HOST_PROGRAMS) for name in callers)
+    ):
         return Application()
     return Application(module=main.__spec__.name) if main.__spec__ else Application(script=os.path.realpath(script))
 
@@ -66,7 +70,7 @@ def write(
 
 
 def _portable(config: DictConfig) -> DictConfig:
-    """Without the types of the sweeper's plugin, which the nodes need not have."""
+    """Strips the types of the sweeper's plugin from a configuration, because the nodes need not have that plugin."""
     if not str(config.hydra.sweeper.get("_target_")).startswith("hydra._internal."):
         plain = OmegaConf.to_container(config.hydra.sweeper, enum_to_str=True)
         with open_dict(config.hydra):

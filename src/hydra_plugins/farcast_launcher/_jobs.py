@@ -40,15 +40,17 @@ def check(kind: str, settings: Settings) -> None:
 
 
 def runs_in_place(kind: str, settings: Settings) -> bool:
-    """On this machine, with nothing that needs a workspace, the jobs run where the basic launcher's would."""
-    is_open = any(_given(settings.get(key)) for key in ("resources", "cluster"))
+    """Whether the jobs run in the current folder, as the basic launcher's do. They do if local with no workspace."""
+    is_open = any(_without_nulls(settings.get(key)) for key in ("resources", "cluster"))
     is_here = settings["target"] == "local" or (settings["target"] is None and not is_open)
     needs_workspace = _python_version(settings) or any(settings.get(key) for key in _NEED_A_WORKSPACE)
     return is_here and kind != "farcast_ray_aws" and not needs_workspace
 
 
 def native_job(client: LauncherClient, settings: Settings, name: str) -> Job:
-    keys: Settings = {key: _given(settings.get(key)) if key in _SECTIONS else settings.get(key) for key in JOB_KEYS}
+    keys: Settings = {
+        key: _without_nulls(settings.get(key)) if key in _SECTIONS else settings.get(key) for key in JOB_KEYS
+    }
     overrides = [] if settings.get("file") else [f"name={name}"]
     for key, value in (*keys.items(), *(settings.get("job") or {}).items()):
         is_merged = key in (*_SECTIONS, "env") and isinstance(value, dict)
@@ -59,10 +61,10 @@ def native_job(client: LauncherClient, settings: Settings, name: str) -> Job:
 
 
 def cluster_job(client: LauncherClient, settings: Settings, name: str, sweep_folder: str, there: str) -> Job:
-    """For `farcast_ray_aws`. `there` is the sweep's folder on the head."""
+    """Builds the job of `farcast_ray_aws`. `there` is the sweep's folder on the head."""
     usual, ray = DEFAULTS["farcast_ray_aws"], settings["ray"]
-    cluster = _changed(ray["cluster"], usual["ray"]["cluster"])
-    cluster |= _given({key: ray["cluster"].get(key) for key in _ALWAYS_READ})
+    cluster = _non_defaults(ray["cluster"], usual["ray"]["cluster"])
+    cluster |= _without_nulls({key: ray["cluster"].get(key) for key in _ALWAYS_READ})
     data = {key: settings[key] for key in ("env_setup", "stop_cluster", "sync_up")}
     data["ray"] = {"run_env": ray["run_env"], "cluster": cluster}
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file, _as_settings(None):
@@ -102,10 +104,10 @@ def after_sweep(client: LauncherClient, job: Job, settings: Settings, warn: Call
         client.down(job.cluster)
 
 
-def completed(
+def worker_job(
     job: Job, settings: Settings, application: Application, bundle: str, sweep_folder: str, *, in_place: bool
 ) -> tuple[Job, dict[str, Any]]:
-    """The job that runs the worker, and the worker's request."""
+    """Returns the job that runs the worker, and the worker's request."""
     request: dict[str, Any] = {
         "in_place": in_place,
         "script": application.script,
@@ -128,10 +130,10 @@ def completed(
         if script := application.script:
             request["installed"] = os.path.dirname(script) == os.path.realpath(os.path.dirname(sys.executable))
             request["script"] = (not request["installed"] and there(script)) or os.path.basename(script)
-            if not request["installed"]:  # Whatever the filters say.
+            if not request["installed"]:  # The script is sent even if the workdir's filters leave it out.
                 inputs[os.path.normpath(os.path.join(request["cwd"], request["script"]))] = Input(source=script)
         if workdir and top and (results := inside(sweep_folder, top)) not in (None, "."):
-            pattern = "".join("\\" * (letter in "*?[\\") + letter for letter in str(results))
+            pattern = re.sub(r"[*?[\\]", r"\\\g<0>", str(results))
             workdir = replace(workdir, filters=(f"- /{pattern}/", *workdir.filters))
     version = _python_version(settings)
     if version or job.dependencies or job.python:
@@ -157,22 +159,21 @@ def _hydra() -> list[str]:
 
 
 def _is_local(job: Job, settings: Settings) -> bool:
-    """Then the client's own Python has what the application needs, unless the job brings another."""
+    """Whether the job can use the client's own Python, which has what the application needs."""
     return (settings["target"] or job.target) == "local" and not (job.setup or job.image or job.has_environment)
 
 
-def _given(value: Any) -> Any:
-    """Without the keys that are null."""
+def _without_nulls(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {key: found for key, one in value.items() if (found := _given(one)) not in (None, {})}
+    return {key: found for key, one in value.items() if (found := _without_nulls(one)) not in (None, {})}
 
 
-def _changed(value: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
-    """So that only what the user has set is ever warned of."""
-    return _given(  # type: ignore[no-any-return]
+def _non_defaults(value: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
+    """Keeps only the values that the user has changed, so that no default gets a warning."""
+    return _without_nulls(  # type: ignore[no-any-return]
         {
-            key: _changed(one, usual[key]) if isinstance(one, dict) and isinstance(usual.get(key), dict) else one
+            key: _non_defaults(one, usual[key]) if isinstance(one, dict) and isinstance(usual.get(key), dict) else one
             for key, one in value.items()
             if key not in usual or one != usual[key]
         }

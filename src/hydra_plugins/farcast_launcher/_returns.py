@@ -23,7 +23,7 @@ class LauncherError(CompactHydraException):
 def job_return(
     config: DictConfig, fetched: str, sweep_folder: str, otherwise: str, warn: Callable[[str], None]
 ) -> JobReturn:
-    """`fetched` is the job's own folder of outputs, and `otherwise` says why it may have no result."""
+    """Builds one job's result. `fetched` is its folder of outputs, and `otherwise` is the error if it left none."""
     _merge(os.path.join(fetched, FILES), sweep_folder)
     done = JobReturn(
         overrides=list(config.hydra.overrides.task),

@@ -103,14 +103,14 @@ def _serve(request: dict[str, Any], function: Callable[..., Any]) -> NoReturn:
         own = os.environ["FARCAST_OUTPUT_DIR"]
         result = _run(function, _load(request, str(number)), None if request["in_place"] else os.path.join(own, FILES))
         if os.environ["FARCAST_NODE_RANK"] == "0":
-            _keep(own, result)
+            _write_result(own, result)
         if result["traceback"]:
             sys.exit(1)
     sys.exit(0)
 
 
 def _run(function: Callable[..., Any], config: Any, sweep_folder: str | None) -> dict[str, Any]:
-    """Without `sweep_folder`, the job's files go where its configuration says."""
+    """Runs one job. Without `sweep_folder`, its files go where its configuration says."""
     from hydra._internal.callbacks import Callbacks
     from hydra.core.global_hydra import GlobalHydra
     from hydra.core.utils import JobStatus, run_job
@@ -134,7 +134,7 @@ def _run(function: Callable[..., Any], config: Any, sweep_folder: str | None) ->
 
 
 def _encoded(value: object) -> dict[str, Any]:
-    """Plain data travels as it is. For the rest, the plain form serves a client that cannot unpickle it."""
+    """Encodes a return value. One that is not plain data is pickled, with a plain form in case unpickling fails."""
     plain, pickled = _plain(value, 0), None
     if not _is_plain(value):
         for module in ("pickle", "cloudpickle"):
@@ -163,7 +163,7 @@ def _plain(value: Any, depth: int) -> object:
     return repr(value)
 
 
-def _keep(folder: str, result: dict[str, Any]) -> None:
+def _write_result(folder: str, result: dict[str, Any]) -> None:
     os.makedirs(folder, exist_ok=True)
     with open(os.path.join(folder, RESULT), "w") as file:
         json.dump(result, file)
@@ -201,7 +201,7 @@ def _drive_ray(request: dict[str, Any], function: Callable[..., Any]) -> NoRetur
             with tarfile.open(fileobj=io.BytesIO(archive)) as files:
                 files.extraction_filter = lambda member, _: member  # The job's own files, links and all.
                 files.extractall(folder)
-        _keep(os.path.join(outputs, str(waiting.pop(ready))), result)
+        _write_result(os.path.join(outputs, str(waiting.pop(ready))), result)
     deadline = time.monotonic() + _LAST_LINES
     while any(stream.ends < returned for stream in streams) and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -260,7 +260,7 @@ def _ray_task(shared: Any, config: Any, folder: str | None, drivers: str) -> tup
 def _run_for_driver(
     function: Callable[..., Any], config: Any, folder: str | None, drivers: str
 ) -> tuple[dict[str, Any], bytes | None]:
-    """On another node than the driver's, the job's files come back with its result."""
+    """Runs one job as a Ray task. On another node than the driver's, its files are returned as a tar archive."""
     if folder is None or os.environ.get("FARCAST_OUTPUT_DIR") == drivers:
         return _run(function, config, folder), None
     with tempfile.TemporaryDirectory(dir=".") as own, io.BytesIO() as archive:

@@ -12,18 +12,18 @@ DESCRIBED: dict[int | str, dict[str, Any]] = {200: {"content": {"application/oct
 
 
 async def download(backend: Backend, name: str, chunks: Iterator[bytes], size: int | None = None) -> Response:
-    """A failure before the first byte is an error like any other. A later one cuts the connection."""
+    """Streams a file. A failure before the first byte gives an error response, and a later one cuts the connection."""
 
-    async def following() -> bytes | None:
-        return await backend.patiently(lambda: next(chunks, None))
+    async def next_chunk() -> bytes | None:
+        return await backend.run_slow(lambda: next(chunks, None))
 
     async def body(chunk: bytes | None) -> AsyncIterator[bytes]:
         while chunk is not None:
             yield chunk
-            chunk = await following()
+            chunk = await next_chunk()
 
     headers = {
         "content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "content-security-policy": "sandbox; default-src 'none'",
     } | ({} if size is None else {"content-length": str(size)})
-    return StreamingResponse(body(await following()), headers=headers, media_type="application/octet-stream")
+    return StreamingResponse(body(await next_chunk()), headers=headers, media_type="application/octet-stream")

@@ -1,4 +1,4 @@
-"""Sweeps and suites."""
+"""Sweeps, suites and pipelines."""
 
 from typing import Annotated
 
@@ -27,13 +27,13 @@ class RerunSweep(Rerun):
 
 @api.route("GET", "/groups")
 def list_groups(backend: Shared, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> list[JobStatus]:
-    """Newest first."""
+    """Lists sweeps, suites and pipelines, newest first."""
     return [group.status(refresh=False) for group in backend.client.groups(limit)]
 
 
 @api.route("GET", "/groups/{group}")
 def get_group(backend: Shared, group: str) -> GroupDetail:
-    """With each trial's parameters, state and metrics."""
+    """One group, with each trial's parameters, state and metrics."""
     found = backend.group(group)
     return GroupDetail(found.group, found.status(refresh=False), found.trials(refresh=False))
 
@@ -41,7 +41,7 @@ def get_group(backend: Shared, group: str) -> GroupDetail:
 @api.route("POST", "/groups/{group}/cancel", waits=True)
 def cancel_group(backend: Shared, group: str, body: Cancel | None = None) -> Done:
     """Stops the trials that run, and starts no more."""
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         client.group(backend.group(group).id).cancel(wait=False, force=bool(body and body.force))
     return Done(notices)
 
@@ -49,7 +49,7 @@ def cancel_group(backend: Shared, group: str, body: Cancel | None = None) -> Don
 @api.route("POST", "/groups/{group}/resume", waits=True)
 def resume_group(backend: Shared, group: str) -> Done:
     """Delivers the outputs that its nodes still hold."""
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         client.group(backend.group(group).id).resume()
     return Done(notices)
 
@@ -58,7 +58,7 @@ def resume_group(backend: Shared, group: str) -> Done:
 def rerun_sweep(backend: Shared, group: str, body: RerunSweep | None = None) -> Done:
     """Starts a new sweep with the same files."""
     how = body or RerunSweep()
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         sweep = client.group(backend.group(group).id)
         again = sweep.rerun(failed=how.failed, on=how.on, cluster=how.cluster, setup=how.setup, yes=how.agree)
     return Done(notices, again.id)

@@ -73,7 +73,7 @@ def list_filters(backend: Shared) -> Choices:
 
 @api.route("GET", "/jobs/{job}")
 def get_job(backend: Shared, job: str) -> JobStatus:
-    """By id, the start of one, a name or `last`."""
+    """Finds a job by its id, the start of its id, its name or `last`."""
     return backend.job(job).status(refresh=False)
 
 
@@ -110,14 +110,14 @@ def list_outputs(backend: Shared, job: str) -> list[Artifact]:
 @api.router.get("/jobs/{job}/outputs/{key}", operation_id="get_output", response_class=Response, responses=DESCRIBED)
 async def get_output(backend: Shared, job: str, key: str) -> Response:
     """One file, by the `key` of its entry."""
-    artifact, chunks = await backend.patiently(lambda: backend.job(job).open_artifact(key))
+    artifact, chunks = await backend.run_slow(lambda: backend.job(job).open_artifact(key))
     return await download(backend, artifact.path.rpartition("/")[2], chunks, None if artifact.host else artifact.size)
 
 
 @api.route("POST", "/jobs/{job}/cancel", waits=True)
 def cancel_job(backend: Shared, job: str, body: Cancel | None = None) -> Done:
-    """Answers once its nodes have been told."""
-    with backend.acting() as (client, notices):
+    """Cancels the job, and answers once its nodes have been told."""
+    with backend.recording_client() as (client, notices):
         client.job(backend.job(job).id).cancel(wait=False, force=bool(body and body.force))
     return Done(notices)
 
@@ -125,7 +125,7 @@ def cancel_job(backend: Shared, job: str, body: Cancel | None = None) -> Done:
 @api.route("POST", "/jobs/{job}/resume", waits=True)
 def resume_job(backend: Shared, job: str) -> Done:
     """Delivers the outputs that its nodes still hold."""
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         client.job(backend.job(job).id).resume()
     return Done(notices)
 
@@ -134,7 +134,7 @@ def resume_job(backend: Shared, job: str) -> Done:
 def rerun_job(backend: Shared, job: str, body: RerunJob | None = None) -> Done:
     """Starts a new job with the same files, and the same settings or others."""
     how = body or RerunJob()
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         again = client.job(backend.job(job).id).rerun(
             how.overrides, continuing=how.continuing, on=how.on, cluster=how.cluster, setup=how.setup, yes=how.agree
         )

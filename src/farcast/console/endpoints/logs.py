@@ -1,4 +1,4 @@
-"""Logs: in stretches, searched, streamed and whole."""
+"""Reading, searching, streaming and downloading logs."""
 
 import functools
 from collections.abc import AsyncIterator
@@ -18,7 +18,7 @@ from farcast.model.history import Excerpt, Matches
 api = Api("Logs")
 
 _BUSY, _QUIET, _AWAY = 0.4, 1.5, 5
-"""Seconds between looks at a log that grows, one that does not, and one whose node is silent."""
+"""Seconds between polls of a log that grows, of one that does not, and of one whose node is unreachable."""
 _STREAMED_AT_ONCE = 2**17
 
 Node = Annotated[int, Query(description="The rank.")]
@@ -77,10 +77,10 @@ async def stream_log(
     only_trial: OnlyTrial = None,
 ) -> Response:
     """Server-sent events, each an excerpt, from the cursor or the start until the log has ended."""
-    log = await backend.patiently(lambda: backend.job(job).log(node, attempt, trial=only_trial))
+    log = await backend.run_slow(lambda: backend.job(job).log(node, attempt, trial=only_trial))
 
     async def read(cursor: str | None) -> Excerpt:
-        return await backend.patiently(functools.partial(log.after, cursor, _STREAMED_AT_ONCE), log.host)
+        return await backend.run_slow(functools.partial(log.after, cursor, _STREAMED_AT_ONCE), log.host)
 
     async def events(excerpt: Excerpt) -> AsyncIterator[bytes]:
         pause, told = _BUSY, None
@@ -110,6 +110,6 @@ async def download_log(
     backend: Shared, job: str, node: Node = 0, attempt: Attempt = None, only_trial: OnlyTrial = None
 ) -> Response:
     """A node's whole log, byte for byte."""
-    handle = await backend.patiently(lambda: backend.job(job))
-    log = await backend.patiently(lambda: handle.log(node, attempt, trial=only_trial))
+    handle = await backend.run_slow(lambda: backend.job(job))
+    log = await backend.run_slow(lambda: handle.log(node, attempt, trial=only_trial))
     return await download(backend, f"{handle.id}-attempt-{log.attempt}-node-{node}.log", log.chunks())

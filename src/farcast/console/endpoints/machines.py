@@ -25,12 +25,12 @@ class Down(Body):
 class Prices(msgspec.Struct):
     prices: list[GpuPrice]
     fetched: dict[str, float]
-    """When, by cloud."""
+    """When each cloud's prices were fetched."""
 
 
 @api.route("GET", "/clusters")
 def list_clusters(backend: Shared) -> list[ClusterStatus]:
-    """The most recently used first."""
+    """Lists the clusters, the most recently used first."""
     return backend.client.clusters(refresh=False)
 
 
@@ -43,7 +43,7 @@ def list_undelivered(backend: Shared, name: str) -> list[JobStatus]:
 @api.route("POST", "/clusters/{name}/stop", waits=True)
 def stop_cluster(backend: Shared, name: str) -> Done:
     """Stops its rented machines, and keeps their disks."""
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         client.stop(name)
     return Done(notices)
 
@@ -51,15 +51,18 @@ def stop_cluster(backend: Shared, name: str) -> Done:
 @api.route("POST", "/clusters/{name}/start", waits=True)
 def start_cluster(backend: Shared, name: str, body: Spending | None = None) -> Done:
     """Starts its machines again."""
-    with backend.acting() as (client, notices):
+    with backend.recording_client() as (client, notices):
         client.start(name, yes=(body or Spending()).agree)
     return Done(notices)
 
 
 @api.route("POST", "/clusters/{name}/down", waits=True)
 def delete_cluster(backend: Shared, name: str, body: Down | None = None) -> Done:
-    """Delivers waiting outputs, runs `teardown` and deletes it. With `force`, 409 names outputs not in `may_lose`."""
-    with backend.acting() as (client, notices):
+    """Delivers waiting outputs, runs `teardown` and deletes the cluster.
+
+    With `force`, it answers 409 if that would lose outputs of jobs that `may_lose` does not name.
+    """
+    with backend.recording_client() as (client, notices):
         if body and body.force:
             client.clusters()  # A job may have ended since the last look.
             if unnamed := [job.id for job in _undelivered(client, name) if job.id not in body.may_lose]:

@@ -29,7 +29,7 @@ class Body(BaseModel):
 
 class Spending(Body):
     max_price_per_hour: float = Field(
-        default=0, ge=0, description="Dollars that it may cost. Beyond that, 402 has the plan."
+        default=0, ge=0, description="The most dollars an hour. A dearer plan is returned with status 402."
     )
 
     def agree(self, plan: Plan) -> bool:
@@ -51,11 +51,14 @@ class Api:
         self.router = APIRouter(prefix="/api/v1", tags=[topic], responses=errors)
 
     def route(self, method: str, path: str, *, waits: bool = False) -> Callable[[Handler], Handler]:
-        """The handler blocks, and its return type is the answer's schema. `waits`: for a node or a cloud."""
+        """Registers a blocking handler, whose return type is the answer's schema.
+
+        `waits` marks a handler that may wait for a node or a cloud.
+        """
 
         def register(handler: Handler) -> Handler:
             async def endpoint(**arguments: Any) -> Response:
-                run = arguments["backend"].patiently if waits else anyio.to_thread.run_sync
+                run = arguments["backend"].run_slow if waits else anyio.to_thread.run_sync
                 return Response(await run(lambda: as_json(handler(**arguments))), media_type="application/json")
 
             signature = inspect.signature(handler)

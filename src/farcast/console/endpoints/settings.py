@@ -29,27 +29,27 @@ class NewBucket(BucketName):
 
 @api.route("GET", "/secrets")
 def list_secrets(backend: Shared) -> dict[str, float]:
-    """When each was set. No request gives a value."""
+    """The secrets' names, each with the time when it was set. No request returns a value."""
     return backend.client.secrets()
 
 
 @api.route("PUT", "/secrets/{name}")
 def set_secret(backend: Shared, name: str, body: SecretValue) -> Done:
-    """Adds or replaces one."""
+    """Adds or replaces a secret."""
     backend.client.set_secret(name, body.value)
     return Done([])
 
 
 @api.route("DELETE", "/secrets/{name}")
 def delete_secret(backend: Shared, name: str) -> Done:
-    """Jobs that are running keep it."""
+    """Deletes a secret. Jobs that are running keep their copy."""
     backend.client.remove_secret(name)
     return Done([])
 
 
 @api.route("GET", "/buckets")
 def list_buckets(backend: Shared) -> list[BucketStatus]:
-    """Each with the result of its last test."""
+    """Lists the buckets, each with the result of its last test."""
     return backend.client.buckets()
 
 
@@ -61,13 +61,13 @@ def add_bucket(backend: Shared, body: NewBucket) -> BucketStatus:
 
 @api.route("POST", "/buckets/test", waits=True)
 def test_bucket(backend: Shared, body: BucketName) -> BucketStatus:
-    """Tests one again. A failure is its `problem`."""
+    """Tests a bucket again. A failure is returned in `problem`."""
     return backend.client.test_bucket(body.url)
 
 
 @api.route("POST", "/buckets/remove")
 def remove_bucket(backend: Shared, body: BucketName) -> Done:
-    """Takes it off the list. Its data and the secrets stay."""
+    """Takes a bucket off the list. Its data and the secrets stay."""
     backend.client.remove_bucket(body.url)
     return Done([])
 
@@ -81,5 +81,5 @@ def list_targets(backend: Shared) -> list[str]:
 @api.route("GET", "/doctor", waits=True)
 def examine_targets(backend: Shared, target: Annotated[list[str] | None, Query()] = None) -> list[Finding]:
     """What `farcast doctor` finds."""
-    with backend.acting() as (client, _):
+    with backend.recording_client() as (client, _):
         return client.doctor(target or ())

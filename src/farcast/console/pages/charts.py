@@ -1,4 +1,4 @@
-"""Lays out charts. Pure: places are percentages from the top left, so the SVG fits any width without a script."""
+"""Lays out charts. Pure. Positions are percentages from the top left, so the SVG fits any width without a script."""
 
 import math
 import time
@@ -20,7 +20,7 @@ class Tick(Struct, frozen=True):
 
 
 class Mark(Struct, frozen=True, kw_only=True):
-    """A dot, or with a size a box."""
+    """A dot, or a box if it has a width."""
 
     x: float
     y: float = 0
@@ -34,14 +34,14 @@ class Chart(Struct, frozen=True, kw_only=True):
     across: list[Tick]
     up: list[Tick]
     lines: list[list[str]] = []
-    """For each series, the points of its unbroken stretches."""
+    """For each series, the SVG points of each unbroken stretch."""
     boxes: list[Mark] = []
     dots: list[Mark] = []
     legend: list[str] = []
 
 
 def lines(series: Mapping[str, Sequence[tuple[float, float, float]]], label: Label, top: float | None = None) -> Chart:
-    """A point is the start and the end of a time, and the value during it. No series is empty."""
+    """A line chart. A point is an interval's start, its end and the value during it. No series may be empty."""
     start = min(points[0][0] for points in series.values())
     span = max(points[-1][1] for points in series.values()) - start or 1
     top = top or ceiling(max(value for points in series.values() for *_, value in points))
@@ -76,7 +76,7 @@ def lines(series: Mapping[str, Sequence[tuple[float, float, float]]], label: Lab
 
 
 def bars(columns: Sequence[str], series: Mapping[str, Sequence[float]], label: Label) -> Chart:
-    """Stacked, with a value of each series for each column."""
+    """A stacked bar chart. Each series has a value for each column."""
     top, width = ceiling(max(map(sum, zip(*series.values(), strict=True)), default=0)), 100 / len(columns)
     boxes = []
     for index, column in enumerate(columns):
@@ -92,21 +92,21 @@ def bars(columns: Sequence[str], series: Mapping[str, Sequence[float]], label: L
 
 
 def scatter(points: Sequence[tuple[str, float, str, bool]]) -> Chart:
-    """A point is a parameter's text, a value, a title, and whether it stands out."""
+    """A scatter plot. A point is a parameter's text, a value, a tooltip, and whether it is highlighted."""
     places, across = _scale(list(dict.fromkeys(text for text, *_ in points)))
     low, high = min(point[1] for point in points), max(point[1] for point in points)
     step = 10.0 ** math.floor(math.log10(max((high - low) / 3 or abs(high) / 10 or 1, 1e-300)))
     first, last = math.floor(low / step), math.floor(high / step) + 1
     bottom, top = first * step, (last + (last - first) % 2) * step  # The middle is round too.
-    dots = [
-        Mark(x=places[text], y=100 - (value - bottom) / (top - bottom or 1) * 100, title=title, style="best" * is_best)
-        for text, value, title, is_best in sorted(points, key=lambda point: point[3])
-    ]
+    dots = []
+    for text, value, title, is_best in sorted(points, key=lambda point: point[3]):  # The best is drawn on top.
+        y = 100 - (value - bottom) / (top - bottom or 1) * 100
+        dots.append(Mark(x=places[text], y=y, title=title, style="best" if is_best else ""))
     return Chart(across=across, up=_levels(bottom, top, "{:.4g}".format), dots=dots)
 
 
 def timeline(stages: Sequence[Stage], now: float) -> list[Mark]:
-    """Even the shortest stage is wide enough to see."""
+    """A bar of a job's stages, in which even the shortest is wide enough to see."""
     seconds = [max(0, (stage.end or now) - stage.start) for stage in stages]
     shares = [max(taken, sum(seconds) / 100, 1e-6) for taken in seconds]
     widths = [share / sum(shares) * 100 for share in shares]
@@ -129,7 +129,7 @@ def _levels(bottom: float, top: float, label: Label) -> list[Tick]:
 
 
 def _scale(texts: list[str]) -> tuple[dict[str, float], list[Tick]]:
-    """Numbers go by their size, or by its logarithm if they span a factor of 30. Words go in their order."""
+    """Places values on an axis: numbers by size, logarithmically if they span a factor of 30, and words in order."""
     try:
         values = {text: float(text) for text in texts}
         if not all(abs(value) < 1e300 for value in values.values()):

@@ -34,10 +34,12 @@ def group_page(
     handle = backend.group(reference)
     group, trials = handle.group, handle.trials(refresh=False)
     parameters = list(dict.fromkeys(name for trial in trials for name in trial.parameters))
-    metrics = list(dict.fromkeys(name for trial in trials for name, value in trial.metrics.items() if _fits(value)))
+    metrics = list(
+        dict.fromkeys(name for trial in trials for name, value in trial.metrics.items() if _is_plottable(value))
+    )
     metric = next((name for name in (metric, group.metric, *metrics) if name in metrics), "")
     best = best_of(trials, group.metric, maximize=group.maximize)
-    scored = [trial for trial in trials if _fits(trial.metrics.get(metric))]
+    scored = [trial for trial in trials if _is_plottable(trial.metrics.get(metric))]
     return render(
         request,
         "group.html",
@@ -55,19 +57,23 @@ def group_page(
         sort=sort,
         trials=_sorted(trials, sort)[page * _TRIALS_SHOWN :][:_TRIALS_SHOWN],
         page=page,
-        pages=-(-len(trials) // _TRIALS_SHOWN),
+        pages=math.ceil(len(trials) / _TRIALS_SHOWN),
     )
 
 
-def _fits(value: object) -> bool:
+def _is_plottable(value: object) -> bool:
     return is_number(value) and isinstance(value, int | float) and abs(value) < 1e300
 
 
 def _plots(
     scored: Sequence[Trial], parameters: Sequence[str], metric: str, best: Trial | None
 ) -> list[tuple[str, charts.Chart]]:
-    """Of a large sweep, the best trial and an evenly scattered sample of the others. A suite is plotted by test."""
+    """Plots the metric against each parameter, or for a suite against the tests.
+
+    A large sweep shows its best trial and an even sample of the others.
+    """
     share = _MOST_DOTS / max(1, len(scored))
+    # Multiples of the golden ratio spread evenly, and never fall into step with the sweep's grid.
     shown = [trial for index, trial in enumerate(scored) if trial is best or index * 0.6180339887 % 1 < share]
     plots = []
     for name in parameters or ["test"]:
@@ -76,7 +82,8 @@ def _plots(
             for trial in shown
             if name in trial.parameters or trial.name
         ]
-        plots += [(name, charts.scatter(points))] if points else []
+        if points:
+            plots.append((name, charts.scatter(points)))
     return plots
 
 

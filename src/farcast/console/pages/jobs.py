@@ -1,6 +1,7 @@
 """The list of jobs, and a job's page."""
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, get_args
@@ -49,8 +50,8 @@ async def job_page(
     against: str = "",
 ) -> Response:
     if trial is not None:
-        return await backend.patiently(lambda: _trial_page(request, backend, job, trial))
-    return await backend.patiently(lambda: _job_page(request, backend, job, tab, folder, page, against))
+        return await backend.run_slow(lambda: _trial_page(request, backend, job, trial))
+    return await backend.run_slow(lambda: _job_page(request, backend, job, tab, folder, page, against))
 
 
 def _trial_page(request: Request, backend: Backend, reference: str, number: int) -> Response:
@@ -93,7 +94,10 @@ def _job_page(
             artifacts, problem = [], str(error)
         entries = _folder(artifacts, folder)
         values = {"artifacts": artifacts, "problem": problem, "folder": folder, "page": page}
-        values |= {"entries": entries[page * _FILES_SHOWN :][:_FILES_SHOWN], "pages": -(-len(entries) // _FILES_SHOWN)}
+        values |= {
+            "entries": entries[page * _FILES_SHOWN :][:_FILES_SHOWN],
+            "pages": math.ceil(len(entries) / _FILES_SHOWN),
+        }
     return render(
         request,
         "job.html",
@@ -121,7 +125,7 @@ def _comparison(backend: Backend, job: JobStatus, against: str) -> dict[str, Any
 
 
 def _folder(artifacts: Sequence[Artifact], folder: str) -> list[tuple[str, list[Artifact]]]:
-    """What is directly in it, folders first. Their names end in a slash, and they come with all that they hold."""
+    """Lists a folder's direct entries, subfolders first. A subfolder's name ends in `/`, and it has all its files."""
     entries: dict[str, list[Artifact]] = {}
     for artifact in artifacts:
         if artifact.path.startswith(folder):

@@ -45,11 +45,11 @@ async def gpus_page(request: Request, backend: Shared, name: str = "", cloud: st
     found, problem = None, None
     if is_update(request):
         try:
-            found = await backend.patiently(lambda: find_gpus(backend, name, cloud, region))
+            found = await backend.run_slow(lambda: find_gpus(backend, name, cloud, region))
         except FarcastError as error:
             problem = str(error)
     prices = found.prices if found else []
-    if name.strip():  # A question about one GPU is a question of where it is cheapest.
+    if name.strip():  # Whoever names a GPU wants to know where it is cheapest.
         prices.sort(key=lambda row: (row.price_per_hour or float("inf")) / max(1, row.gpus_per_node))
     return render(request, "gpus.html", found=found, problem=problem)
 
@@ -57,7 +57,10 @@ async def gpus_page(request: Request, backend: Shared, name: str = "", cloud: st
 def _spent(
     spends: Sequence[DailySpend], by: str, dates: Sequence[datetime.date]
 ) -> tuple[charts.Chart, list[tuple[str, float]]]:
-    """Dearest first. Those beyond the last colour are added up."""
+    """Returns the chart and the totals by project or cloud, dearest first.
+
+    Those beyond the last colour are added up.
+    """
     totals: dict[str, float] = {}
     for spend in spends:
         totals[getattr(spend, by)] = totals.get(getattr(spend, by), 0) + spend.dollars

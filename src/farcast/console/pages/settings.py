@@ -30,7 +30,7 @@ def storage_page(request: Request, backend: Shared, kind: Literal["s3", "gs", "a
 async def targets_page(request: Request, backend: Shared) -> Response:
     subjects: dict[str, list[Finding]] = {}
     if is_update(request):
-        for finding in await backend.patiently(lambda: examine_targets(backend)):
+        for finding in await backend.run_slow(lambda: examine_targets(backend)):
             subjects.setdefault(finding.subject, []).append(finding)
     return render(request, "targets.html", subjects=subjects)
 

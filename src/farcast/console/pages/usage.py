@@ -10,9 +10,12 @@ Series = dict[str, list[tuple[float, float, float]]]
 
 
 def usage_charts(usage: Mapping[int, Sequence[Sample]]) -> list[tuple[str, str, charts.Chart]]:
-    """Each with its title and its headline figure. A job of several nodes has a line for each, not for each GPU."""
+    """Returns each chart with its title and headline figure.
+
+    A job of several nodes has a line per node, not per GPU.
+    """
     ranks = sorted((rank for rank in usage if usage[rank]), key=lambda rank: _load(usage[rank]))
-    del ranks[charts.COLOURS // 2 : -charts.COLOURS // 2]  # Of many nodes, the least and the most busy.
+    del ranks[charts.COLOURS // 2 : -charts.COLOURS // 2]  # Keeps the least and the most busy nodes.
     nodes = {f"node {rank}": usage[rank] for rank in sorted(ranks)}
 
     def by_node(value: Callable[[Sample], float], *, of_gpus: bool = False) -> Series:

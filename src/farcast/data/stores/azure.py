@@ -2,11 +2,14 @@
 
 import time
 
+from msgspec.structs import replace
+
 from farcast.data.stores.chain import Access, Variables, ask
 from farcast.model.errors import InputError
 
+_HOW_TO_LOG_IN = "Run `az login`, or `farcast secrets set AZURE_STORAGE_KEY`"
 _DELEGATION = 7 * 86400 - 3600
-"""Azure signs for a user for at most seven days."""
+"""Seconds for which a user's signature is valid. Azure allows at most seven days."""
 
 
 def access(location: str, endpoint: str | None, variables: Variables, *, look_up: bool, writing: bool) -> Access:
@@ -31,30 +34,26 @@ def access(location: str, endpoint: str | None, variables: Variables, *, look_up
     settings = {"type": "azureblob", "account": account, "endpoint": server, "no_check_container": "true"}
     signature = signature or connection.get("sharedaccesssignature") or variables.get("AZURE_STORAGE_SAS_TOKEN") or ""
     key = connection.get("accountkey") or variables.get("AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY")
-    hidden, whose, expires = {}, None, None
+    anonymous = Access(path=path, settings=settings, how_to_log_in=_HOW_TO_LOG_IN)
     if not look_up:
-        pass
-    elif key and not signature:
-        hidden, whose = {"key": key}, f"the key of the account {account}"
-    elif not signature and (client := variables.get("AZURE_CLIENT_ID")) and variables.get("AZURE_CLIENT_SECRET"):
-        settings |= {"client_id": client, "tenant": variables.get("AZURE_TENANT_ID") or ""}
-        hidden = {"client_secret": variables.get("AZURE_CLIENT_SECRET") or ""}
+        return anonymous
+
+    def signed(signature: str, whose: str, expires: float | None = None) -> Access:
+        rest = {name: value for name, value in settings.items() if name not in ("account", "endpoint")}
+        hidden = {"sas_url": f"{server}/?{signature.lstrip('?')}"}
+        return replace(anonymous, settings=rest, hidden=hidden, whose=whose, expires=expires)
+
+    if signature:
+        return signed(signature, "the terms of the shared access signature")
+    if key:
+        return replace(anonymous, hidden={"key": key}, whose=f"the key of the account {account}")
+    if (client := variables.get("AZURE_CLIENT_ID")) and (secret := variables.get("AZURE_CLIENT_SECRET")):
+        principal = {"client_id": client, "tenant": variables.get("AZURE_TENANT_ID") or ""}
         whose = f"the credentials of the service principal {client}"
-    else:
-        whose = "the terms of the shared access signature" if signature else None
-        if not signature and (signature := _signed_by_user(account, path.partition("/")[0], writing=writing)):
-            whose, expires = "the credentials of `az login`", time.time() + _DELEGATION
-        if signature:
-            del settings["account"], settings["endpoint"]
-            hidden = {"sas_url": f"{server}/?{signature.lstrip('?')}"}
-    return Access(
-        path=path,
-        settings=settings,
-        hidden=hidden,
-        whose=whose,
-        expires=expires,
-        how_to_log_in="Run `az login`, or `farcast secrets set AZURE_STORAGE_KEY`",
-    )
+        return replace(anonymous, settings=settings | principal, hidden={"client_secret": secret}, whose=whose)
+    if signature := _signed_by_user(account, path.partition("/")[0], writing=writing):
+        return signed(signature, "the credentials of `az login`", time.time() + _DELEGATION)
+    return anonymous
 
 
 def _signed_by_user(account: str, container: str, *, writing: bool) -> str:

@@ -1,4 +1,4 @@
-"""What the vendors' modules share: where values are looked for, and what is made of them."""
+"""What the vendors' modules share: the lookup of variables, and the access that results from it."""
 
 import os
 import shutil
@@ -22,13 +22,13 @@ class Variables:
     def get(self, *names: str) -> str | None:
         return next((value for source in self._sources.values() for name in names if (value := source(name))), None)
 
-    def together(self, *names: str, optional: str = "") -> tuple[list[str], str] | None:
-        """The values and where they are from. Parts of two different keys are never mixed."""
+    def together(self, *names: str, optional: str) -> tuple[list[str], str] | None:
+        """Returns the values and their origin. All come from one source, so that parts of two keys are never mixed."""
         for origin, source in self._sources.items():
             if source(names[0]):
                 if lacking := [name for name in names if not source(name)]:
                     raise InputError(f"{origin} has {names[0]}, but not {lacking[0]}. Set that there too.")
-                return [source(name) or "" for name in (*names, *[optional] * bool(optional))], origin
+                return [source(name) or "" for name in (*names, optional)], origin
         return None
 
 

@@ -33,7 +33,7 @@ def access(path: str, endpoint: str | None, variables: Variables, *, look_up: bo
 
 
 def _key(variables: Variables) -> tuple[str | None, str | None]:
-    """The variable holds a key file's path, or its content."""
+    """Returns the key's JSON and a description. The variable holds either a key file's path or its content."""
     given = variables.get(_KEY)
     default = os.path.join(
         variables.get("CLOUDSDK_CONFIG") or "~/.config/gcloud", "application_default_credentials.json"

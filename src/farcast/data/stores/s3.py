@@ -41,6 +41,9 @@ def access(scheme: str, path: str, endpoint: str | None, variables: Variables, *
     elif region != "us-east-1":
         settings["location_constraint"] = region
     brand = "R2" if scheme == "r2" else "AWS"
+    how_to_log_in = f"Store {brand}_ACCESS_KEY_ID and {brand}_SECRET_ACCESS_KEY with `farcast secrets set`"
+    if scheme == "s3":
+        how_to_log_in += ", or run `aws configure`"
     hidden = (
         {"access_key_id": key.identifier, "secret_access_key": key.secret, "session_token": key.token} if key else {}
     )
@@ -50,8 +53,7 @@ def access(scheme: str, path: str, endpoint: str | None, variables: Variables, *
         hidden={name: value for name, value in hidden.items() if value},
         whose=key.whose if key else None,
         expires=key.expires if key else None,
-        how_to_log_in=f"Store {brand}_ACCESS_KEY_ID and {brand}_SECRET_ACCESS_KEY with `farcast secrets set`"
-        + ", or run `aws configure`" * (scheme == "s3"),
+        how_to_log_in=how_to_log_in,
     )
 
 
@@ -69,7 +71,10 @@ def _section(path: str, *names: str) -> dict[str, str]:
 def _variables_key(variables: Variables, brand: str) -> _Key | None:
     names = (f"{brand}_ACCESS_KEY_ID", f"{brand}_SECRET_ACCESS_KEY")
     found = variables.together(*names, optional=f"{brand}_SESSION_TOKEN")
-    return _Key(found[0][0], found[0][1], found[0][2], f"the keys in {found[1]}") if found else None
+    if found is None:
+        return None
+    (identifier, secret, token), origin = found
+    return _Key(identifier, secret, token, f"the keys in {origin}")
 
 
 def _written_key(profile: dict[str, str], whose: str) -> _Key | None:
@@ -78,7 +83,7 @@ def _written_key(profile: dict[str, str], whose: str) -> _Key | None:
 
 
 def _profile_key(name: str, profile: dict[str, str], *, of_amazon: bool) -> _Key | None:
-    """Single sign-on, roles and a machine's own identity are left to Amazon's tools."""
+    """Reads a profile's keys. For single sign-on, roles and a machine's own identity, it asks Amazon's tools."""
     whose, indirect = f"the keys of the AWS profile `{name}`", any(option in profile for option in _INDIRECT)
     if not indirect and ((key := _written_key(profile, whose)) or not of_amazon):
         return key

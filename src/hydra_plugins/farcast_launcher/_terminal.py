@@ -1,4 +1,4 @@
-"""What the launcher says and asks, and the output of its jobs."""
+"""The launcher's messages and questions, and the output of its jobs."""
 
 import codecs
 import logging
@@ -22,7 +22,7 @@ _CHOICES = {
 }
 
 
-class Voice:
+class Terminal:
     def __init__(self, settings: Mapping[str, Any] | None, *, confirm: bool) -> None:
         """`settings` are those of `logging`. Without them, messages go to Hydra's log."""
         self._settings = settings and {key: str(value).lower() for key, value in settings.items()}
@@ -63,7 +63,7 @@ class Voice:
     def consent(self, plan: Plan) -> bool:
         """Asks again only for a price above one that was agreed to, as a sweeper may launch many batches."""
         offer, most = plan.offers[0], plan.most_hourly
-        what = f"{plan.times} times " * (plan.times > 1) + f"{offer.instance_type} at {offer.place}"
+        what = (f"{plan.times} times " if plan.times > 1 else "") + f"{offer.instance_type} at {offer.place}"
         question = f"Rent {what} for {format_dollars(offer.hourly * plan.times)} an hour"
         question += f", or failing that others for up to {format_dollars(most)}?" if plan.offers[1:] else "?"
         if most > self._agreed:
@@ -75,7 +75,7 @@ class Voice:
         return True
 
     def _output(self, chunk: LogChunk) -> None:
-        """Whole lines, so that jobs do not cut into each other's."""
+        """Prints only whole lines, so that the output of two jobs is not mixed within a line."""
         with self._lock:
             fresh = (codecs.getincrementaldecoder("utf-8")("replace"), list[str]())
             decoder, held = self._lines.setdefault((chunk.node, chunk.stream), fresh)
