@@ -1,5 +1,6 @@
 """Consent, failover between clouds, budgets, and the parts of renting that are the same at every cloud."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from farcast.fleet.renting import SharedConsent
 from farcast.model.clouds import Offer, Plan
 from farcast.model.errors import UnreachableError
 from farcast.providers.watchdog import decide
+from farcast.store.store import Store
 from lab import gpus
 
 
@@ -130,6 +132,40 @@ def test_a_job_waits_for_capacity(farcast, new_cloud):
     cloud.on_call = lambda number, moment: cloud.sold_out.clear() if (number, moment) == (2, "after") else None
     done = farcast("run", "-y", "--on", "lambda", "retry.wait_for_capacity=20", "--", "echo", "ran")
     assert (done.stdout, "Asking again" in done.stderr) == ("ran\n", True)
+
+
+def test_a_step_that_waits_for_capacity_holds_no_command_up(farcast, new_cloud):
+    cloud = new_cloud("lambda")
+    cloud.sold_out = set(cloud.places)
+    farcast.job_file(target="lambda", retry={"wait_for_capacity": "1h"}, steps={"fit": "echo ran"})
+    pipeline = farcast.submit("-y")
+    calls = len(cloud.calls)
+    (step,) = farcast.trials(pipeline)
+    assert (step["state"], step["reason"].startswith("waiting for capacity"), len(cloud.calls)) == (
+        "queued",
+        True,
+        calls,
+    )
+
+    cloud.sold_out.clear()
+    with contextlib.closing(Store(str(farcast.home)).database) as database:  # A minute passes.
+        database.query("UPDATE groups SET progress = json_set(CAST(progress AS TEXT), '$.capacity.fit.due', 0)")
+    farcast("wait", pipeline)
+    assert (farcast("logs", pipeline).stdout, cloud.existing()) == ("[fit] ran\n", [])
+
+
+@pytest.mark.parametrize("kind", ["pipeline", "suite"])
+def test_planned_work_asks_once_more_at_the_end_of_its_wait_and_then_fails(farcast, new_cloud, kind):
+    cloud = new_cloud("lambda")
+    cloud.sold_out = set(cloud.places)
+    job = {"name": "fit", "run": "true", "target": "lambda", "retry": {"wait_for_capacity": 2}}
+    farcast.write("work.json", json.dumps([job] if kind == "suite" else {"steps": {job.pop("name"): job}}))
+    said = farcast(
+        "suite" if kind == "suite" else "run", "work.json", "-y", status=2 if kind == "suite" else 125
+    ).stderr
+    (trial,) = farcast.trials("last")
+    assert (trial["state"], "no machine was to be had" in trial["reason"]) == ("failed", True)
+    assert (said.count("PER HOUR"), cloud.calls.count("GET /api/v1/instance-types") > 1) == (1, True)
 
 
 def test_python_rents_only_with_yes(farcast, new_cloud):

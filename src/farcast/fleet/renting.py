@@ -9,15 +9,14 @@ from msgspec.structs import replace
 
 from farcast.fleet import accounts, rental_of
 from farcast.fleet.context import Fleet
-from farcast.model.clouds import Budget, Consent, Plan, Rental
-from farcast.model.errors import FarcastError, InputError, UnreachableError
+from farcast.model.clouds import Budget, Consent, Plan, Rental, wait_after_refusal
+from farcast.model.errors import FarcastError, InputError, NoCapacityError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Job, Retry
 from farcast.model.launch import Cluster
 
 _IDLE_TIMEOUT = 600
 _SPOT_RETRY = Retry(attempts=5, when=("preemption",))
-_ASK_EVERY = 60
 
 
 class SharedConsent:
@@ -65,11 +64,13 @@ def arrange(
     *,
     joinable: bool = False,
     runs_once: bool = False,
+    waits: bool = True,
     dry_run: bool = False,
 ) -> Cluster:
     """Returns the cluster with running machines. `refusal` is why the user's own targets will not do.
 
     With `runs_once`, the job's `timeout` limits the machines' lifetime. In a sweep or a suite it limits only a part.
+    Without `waits`, it raises NoCapacityError where it would wait for capacity.
     With `dry_run`, it asks for consent and rents nothing.
     """
     clouds = usable(fleet, job, cluster, refusal)
@@ -87,8 +88,11 @@ def arrange(
             plan, found = offers.rentable(fleet, _beside_disk(fleet, job, disk), cluster.target.name, clouds)
         except InputError as error:
             raise InputError(f"{refusal}\n{error}") if refusal else error from None
+        asks_later = bool(job.retry.wait_for_capacity) and not waits
         if (most := getattr(yes, "ceiling", None)) and (affordable := [one for one in found if one.hourly <= most]):
             plan, found = replace(plan, offers=tuple(affordable)), affordable
+        elif most and asks_later:
+            raise NoCapacityError("only machines that cost more than was agreed to are to be had.")
         agree(plan, yes)
         if dry_run:
             return cluster
@@ -107,15 +111,17 @@ def arrange(
             joinable=joinable,
             lifetime=_longest(job) if runs_once else None,
         )
-        deadline = time.monotonic() + (job.retry.wait_for_capacity or 0)
+        wait = None
         while True:
             try:
                 return failover.rent(fleet, job, request)
             except UnreachableError as error:
-                if (left := min(deadline - time.monotonic(), _ASK_EVERY)) <= 0:
+                if asks_later:
+                    raise NoCapacityError(str(error)) from None
+                if (wait := wait_after_refusal(wait, job.retry.wait_for_capacity, now := time.time())) is None:
                     raise UnreachableError(f"{error}\nAllow more places, or set `retry.wait_for_capacity`.") from None
-                fleet.listener(Notice(f"{error}\nAsking again in {left:.0f}s"))
-                launches.pause(fleet, name, left)
+                fleet.listener(Notice(f"{error}\nAsking again in {wait.due - now:.0f}s"))
+                launches.pause(fleet, name, wait.due - now)
 
 
 def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:

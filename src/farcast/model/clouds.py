@@ -12,6 +12,7 @@ from farcast.model.resources import Machine
 DEFAULT_DISK = 200
 """Gigabytes. An image with GPU drivers fills a good part of it."""
 HOURS_A_MONTH = 730
+_ASK_EVERY = 60
 
 Obstacle = Literal["no quota", "no stock", "not allowed"]
 """Why an account cannot have a machine."""
@@ -164,6 +165,20 @@ class Budget:
             )
         self._limits = self._limits[1:] or self._limits
         return True
+
+
+class CapacityWait(Struct, frozen=True):
+    """A job's wait for machines. It is stored, and its times are Unix times."""
+
+    until: float
+    due: float
+    """When to ask the clouds again."""
+
+
+def wait_after_refusal(earlier: CapacityWait | None, longest: float | None, now: float) -> CapacityWait | None:
+    """Returns None once the job has waited for `longest` seconds since it was first refused."""
+    until = earlier.until if earlier else now + (longest or 0)
+    return CapacityWait(until, min(until, now + _ASK_EVERY)) if now < until else None
 
 
 class Rental(Struct, frozen=True, kw_only=True):

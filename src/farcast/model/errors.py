@@ -36,6 +36,10 @@ class NotYetError(UnreachableError):
         self.pause = pause
 
 
+class NoCapacityError(UnreachableError):
+    """No machine is to be had now, and the job's `retry.wait_for_capacity` lets the caller ask again later."""
+
+
 class GoneError(UnreachableError):
     """The node is gone for good, with its files."""
 

@@ -131,6 +131,11 @@ class Submission(Struct, frozen=True, kw_only=True):
     def trial_worker(self) -> TrialWorker | None:
         return self.lane
 
+    @property
+    def is_planned(self) -> bool:
+        """It is a suite's test or a pipeline's step, which the loop submits from a stored plan."""
+        return bool(self.step or (self.group and not self.trial_worker))
+
     def outputs_folder(self, job: str) -> str:
         """Returns the folder under `farcast-outputs` that takes what this job leaves in `FARCAST_OUTPUT_DIR`."""
         if self.step:

@@ -83,5 +83,8 @@ def rent(
         rented, submission = arrange(context.fleet, submission, cluster, yes, refusal, dry_run=dry_run)
     else:
         job, project, once = submission.job, submission.project, bool(submission.step or not submission.group)
-        rented = renting.arrange(context.fleet, job, project, cluster, yes, refusal, runs_once=once, dry_run=dry_run)
+        waits = not submission.is_planned
+        rented = renting.arrange(
+            context.fleet, job, project, cluster, yes, refusal, runs_once=once, waits=waits, dry_run=dry_run
+        )
     return rented, submission if submission.joins else replace(submission, job=renting.adapted(submission.job))

@@ -35,8 +35,9 @@ def arrange(
     groups = [
         group for group, count in enumerate(extra) if count or (layout.is_elastic(job) and group in layout.workers(job))
     ]
+    options = {"waits": not submission.is_planned, "dry_run": dry_run}
     if not groups:
-        return renting.arrange(fleet, first, submission.project, cluster, yes, refusal, dry_run=dry_run), submission
+        return renting.arrange(fleet, first, submission.project, cluster, yes, refusal, **options), submission
     clouds = renting.usable(fleet, first, cluster, refusal)
     kinds = {group: layout.worker_job(job, group) for group in groups}
     found = {
@@ -52,7 +53,7 @@ def arrange(
         renting.agree(Plan(offers=shown, warnings=(note,)), yes)
     where = {"clouds": (places[0][0],), "regions": tuple(region for _, region in places if region)}
     first = replace(first, resources=replace(first.resources, **where))
-    rented = renting.arrange(fleet, first, submission.project, cluster, yes, refusal, joinable=True, dry_run=dry_run)
+    rented = renting.arrange(fleet, first, submission.project, cluster, yes, refusal, joinable=True, **options)
     return rented, replace(submission, worker_offers=tuple(agreed.get(group, ()) for group in range(len(extra))))
 
 

@@ -1,12 +1,13 @@
 """A pipeline's stored plan, and the pure function that says what is due. Its progress is its rows among the trials."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from farcast.model.clouds import CapacityWait
 from farcast.model.groups import Group, Trial
 from farcast.model.launch import Snapshot
 from farcast.model.names import job_id
@@ -50,6 +51,8 @@ class PipelinePlan(Struct, frozen=True, kw_only=True):
 class Progress(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     cancel: bool = False
+    capacity: dict[str, CapacityWait] = {}
+    """The steps that the clouds have had no machines for, by name."""
     plan: PipelinePlan | None = None
     """It moves here once the pipeline has finished, for `rerun`."""
 
@@ -133,12 +136,14 @@ def review(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work],
     return found
 
 
-def due(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work], can_wait: CanWait) -> list[Action]:
-    """Returns the actions that follow from rows that have been through `review`."""
+def due(
+    plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work], can_wait: CanWait, later: Collection[str] = ()
+) -> list[Action]:
+    """Returns the actions that follow from rows that have been through `review`. The steps in `later` are not due."""
     batches: dict[str, list[int]] = {}
     submitting, unheard = set[int](), []
     for number, (step, row) in enumerate(zip(plan.steps, rows, strict=True)):
-        if not row.active:
+        if not row.active or row.name in later:
             continue
         pending = waiting(plan, number, rows, works) or ()
         if work := works.get(row.job or ""):

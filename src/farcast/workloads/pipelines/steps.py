@@ -1,5 +1,6 @@
 """Takes the actions of a pipeline. Any command may take any of them, and each may be repeated."""
 
+import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -12,8 +13,8 @@ from farcast.lifecycle.cancel import cancel_all
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.finalize import finalize
 from farcast.lifecycle.state import writer
-from farcast.model.clouds import Budget
-from farcast.model.errors import FarcastError, InputError, StoreError, UnreachableError
+from farcast.model.clouds import Budget, wait_after_refusal
+from farcast.model.errors import FarcastError, InputError, NoCapacityError, StoreError, UnreachableError
 from farcast.model.groups import Trial
 from farcast.model.job import JOB_SCHEME
 from farcast.model.launch import Cluster
@@ -68,10 +69,12 @@ class Pipeline:
             if self.id not in groups.unfinished():
                 return []
             before, works = groups.trials(self.id), self._works.of(self._plan.after, self.id)
-            rows = planning.review(self._plan, before, works, cancel=groups.progress(self.id)["cancel"])
+            progress = self._progress()
+            rows = planning.review(self._plan, before, works, cancel=progress.cancel)
             if changed := [row for row, old in zip(rows, before, strict=True) if row != old]:
                 groups.save_trials(self.id, changed)
-        return planning.due(self._plan, rows, works, self._can_wait)
+        later = {name for name, wait in progress.capacity.items() if time.time() < wait.due}
+        return planning.due(self._plan, rows, works, self._can_wait, later)
 
     def unsubmitted(self) -> list[str]:
         """Returns the names of the steps that some command has yet to submit."""
@@ -136,7 +139,7 @@ class Pipeline:
             hosts.setdefault(self._depths[row.number], Counter()).update(_hosts(works.get(row.job or "")))
         for number in numbers:
             row, waiting = rows[number], planning.waiting(self._plan, number, rows, works)
-            if context.groups.progress(self.id)["cancel"]:
+            if self._progress().cancel:
                 return
             if not (row.active and row.job and row.job not in works) or waiting is None:
                 continue
@@ -166,10 +169,25 @@ class Pipeline:
                 return
             if waiting:
                 self._cannot_go_ahead.add(row.number)
+            elif isinstance(error, NoCapacityError) and self._waits_on(row.name, firsts[0][0]):
+                self._change(row, reason=f"waiting for capacity: {error}")
             elif isinstance(error, UnreachableError) and step.budget is None:
                 self._change(row, reason=str(error))
             else:
                 self._change(row, state="failed", reason=f"never started: {error}", job=None)
+
+    def _waits_on(self, name: str, first: Submission) -> bool:
+        """Stores when to ask the clouds again for a step. Returns False once it has waited for as long as it may."""
+        with self._context.database.transaction():
+            progress, longest = self._progress(), first.job.retry.wait_for_capacity
+            if wait := wait_after_refusal(progress.capacity.get(name), longest, time.time()):
+                self._context.groups.save_progress(
+                    self.id, replace(progress, capacity=progress.capacity | {name: wait})
+                )
+        return wait is not None
+
+    def _progress(self) -> Progress:
+        return msgspec.convert(self._context.groups.progress(self.id), Progress)
 
     def _lost_hosts(self, work: Work | None) -> set[str]:
         """Returns the hosts that its retries have left behind. They may be down, and slow to say so."""

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from farcast.model.clouds import CapacityWait
 from farcast.model.launch import Snapshot
 from farcast.model.record import JobRecord
 from farcast.model.reports import SuiteReport, TestResult
@@ -62,6 +63,8 @@ class Progress(Struct, frozen=True, kw_only=True):
     """For each shape, the target that was chosen for it before a controller took over."""
     provisional: tuple[int, ...] = ()
     """The tests that a controller has judged without their outputs. The client judges them again."""
+    capacity: dict[str, CapacityWait] = {}
+    """The tests that the clouds have had no machines for, by the ids of their jobs."""
     cancel: bool = False
 
     def with_test(self, number: int, test: TestResult) -> "Progress":
@@ -113,14 +116,16 @@ def schedule(plan: SuitePlan, progress: Progress, jobs: Mapping[str, JobRecord])
     return replace(progress, report=replace(progress.report, tests=tuple(tests)), slots=tuple(slots), cancel=cancel)
 
 
-def due(plan: SuitePlan, progress: Progress, jobs: Mapping[str, JobRecord]) -> list[Step]:
+def due(plan: SuitePlan, progress: Progress, jobs: Mapping[str, JobRecord], now: float) -> list[Step]:
     """Returns the steps that follow from a progress that has been through `schedule`."""
     steps = []
     for slot in progress.slots:
         if slot.test is None:
             steps.append(Step("leave", cluster=slot.cluster))
         elif (job := jobs.get(plan.tests[slot.test].job)) is None:
-            steps.append(Step("submit", slot.test, slot.cluster))
+            wait = progress.capacity.get(plan.tests[slot.test].job)
+            if progress.cancel or wait is None or wait.due <= now:
+                steps.append(Step("submit", slot.test, slot.cluster))
         elif not job.active:
             steps.append(Step("judge", slot.test, slot.cluster))
         elif progress.cancel and not job.cancel:

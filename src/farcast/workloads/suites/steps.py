@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ from farcast.lifecycle.cancel import cancel
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.finalize import finalize
 from farcast.lifecycle.journals import logs
-from farcast.model.clouds import Consent, Plan
-from farcast.model.errors import FarcastError, InputError
+from farcast.model.clouds import Consent, Plan, wait_after_refusal
+from farcast.model.errors import FarcastError, InputError, NoCapacityError
 from farcast.model.events import LogChunk
 from farcast.model.groups import Trial
 from farcast.model.record import JobRecord
@@ -78,7 +79,7 @@ class Suite:
         running = [self._plan.tests[slot.test].job for slot in self._progress().slots if slot.test is not None]
         jobs = {record.id: record for record in self._context.jobs.records(running)}
         progress = self._change(lambda progress: schedule(self._plan, progress, jobs))
-        return [] if self.is_left_to_client() else due(self._plan, progress, jobs)
+        return [] if self.is_left_to_client() else due(self._plan, progress, jobs, time.time())
 
     def settle(self) -> None:
         """Chooses each test's target and asks about all prices now, since a controller has nobody to ask."""
@@ -142,6 +143,7 @@ class Suite:
             return
         if not self._owner:  # If it lacks a secret, the test waits for a command that has it.
             validation.secret_values(context, job, secrets)
+        earlier = self._progress().capacity.get(test.job)
         try:
             on = self._progress().targets.get(test.shape, self._plan.on)
             places = targets.destinations(context, job, test.submission.project, on, job.cluster or cluster)
@@ -149,12 +151,16 @@ class Suite:
                 context,
                 test.submission,
                 places,
-                lambda plan: self._agree(test.shape, plan),
+                lambda plan: self._agree(test.shape, plan, is_repeat=earlier is not None),
                 identifier=test.job,
                 given_secrets=secrets,
             )
         except FarcastError as error:
-            if not context.jobs.launches(test.job):  # Otherwise its job has the error, and is judged like any other.
+            wait = wait_after_refusal(earlier, job.retry.wait_for_capacity, time.time())
+            if isinstance(error, NoCapacityError) and wait:
+                self._change(lambda progress: replace(progress, capacity=progress.capacity | {test.job: wait}))
+                self._set(number, reason=f"waiting for capacity: {error}")
+            elif not context.jobs.launches(test.job):  # Otherwise its job has the error, and is judged like any other.
                 self._set(
                     number, verdict="cancelled" if self._progress().cancel else "infrastructure", reason=str(error)
                 )
@@ -162,14 +168,16 @@ class Suite:
             self._set(number, verdict="cancelled", reason=None)
             raise
 
-    def _agree(self, shape: str, plan: Plan) -> bool:
+    def _agree(self, shape: str, plan: Plan, *, is_repeat: bool = False) -> bool:
         """Asks one question at a time. A later command asks none, and rents only what has been agreed to."""
         with self._asking:
             progress, price = self._progress(), plan.most_hourly
             if progress.cancel:
                 raise InputError("never started")
+            if price <= progress.agreed.get(shape, -1) and (is_repeat or self._owner is None):
+                return True
             if self._owner is None:
-                if self._plan.rents_unasked or price <= progress.agreed.get(shape, -1):
+                if self._plan.rents_unasked:
                     return True
                 raise InputError("its machines had not been agreed to when the suite's command ended. Use `--failed`.")
             try:

@@ -62,7 +62,9 @@ def _rent(
     consent = renting.SharedConsent(yes, count)
 
     def rent(_: int) -> placing.Placement:
-        rented = renting.arrange(context.fleet, first.job, first.project, cluster, consent, refusal)
+        rented = renting.arrange(
+            context.fleet, first.job, first.project, cluster, consent, refusal, waits=not first.is_planned
+        )
         return rented, context.scheduler(rented.target).place(first.job, rented, (), ())
 
     found = list(try_each(rent, range(count)).values())
