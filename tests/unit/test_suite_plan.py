@@ -31,7 +31,7 @@ def job(name, state):
 
 
 def steps(plan, progress, jobs):
-    return due(plan, schedule(plan, progress, jobs), jobs)
+    return due(plan, schedule(plan, progress, jobs), jobs, 0)
 
 
 def test_slots_go_to_different_clusters_first_and_then_to_copies():
@@ -42,7 +42,7 @@ def test_slots_go_to_different_clusters_first_and_then_to_copies():
 def test_a_test_is_submitted_until_it_has_a_job_and_judged_once_that_has_ended():
     plan, progress = begun("a", 1)
     assert steps(plan, progress, {}) == [("submit", 0, "p-a-1")]
-    assert steps(plan, progress, job("0", "running")) == []
+    assert steps(plan, progress, job("0", "running"), 0) == []
     assert steps(plan, progress, job("0", "failed")) == [("judge", 0, "p-a-1")]
 
 
@@ -56,11 +56,11 @@ def test_a_cancel_stops_the_running_test_and_drops_the_waiting_one():
     plan, progress = begun("aa", 1)
     progress = schedule(plan, replace(progress, cancel=True), job("0", "running"))
     assert [test.verdict for test in progress.report.tests] == ["running", "cancelled"]
-    assert due(plan, progress, job("0", "running")) == [("cancel", 0, "p-a-1")]
+    assert due(plan, progress, job("0", "running"), 0) == [("cancel", 0, "p-a-1")]
 
 
 def test_the_report_is_due_only_when_the_last_cluster_has_been_given_back():
     plan, progress = begun("a", 1)
     progress = schedule(plan, judged(progress, 0, "passed"), {})
-    assert due(plan, progress, {}) == [("leave", -1, "p-a-1")]
+    assert due(plan, progress, {}, 0) == [("leave", -1, "p-a-1")]
     assert steps(plan, replace(progress, slots=()), {}) == [("report", -1, "")]
