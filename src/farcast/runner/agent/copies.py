@@ -9,8 +9,9 @@ from farcast.runner.agent.transfers import Stream
 from farcast.runner.job.workspace import Workspace
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.shared import programs
+from farcast.runner.shared.entries import DIGEST, MTIME, SIZE, TARGET
 from farcast.runner.shared.files import remove_tree, temporary_name
-from farcast.runner.storage import outputs, trees
+from farcast.runner.storage import baseline, outputs, trees
 from farcast.runner.storage.root import CONTAINER, read_json
 from farcast.runner.storage.trees import within
 
@@ -26,8 +27,7 @@ _OUTPUT_DIR = "$FARCAST_OUTPUT_DIR"
 
 def send(wire: Wire, folder: JobFolder, path: str) -> list[str | None]:
     """Sends a listing, and then its files back to back. Returns None for each that has changed meanwhile."""
-    spec, scratch = folder.spec(), temporary_name(folder.file("copy"))
-    workspace = next((event["workspace"] for event in folder.events() if event["event"] == "started"), None)
+    spec, workspace, scratch = folder.spec(), folder.workspace(), temporary_name(folder.file("copy"))
     listing: CopyListing = {"files": [], "started": workspace is not None, "warnings": []}
     try:
         found = _find(folder, spec, workspace, path, scratch, listing["warnings"]) if spec and workspace else {}
@@ -35,7 +35,9 @@ def send(wire: Wire, folder: JobFolder, path: str) -> list[str | None]:
         listing["files"] = [entry for _, entry in files]
         wire.send(listing)
         stream = Stream(wire, lambda: None)
-        states = [_send_file(stream, source, entry) for source, entry in files if entry[5] is None and not entry[6]]
+        states = [
+            _send_file(stream, source, entry) for source, entry in files if entry[TARGET] is None and not entry[DIGEST]
+        ]
         stream.flush()
         return states
     finally:
@@ -58,7 +60,7 @@ def _find(
         else:
             warnings.append(f"this is the node's {path}, since the job's container cannot be read")
     top = os.path.normpath(os.path.join(workspace, os.path.expanduser(path)))
-    places = [os.path.normpath(os.path.join(workspace, os.path.expanduser(one))) for one in spec["outputs"]]
+    places = baseline.output_paths(spec, workspace)
     single, sealed = outputs.single_files(folder), {}
     for source, (number, name, *_) in outputs.listing(folder):
         if 0 < number <= len(places):
@@ -106,11 +108,11 @@ def _entry(name: str, path: str, listing: CopyListing) -> OutputEntry | None:
 
 
 def _send_file(stream: Stream, path: str, entry: OutputEntry) -> str | None:
-    end, is_same = stream.sent + entry[3], False
+    end, is_same = stream.sent + entry[SIZE], False
     try:
         with open(trees.open_file(path), "rb", buffering=0) as file:
-            stream.send(file.fileno(), 0, entry[3])
-            is_same = os.fstat(file.fileno()).st_mtime_ns == entry[4] and stream.sent == end
+            stream.send(file.fileno(), 0, entry[SIZE])
+            is_same = os.fstat(file.fileno()).st_mtime_ns == entry[MTIME] and stream.sent == end
     except OSError:
         pass
     stream.pad(end)

@@ -63,8 +63,7 @@ class _Request:
     def _masked(self, text: str) -> str:
         from farcast.runner.shared.masking import Masker
 
-        masker = Masker(self._hidden)
-        return os.fsdecode(masker.feed(os.fsencode(text)) + masker.finish())
+        return os.fsdecode(Masker(self._hidden).mask(os.fsencode(text)))
 
 
 class Check(_Request):

@@ -6,7 +6,6 @@ The link is private, and what arrives is checked by digest.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import random
 import select
 import socket
@@ -95,15 +94,12 @@ def fetch(objects: Objects, addresses: list[str], port: int, token: str, snapsho
 
 def _copy(stream: BufferedRWPair, pack: PackWriter, size: int) -> str:
     """Returns the digest of what it copied."""
-    pieces = []
-    for start in range(0, size, manifests.PIECE):
-        state, end = hashlib.sha256(), min(start + manifests.PIECE, size)
-        for offset in range(start, end, CHUNK):
-            data = _read(stream, min(CHUNK, end - offset))
-            state.update(data)
-            pack.write(data)
-        pieces.append(state.digest())
-    return manifests.digest_of_pieces(pieces)
+    digest = manifests.Digest()
+    for offset in range(0, size, CHUNK):
+        data = _read(stream, min(CHUNK, size - offset))
+        digest.update(data)
+        pack.write(data)
+    return digest.result()
 
 
 def _answer(context: ssl.SSLContext, plain: socket.socket, objects: Objects, token: str, snapshots: list[str]) -> None:

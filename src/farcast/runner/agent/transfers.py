@@ -6,6 +6,7 @@ import os
 
 from farcast.runner.protocol.manifest import digest_of_file, is_log
 from farcast.runner.protocol.wire import CHUNK, widen_pipe
+from farcast.runner.shared.entries import DIGEST, NAME, NUMBER
 from farcast.runner.storage import outputs, trees
 from farcast.runner.storage.root import NodeError
 
@@ -35,12 +36,15 @@ def send_outputs(
     wire: Wire, folder: JobFolder, wanted: Sequence[tuple[int, str, int, int, int, bool]], beat: Callable[[], None]
 ) -> list[str | None]:
     """Sends each file from its offset up to its size, back to back. Only listed files can be asked for."""
-    sealed = outputs.locate(folder, outputs.sealed(folder)["files"]) if any(one[5] for one in wanted) else []
-    listed = {(*entry[:2], True): (path, entry[6]) for path, entry in sealed}
-    if numbers := {one[0] for one in wanted if not one[5]}:
+    listed: dict[tuple[int, str, bool], tuple[str, str | None]] = {}
+    if any(is_sealed for *_, is_sealed in wanted):
+        for path, entry in outputs.locate(folder, outputs.sealed(folder)["files"]):
+            listed[entry[NUMBER], entry[NAME], True] = (path, entry[DIGEST])
+    if numbers := {number for number, *_, is_sealed in wanted if not is_sealed}:
         from farcast.runner.storage import live
 
-        listed.update(((*entry[:2], False), (path, None)) for path, entry in live.listing(folder, numbers).files)
+        for path, entry in live.listing(folder, numbers).files:
+            listed[entry[NUMBER], entry[NAME], False] = (path, None)
     stream, digests = Stream(wire, beat), []
     for number, name, size, mtime, start, is_sealed in wanted:
         path, digest = listed.get((number, name, is_sealed), ("", None))

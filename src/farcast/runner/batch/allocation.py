@@ -8,7 +8,15 @@ import time
 
 from farcast.runner.batch import start_script
 from farcast.runner.protocol import FORMAT
-from farcast.runner.shared.files import Lock, list_folder, private_folder, read_file, remove_file, replace_file
+from farcast.runner.shared.files import (
+    Lock,
+    create_file,
+    list_folder,
+    private_folder,
+    read_file,
+    remove_file,
+    replace_file,
+)
 from farcast.runner.storage.root import NodeError, read_json, refuse_newer, write_json
 
 TYPE_CHECKING = False
@@ -99,7 +107,7 @@ class Allocation:
     def send(self, folder: JobFolder) -> None:
         replace_file(folder.file("allocation"), os.fsencode(os.path.relpath(self.path, self.root.path)))
         if folder.name not in self.inbox():
-            os.close(os.open(self.file("inbox", f"{time.time_ns()}_{folder.name}"), os.O_WRONLY | os.O_CREAT, 0o600))
+            create_file(self.file("inbox", f"{time.time_ns()}_{folder.name}"))
 
     def inbox(self) -> list[str]:
         """The first folders of the launches that the allocation has yet to finish, in their order."""

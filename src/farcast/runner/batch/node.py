@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from farcast.runner.batch import endings
@@ -53,7 +52,7 @@ def join(allocation: Allocation, name: str, rank: list[str]) -> None:
 def clear(folder: JobFolder) -> None:
     """Ends the job's processes on a node where both its monitor and its supervisor were killed."""
     Family(folder.name, adopting=False).end(0)
-    with contextlib.closing(Record(folder)) as record:
+    with Record(folder) as record:
         clear_leftovers(folder, record, supervised=False)
 
 
@@ -91,5 +90,5 @@ def run(root: Root, step: Step, rank: int) -> None:
 
 
 def _note(folder: JobFolder, event: EventName, **details: object) -> None:
-    with contextlib.closing(Record(folder)) as record:
+    with Record(folder) as record:
         record.event(event, **details)

@@ -8,7 +8,7 @@ import re
 import shlex
 import time
 
-from farcast.runner.batch.system import JobStatus, NoAnswer, Rejected, System, clock_seconds
+from farcast.runner.batch.system import JobStatus, NoAnswer, System, clock_seconds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,9 +60,7 @@ class Pbs(System):
         status, output, errors = self._call(command, folder=folder, without=[*hidden, "PBS_DPREFIX"], lock=lock)
         if handles := re.findall(r"(?m)^\d+(?:\[\])?(?:\.\S+)?$", output):
             return str(handles[-1])
-        if status <= 0 or _NO_ANSWER.search(errors):
-            raise NoAnswer(f"qsub failed ({errors or 'it named no job'})")
-        raise Rejected(errors or output.strip() or f"qsub exited with status {status}")
+        raise self._submit_error(status, output, errors, _NO_ANSWER)
 
     def element(self, handle: str, index: int) -> str:
         return handle.replace("[]", f"[{index}]")

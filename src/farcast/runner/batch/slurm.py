@@ -62,9 +62,7 @@ class Slurm(System):
         status, output, errors = self._call(command, folder=folder, without={*hidden, *rivals}, lock=lock)
         if handles := re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", output):
             return str(handles[-1])
-        if status <= 0 or _NO_ANSWER.search(errors):
-            raise NoAnswer(f"sbatch failed ({errors or 'it named no job'})")
-        raise Rejected(errors or output.strip() or f"sbatch exited with status {status}")
+        raise self._submit_error(status, output, errors, _NO_ANSWER)
 
     def own_handle(self) -> str:
         array = os.environ.get("SLURM_ARRAY_JOB_ID")

@@ -9,6 +9,7 @@ from farcast.runner.resources.processes import which
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
+    from re import Pattern
 
     from farcast.runner.protocol.batch import SiteJob, SiteNode
 
@@ -125,6 +126,12 @@ class System:
     def requeue(self, handle: str, folder: str) -> str:
         """Inside a job: sends it back to the queue, and returns the id that it has there."""
         raise NotImplementedError
+
+    def _submit_error(self, status: int, output: str, errors: str, no_answer: Pattern[str]) -> Exception:
+        """Tells a refusal from a submission that may have arrived, when the submitter has printed no id."""
+        if status <= 0 or no_answer.search(errors):
+            return NoAnswer(f"{self.submitter} failed ({errors or 'it named no job'})")
+        return Rejected(errors or output.strip() or f"{self.submitter} exited with status {status}")
 
     def _program(self, name: str) -> str:
         """Finds a command, in a login shell if need be.

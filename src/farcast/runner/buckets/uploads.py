@@ -9,6 +9,7 @@ import tempfile
 import time
 
 from farcast.runner.protocol.manifest import EMPTY_FOLDER, digest_of_file, is_log
+from farcast.runner.shared.entries import DIGEST, NAME, NUMBER, SIZE, TARGET
 from farcast.runner.shared.files import temporary_name
 from farcast.runner.shared.filters import Filters
 from farcast.runner.shared.rclone import BucketError
@@ -36,7 +37,9 @@ def chosen(folder: JobFolder, output: RemoteOutput) -> dict[str, tuple[str, Outp
     spec = folder.spec()
     keep = Filters(output["filters"], skipped=int(bool(spec and spec["lane"]))).keep
     found = outputs.listing(folder)
-    return {entry[1]: (path, entry) for path, entry in found if entry[0] == output["number"] and keep(entry[1])}
+    return {
+        entry[NAME]: (path, entry) for path, entry in found if entry[NUMBER] == output["number"] and keep(entry[NAME])
+    }
 
 
 def agree_on_names(folder: JobFolder, spec: Spec, gather: Callable[[str, object], list[Any] | None]) -> None:
@@ -53,7 +56,7 @@ def agree_on_names(folder: JobFolder, spec: Spec, gather: Callable[[str, object]
     if names is None:
         return
     others = {name for rank, theirs in enumerate(names) if rank != spec["rank"] for name in theirs}
-    own = {name: str(files[name][1][5:]) for name in others & files.keys()}
+    own = {name: str(files[name][1][TARGET:]) for name in others & files.keys()}
     if (digests := gather("digests", own)) is None:
         return
     first = {name: theirs[name] for theirs in reversed(digests[: spec["rank"]]) for name in theirs if name in own}
@@ -72,28 +75,35 @@ def deliver(
     for output in spec["remote_outputs"]:
         if str(output["number"]) in done:
             continue
-        files, named = chosen(folder, output), {}
-        for name, (path, entry) in list(files.items()):
-            if is_late and entry[6] not in (None, _digest(path, entry[3])):
+        named, sizes = {}, []
+        for name, (path, entry) in chosen(folder, output).items():
+            if is_late and entry[DIGEST] not in (None, _digest(path, entry[SIZE])):
                 os.rename(path, temporary_name(folder.file("damaged")))  # It now counts as gone.
-                del files[name]
                 continue
-            # Without word from the other nodes, any of their files could have this name.
-            is_twin = (
-                rivals.get(f"{output['store']}\0{name}") if rivals is not None else False if spec["rank"] else None
-            )
-            if under or not is_twin:
-                named[os.path.join(under or ("" if is_twin is None else f"node-{spec['rank']}"), name)] = path
+            if (prefix := under or _prefix(f"{output['store']}\0{name}", spec["rank"], rivals)) is not None:
+                named[os.path.join(prefix, name)] = path
+                sizes.append(entry[SIZE])
         try:
             if named:
                 _copy(access.bucket(output["store"], check), named, "--checksum")
         except (BucketError, NodeError, OSError) as error:
             problems.append(str(error))
             continue
-        sizes = [files[name][1][3] for name in files if under or not (rivals or {}).get(f"{output['store']}\0{name}")]
         done[str(output["number"])] = {"to": output["url"], "files": len(sizes), "bytes": sum(sizes)}
         write_json(folder.file(outputs.UPLOADED), done)
     return problems
+
+
+def _prefix(key: str, rank: int, rivals: dict[str, bool] | None) -> str | None:
+    """Returns the folder in the bucket for this rank's file, or None if a lower rank uploads an equal one.
+
+    `rivals` says, for each name that a lower rank has too, whether the two files are equal.
+    """
+    if rivals is None:  # The nodes could not compare their files, so any of rank 0's could have this name.
+        return f"node-{rank}" if rank else ""
+    if key not in rivals:
+        return ""
+    return None if rivals[key] else f"node-{rank}"
 
 
 def strangers(folder: JobFolder, spec: Spec, access: Access, check: Callable[[], None]) -> Iterator[str]:
@@ -116,8 +126,8 @@ def strangers(folder: JobFolder, spec: Spec, access: Access, check: Callable[[],
 
 def deliver_part(folder: JobFolder, output: RemoteOutput, bucket: Bucket, entries: list[OutputEntry]) -> None:
     """Uploads one trial's files of an output ahead of the rest."""
-    own = [entry for entry in entries if entry[0] == output["number"] and entry[6] != EMPTY_FOLDER]
-    if files := {entry[1]: path for path, entry in outputs.locate(folder, own)}:
+    own = [entry for entry in entries if entry[NUMBER] == output["number"] and entry[DIGEST] != EMPTY_FOLDER]
+    if files := {entry[NAME]: path for path, entry in outputs.locate(folder, own)}:
         _copy(bucket, files, "--checksum", "--no-traverse")
 
 
@@ -142,7 +152,7 @@ class Periodic:
 
     def upload(self, bucket: Bucket) -> None:
         found = live.listing(self._folder, [self.output["number"]]).files
-        changed = {entry[1]: (path, os.lstat(path).st_ctime_ns) for path, entry in found}
+        changed = {entry[NAME]: (path, os.lstat(path).st_ctime_ns) for path, entry in found}
         changed = {name: one for name, one in changed.items() if self._sent.get(name) != one[1]}
         if changed:
             files = {name: path for name, (path, _) in changed.items()}

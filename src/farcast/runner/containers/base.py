@@ -83,7 +83,8 @@ class Container:
     def share(self, folder: str, *, is_written: bool = False) -> None:
         """Before `start`: mounts a folder of the node at the same path. `is_written`: the job's scripts write there."""
         self._shared.append(folder)
-        self._written += [folder] if is_written else []
+        if is_written:
+            self._written.append(folder)
 
     def open_folders(self) -> None:
         """Lets the container's user write in the folders that the node has made for it."""

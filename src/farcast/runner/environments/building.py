@@ -79,18 +79,11 @@ class Build:
         hidden = self._own["sites"] if self._own and not is_own else []
         venvs.create(folder, python, inherited, counted, hidden)
         site = venvs.site_packages(folder, python)
-        return {
-            "python": {**python, "packages": {}, "scripts": {}},
-            "needs": needs,
-            "site": site,
-            "inherited_sites": inherited,
-            "counted": counted,
-            "hidden": hidden,
-            "inherited": python["packages"] if is_visible else {},
-            "scripts": dict(python["scripts"]) if is_visible else {},
-            "projects": self._install(folder, site, inherits=bool(counted)),
-            "variables": {},
-        }
+        details = _details(python, site, self._install(folder, site, inherits=bool(counted)), hidden)
+        details.update(needs=needs, inherited_sites=inherited, counted=counted)
+        if is_visible:
+            details.update(inherited=python["packages"], scripts=dict(python["scripts"]))
+        return details
 
     def _with_conda(self, folder: str, asked: Conda) -> dict[str, Any]:
         uv, pins = self._shared.uv, self._spec["pins"]
@@ -107,18 +100,8 @@ class Build:
             projects = self._install(folder, site, inherits=False)
         except ToolError as error:
             raise self._explained(error, "uv") from None
-        return {
-            "python": {**python, "packages": {}, "scripts": {}},
-            "needs": [],
-            "site": site,
-            "inherited_sites": [],
-            "counted": [],
-            "hidden": self._own["sites"] if self._own else [],
-            "inherited": {},
-            "scripts": {},
-            "projects": projects,
-            "variables": {**conda.activation(uv, folder), **asked["variables"]},
-        }
+        details = _details(python, site, projects, hidden=self._own["sites"] if self._own else [])
+        return {**details, "variables": {**conda.activation(uv, folder), **asked["variables"]}}
 
     def _install(self, folder: str, site: str, *, inherits: bool) -> list[str]:
         if not self.has_packages:
@@ -157,6 +140,22 @@ class Build:
         if tool == "conda" and spec["conda"]:
             lines = spec["conda"]["packages"]
         return ToolError(requirements.explain(str(error), lines, tool))
+
+
+def _details(python: Python, site: str, projects: list[str], hidden: list[str]) -> dict[str, Any]:
+    """The details of an environment that takes nothing from the machine or from another entry."""
+    return {
+        "python": {**python, "packages": {}, "scripts": {}},
+        "needs": [],
+        "site": site,
+        "inherited_sites": [],
+        "counted": [],
+        "hidden": hidden,
+        "inherited": {},
+        "scripts": {},
+        "projects": projects,
+        "variables": {},
+    }
 
 
 def tool(uv: Uv, name: str, key: str, shared: Entry) -> Entry | None:

@@ -85,7 +85,7 @@ class Cache:
             return entry
         announce()
         link = os.path.join(self.folder("keys"), key)
-        with Lock(link + ".lock").patiently(check):
+        with Lock(link + ".lock").acquire_checking(check):
             if entry := self.find(key, refresh):
                 return entry
             folder = self.folder("built", f"{key}-{os.urandom(3).hex()}")

@@ -65,7 +65,7 @@ def create(
         given, network = json.dumps(request).encode(), sources.for_network()
         context.run(program, network, given=given, shown=lambda line: line.startswith("Installing "))
 
-    with Lock(cache + ".lock").patiently(context.check):
+    with Lock(cache + ".lock").acquire_checking(context.check):
         try:
             attempt()
         except ToolError as error:

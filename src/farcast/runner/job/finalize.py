@@ -11,6 +11,7 @@ from farcast.runner.protocol.outcomes import last_attempt, outcome, reported_end
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family
 from farcast.runner.resources.recovery import end_orphans
+from farcast.runner.shared.entries import DIGEST, NUMBER, SIZE
 from farcast.runner.shared.files import list_folder, remove_file, remove_tree
 from farcast.runner.storage import outputs
 from farcast.runner.storage.faults import UnlessReadOnly
@@ -49,8 +50,11 @@ def close(
     clear_leftovers(folder, record, supervised=deliver is not None)
     sealing.seal_last(folder, beat)
     sealed = outputs.sealed(folder)
-    files = [entry for entry in sealed["files"] if entry[6] != EMPTY_FOLDER]
-    remarks = {"omitted": _first(sealed["omitted"]), "unmatched": _unmatched(folder, {entry[0] for entry in files})}
+    files = [entry for entry in sealed["files"] if entry[DIGEST] != EMPTY_FOLDER]
+    remarks = {
+        "omitted": _first(sealed["omitted"]),
+        "unmatched": _unmatched(folder, {entry[NUMBER] for entry in files}),
+    }
     if release:
         release()
     with contextlib.suppress(OSError):  # On a full disk; a dead job's ticket is dropped by the next one to look.
@@ -59,7 +63,7 @@ def close(
         record.notice(f"{record.dropped:,} bytes of the log were dropped because the disk was full")
     paused = deliver() if deliver else _left_undelivered(folder)
     uploaded = read_json(folder.file(outputs.UPLOADED)) or {}
-    sizes = [entry[3] for entry in files if str(entry[0]) not in uploaded] + [0] * len(sealed["unreadable"])
+    sizes = [entry[SIZE] for entry in files if str(entry[NUMBER]) not in uploaded] + [0] * len(sealed["unreadable"])
     arrived = [delivery for delivery in uploaded.values() if delivery["files"]]
     delivery = {"files": len(sizes), "bytes": sum(sizes), "uploaded": arrived, "paused": paused}
     record.event("ended", **result, attempt=attempt, **delivery, **remarks)
@@ -76,16 +80,14 @@ def _unmatched(folder: JobFolder, matched: set[int]) -> dict[str, str]:
     spec = folder.spec()
     if spec is None or matched.issuperset(range(1, len(spec["outputs"]) + 1)):
         return {}
-    events = folder.events()
-    has_run = any(event.get("phase") == "run" for event in events)
+    has_run = any(event.get("phase") == "run" for event in folder.events())
     if spec["lane"]:
         has_run = any(name.isdigit() for name in list_folder(outputs.output_dir(folder)))
     if not (has_run or spec["rank"]):
         return {}
     from farcast.runner.job import unmatched
 
-    workspace = next((event["workspace"] for event in events if event["event"] == "started"), None)
-    return unmatched.sentences(spec, matched, workspace)
+    return unmatched.sentences(spec, matched, folder.workspace())
 
 
 def clear_leftovers(folder: JobFolder, record: Record, *, supervised: bool) -> None:
@@ -107,7 +109,9 @@ def _left_undelivered(folder: JobFolder) -> str | None:
     remote = (
         {output["number"] for output in spec.get("remote_outputs", ())} if spec and not spec.get("offline") else set()
     )
-    if remote and any(entry[0] in remote and str(entry[0]) not in uploaded for _, entry in outputs.listing(folder)):
+    if remote and any(
+        entry[NUMBER] in remote and str(entry[NUMBER]) not in uploaded for _, entry in outputs.listing(folder)
+    ):
         return "its runner ended before it had uploaded them"
     return None
 
@@ -119,7 +123,7 @@ def close_abandoned(folder: JobFolder, reason: Outcome | None, family: Family) -
     attempt = max(spec["attempt"] if spec else 1, last_attempt(events))
     if reason is None:
         reason = outcome("lost", "its runner is gone: it was killed, or the machine restarted", spec and spec["rank"])
-    with contextlib.closing(Record(folder)) as record:
+    with Record(folder) as record:
         close(folder, record, _decided(events) or reason, attempt)
 
 
@@ -129,11 +133,15 @@ def cancel(folder: JobFolder) -> None:
         end_orphans(folder.root)
     with folder.guard():
         folder.mark("cancel")
-        if folder.is_new():
-            spec, record = folder.spec(), Record(folder)
-            close(folder, record, outcome("cancelled"), spec["attempt"] if spec else 1)
-            record.close()
+        close_if_new(folder, outcome("cancelled"))
     folder.nudge()
+
+
+def close_if_new(folder: JobFolder, reason: Outcome) -> None:
+    """Ends a job that no runner has taken. The caller holds the folder's guard."""
+    if folder.is_new():
+        with Record(folder) as record:
+            close(folder, record, reason, spec["attempt"] if (spec := folder.spec()) else 1)
 
 
 def finalize(folder: JobFolder, reason: Outcome | None = None) -> None:

@@ -14,6 +14,7 @@ from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.manifest import ITSELF
 from farcast.runner.protocol.wire import CHUNK
 from farcast.runner.shared import parts
+from farcast.runner.shared.entries import DIGEST, MTIME
 from farcast.runner.shared.files import list_folder, remove_file
 from farcast.runner.shared.objects import in_packs
 from farcast.runner.storage import baseline, outputs, trees
@@ -167,4 +168,6 @@ def _launches(root: Root, job: str) -> dict[int, dict[int, JobFolder]]:
 def _contents(folders: Iterable[JobFolder]) -> dict[str, str]:
     """Returns the paths of the files that are still as they were sealed, by their digests."""
     listed = (file for folder in folders for file in outputs.listing(folder))
-    return {entry[6]: path for path, entry in listed if entry[6] and os.lstat(path).st_mtime_ns == entry[4]}
+    return {
+        entry[DIGEST]: path for path, entry in listed if entry[DIGEST] and os.lstat(path).st_mtime_ns == entry[MTIME]
+    }

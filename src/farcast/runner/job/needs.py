@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.protocol.trials import RECORDS
-from farcast.runner.shared.files import read_file
-from farcast.runner.storage.root import whole_lines
+from farcast.runner.storage.root import read_json_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,5 +39,5 @@ def _has_succeeded(root: Root, need: Need, remote: list[str]) -> bool | None:
         causes.add(ending["cause"])
     if need["trials"] is None:
         return causes == {"succeeded"}
-    records = (one for folder in folders for one in whole_lines((read_file(folder.file(RECORDS)) or b"").splitlines()))
+    records = (one for folder in folders for one in read_json_lines(folder.file(RECORDS)))
     return len({record["number"] for record in records if record["cause"] == "succeeded"}) == need["trials"]

@@ -5,12 +5,19 @@ Whoever finds that a job has ended reviews the steps that wait for it. Every fun
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from farcast.runner.job import needs
-from farcast.runner.job.finalize import close
-from farcast.runner.shared.files import Lock, is_held, list_folder, private_folder, remove_file, remove_tree
+from farcast.runner.job.finalize import close_if_new
+from farcast.runner.shared.files import (
+    Lock,
+    create_file,
+    is_held,
+    list_folder,
+    private_folder,
+    remove_file,
+    remove_tree,
+)
 from farcast.runner.storage.record import Record
 from farcast.runner.storage.root import ORDERED, read_json, write_json
 
@@ -18,7 +25,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from farcast.runner.protocol.spec import Order, Outcome, Recipient, Spec
+    from farcast.runner.protocol.spec import Order, Recipient
     from farcast.runner.storage.root import JobFolder, Root
 
 _LEAST_AT_ONCE = 16
@@ -47,13 +54,13 @@ class Steps:
     def add(self, folder: JobFolder, order: Order) -> None:
         """Takes a staged step in."""
         if order["needs"] and not folder.events():
-            with contextlib.closing(Record(folder)) as record:
+            with Record(folder) as record:
                 record.event("queued", message="waiting for " + _listed([need["name"] for need in order["needs"]]))
         folder.mark(ORDERED)
         if order["remote"]:
-            _touch(self.file(order["pipeline"], "expecting"), folder.name)
+            _add_name(self.file(order["pipeline"], "expecting"), folder.name)
         for name in (name for need in order["needs"] for name in need["folders"]):
-            _touch(os.path.join(self._top, "followers", name), folder.name)
+            _add_name(os.path.join(self._top, "followers", name), folder.name)
             if (source := self._root.job(name)).exists() and name not in order["remote"]:
                 source.mark(ORDERED)
         self.pass_on(self._review(folder.name))
@@ -97,7 +104,9 @@ class Steps:
                     break
                 else:
                     found.append(folder)
-                    started += [_touch(running, folder.name)] if is_limited and folder.name not in started else []
+                    if is_limited and folder.name not in started:
+                        _add_name(running, folder.name)
+                        started.append(folder.name)
             if not (started or list_folder(ready) or self.is_expecting(pipeline) or self.is_listening(pipeline)):
                 remove_tree(os.path.join(top, pipeline))
         return found
@@ -119,9 +128,9 @@ class Steps:
         if order is None or not folder.is_new() or needs.verdict(self._root, order):
             return False
         lock = Lock(self.file(order["pipeline"], "receiving"))
-        with contextlib.ExitStack() as held:
-            held.callback(lock.release)
-            return lock.acquire(wait=False)
+        is_idle = lock.acquire(wait=False)
+        lock.release()
+        return is_idle
 
     def _review(self, name: str) -> list[JobFolder]:
         """Makes the step ready or skips it, if that is due. Returns its folder if it has been skipped."""
@@ -131,11 +140,12 @@ class Steps:
             return []
         remove_file(os.path.join(self.file(order["pipeline"], "expecting"), name))
         if found["cause"] != "succeeded":
-            _skip(folder, spec, found)
+            with folder.guard():
+                close_if_new(folder, found)
             return [folder]
         # A step of several nodes has to start on all of them, and a sweep limits itself.
         is_limited = len(spec["hosts"]) == 1 and not spec["lane"]
-        _touch(self.file(order["pipeline"], "ready"), f"{is_limited:d}_{spec['priority'] + 2**127:040d}_{name}")
+        _add_name(self.file(order["pipeline"], "ready"), f"{is_limited:d}_{spec['priority'] + 2**127:040d}_{name}")
         return []
 
     def _keeps_running(self, running: str, name: str) -> bool:
@@ -145,16 +155,8 @@ class Steps:
         return not folder.is_new()
 
 
-def _skip(folder: JobFolder, spec: Spec, why: Outcome) -> None:
-    with folder.guard():
-        if folder.is_new():
-            with contextlib.closing(Record(folder)) as record:
-                close(folder, record, why, spec["attempt"])
-
-
-def _touch(folder: str, name: str) -> str:
-    os.close(os.open(os.path.join(private_folder(folder), name), os.O_WRONLY | os.O_CREAT, 0o600))
-    return name
+def _add_name(folder: str, name: str) -> None:
+    create_file(os.path.join(private_folder(folder), name))
 
 
 def _listed(names: list[str]) -> str:

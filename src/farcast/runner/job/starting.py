@@ -18,7 +18,6 @@ from farcast.runner.protocol.wire import write_all
 from farcast.runner.resources.leases import Queue
 from farcast.runner.resources.processes import Family, family_of
 from farcast.runner.shared.files import Lock, remove_file
-from farcast.runner.storage.inputs import claims
 from farcast.runner.storage.record import reserve_space
 from farcast.runner.storage.root import ORDERED, Root, read_json, write_json
 
@@ -99,8 +98,7 @@ def _own(folder: JobFolder, spec: Spec) -> Lock:
     alive = Lock(folder.file("alive"))
     alive.acquire()
     # Joining here, before the client hears back, is what makes jobs start in the order that they were submitted.
-    demand = spec["demand"] or {"gpus": 0, "eligible": [], "cpus": 0, "memory": 0}
-    Queue(folder.root).join(folder.name, spec["priority"], demand, claims(spec))
+    Queue(folder.root).join(folder.name, spec)
     write_json(folder.file("owner.json"), {"host": folder.root.host})
     return alive
 

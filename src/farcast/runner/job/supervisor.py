@@ -285,7 +285,7 @@ class Supervisor:
     def _start_task(self, name: str, text: str, env: dict[str, str], streams: list[int]) -> int:
         stdin, stdout, stderr = streams
         if not self._container:
-            return self._family.start([which("bash") or "/bin/sh", "-c", text], env, stdout, stderr, stdin)
+            return self._family.start([which("bash") or "/bin/sh", "-c", text], env, [stdin, stdout, stderr])
         return self._start_piped(*self._container.command(f"task-{name}", text, ["sh"], env), to=(stdout, stderr))
 
     @property
@@ -549,7 +549,7 @@ class Supervisor:
         if self._container and terminal:
             has_terminal = terminal.master is not None
             command = self._container.command_with_input("run", script["text"], shell, env, terminal=has_terminal)
-            return self._family.start_with(command, dict(os.environ), streams)
+            return self._family.start(command, dict(os.environ), streams)
         if self._container:
             return self._start_piped(*self._container.command(script["phase"], script["text"], shell, env))
         return self._start(script, env, streams, *shell)
@@ -566,12 +566,12 @@ class Supervisor:
             from farcast.runner.job import privileges
 
             return self._start_piped(*privileges.as_root([program, *flags, path], env))
-        return self._family.start_with([program, *flags, path], env, streams)
+        return self._family.start([program, *flags, path], env, streams)
 
     def _start_piped(self, command: list[str], stdin: int, *, to: tuple[int, int] | None = None) -> int:
         """Starts a command that reads the script's variables from its standard input. It prints `to`, or to the log."""
         stdout, stderr = to or (self._capture.stdout, self._capture.stderr)
         try:
-            return self._family.start(command, dict(os.environ), stdout, stderr, stdin)
+            return self._family.start(command, dict(os.environ), [stdin, stdout, stderr])
         finally:
             os.close(stdin)

@@ -23,7 +23,7 @@ from farcast.runner.protocol import journal
 from farcast.runner.protocol.outcomes import exit_status
 from farcast.runner.protocol.wire import write_all
 from farcast.runner.resources.leases import Queue
-from farcast.runner.shared.files import read_file
+from farcast.runner.shared.files import create_file, read_file
 from farcast.runner.storage.root import NodeError, read_json
 
 TYPE_CHECKING = False
@@ -52,7 +52,7 @@ class PodInit:
         signal.signal(signal.SIGTERM, self._terminated)
         if self._first and (not self._first.has("spec.json") or resuming.is_interrupted(self._first)):
             self._start(self._first)
-        _touch(self._request["used"])
+        create_file(self._request["used"], 0o666)
         if self._request["leader"]:
             threading.Thread(target=self._follow if self._rank else self._lead, daemon=True).start()
         while True:
@@ -66,7 +66,7 @@ class PodInit:
         if self._request["durable"] and self._request["cluster"]:
             with contextlib.suppress(NodeError, OSError):
                 cleaning.remove_workspaces(self._root, self._request["cluster"])
-        _touch(self._request["done"])
+        create_file(self._request["done"], 0o666)
         if self._first and resuming.is_interrupted(self._first):
             return 128 + signal.SIGTERM
         ending = self._first.ending() if self._first and self._request["report_failure"] else None
@@ -179,10 +179,6 @@ def _terminate(folder: JobFolder) -> bool:
         with contextlib.suppress(OSError):
             os.kill(int(pid), signal.SIGTERM)
     return bool(pid)
-
-
-def _touch(path: str) -> None:
-    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
 
 
 def _reap() -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from farcast.runner.protocol.machine import Ticket
-    from farcast.runner.protocol.spec import Demand
+    from farcast.runner.protocol.spec import Spec
     from farcast.runner.storage.root import Root
 
 
@@ -94,11 +94,10 @@ class Queue:
         refuse_newer(stored, self._path)
         return list(stored["tickets"])
 
-    def join(self, folder: str, priority: int, demand: Demand, claims: dict[str, str]) -> None:
-        room = capacity()
-        ticket: Ticket = {"folder": folder, "priority": priority, "claims": claims, "held": None, "ports": [], **demand}
+    def join(self, folder: str, spec: Spec) -> None:
+        room, ticket = capacity(), recovery.ticket_of(folder, spec)
         # However the machine has shrunk since the client looked, a ticket must be able to reach the front.
-        ticket["cpus"], ticket["memory"] = min(demand["cpus"], room["cpus"]), min(demand["memory"], room["memory"])
+        ticket["cpus"], ticket["memory"] = min(ticket["cpus"], room["cpus"]), min(ticket["memory"], room["memory"])
         with self._lock:
             self._save([*(other for other in self.tickets() if other["folder"] != folder), ticket])
 

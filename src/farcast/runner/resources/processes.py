@@ -91,10 +91,7 @@ class Family:
         self._spared: set[int] = set()
         self._statuses: dict[int, int | None] = {}
 
-    def start(self, command: list[str], env: dict[str, str], stdout: int, stderr: int, stdin: int | None = None) -> int:
-        return self.start_with(command, env, [stdin, stdout, stderr])
-
-    def start_with(self, command: list[str], env: dict[str, str], streams: Sequence[int | None] | str) -> int:
+    def start(self, command: list[str], env: dict[str, str], streams: Sequence[int | None] | str) -> int:
         """`streams` are as `spawn` takes them."""
         pid = spawn(command, {**env, MARKER: self._marker}, streams)
         self._statuses[pid] = None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from farcast.runner.protocol.machine import Ticket
+    from farcast.runner.protocol.spec import Spec
     from farcast.runner.storage.root import Root
 
 
@@ -29,18 +30,18 @@ def end_orphans(root: Root) -> None:
 
 def tickets(root: Root) -> Iterator[Ticket]:
     """Makes this host's tickets from the folders of its jobs."""
-    from farcast.runner.storage.inputs import claims
 
     for folder in root.jobs():
         if not folder.has("owner.json") or folder.has("scheduled") or folder.ending() or not folder.is_here():
             continue
         if spec := folder.spec():
             started = [event["gpus"] for event in folder.events() if event["event"] == "started"]
-            yield {
-                "folder": folder.name,
-                "priority": spec["priority"],
-                "claims": claims(spec),
-                "held": started[-1] if started else None,
-                "ports": [],
-                **(spec["demand"] or {"gpus": 0, "eligible": [], "cpus": 0, "memory": 0}),
-            }
+            yield {**ticket_of(folder.name, spec), "held": started[-1] if started else None}
+
+
+def ticket_of(folder: str, spec: Spec) -> Ticket:
+    """The ticket of a job that holds nothing yet."""
+    from farcast.runner.storage.inputs import claims
+
+    demand = spec["demand"] or {"gpus": 0, "eligible": [], "cpus": 0, "memory": 0}
+    return {"folder": folder, "priority": spec["priority"], "claims": claims(spec), "held": None, "ports": [], **demand}

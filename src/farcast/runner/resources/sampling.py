@@ -11,7 +11,7 @@ import time
 
 from farcast.runner.resources.processes import descendants, read_each
 from farcast.runner.shared.files import read_file, replace_file
-from farcast.runner.storage.root import CONTAINER, read_json, whole_lines
+from farcast.runner.storage.root import CONTAINER, last_json_line, read_json, read_json_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _MOST = 600
 
 
 def read(folder: JobFolder) -> list[Sample]:
-    return list(whole_lines((read_file(folder.file(FILE)) or b"").splitlines()))
+    return list(read_json_lines(folder.file(FILE)))
 
 
 def watch(folder: JobFolder) -> Sample | None:
@@ -39,7 +39,7 @@ def watch(folder: JobFolder) -> Sample | None:
     with contextlib.suppress(OSError):
         folder.mark(_WATCHED)
         os.utime(folder.file(_WATCHED))
-    return next(whole_lines(reversed((read_file(folder.file(FILE)) or b"").splitlines())), None)
+    return last_json_line(folder.file(FILE))  # type: ignore[no-any-return]
 
 
 def thinned(samples: list[Sample], most: int) -> list[Sample]:

@@ -123,6 +123,11 @@ def read_file(path: str) -> bytes | None:
         return None
 
 
+def create_file(path: str, mode: int = 0o600) -> None:
+    """Makes an empty file, unless there is a file already."""
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, mode))
+
+
 def remove_file(path: str | bytes) -> None:
     try:  # noqa: SIM105
         os.unlink(path)

@@ -45,6 +45,10 @@ class Masker:
         self._held = data[cut:]
         return b"".join([*parts, data[done:cut]])
 
+    def mask(self, whole: bytes) -> bytes:
+        """Masks a text that is complete."""
+        return self.feed(whole) + self.finish()
+
     def finish(self) -> bytes:
         held, self._held = self._held, b""
         return self._pattern.sub(MASK, held) if self._pattern else held

@@ -104,7 +104,7 @@ class Objects:
         self._borrowed.clear()
         path = os.path.join(self._packs, _INVENTORY)
         noted = set((read_file(path) or b"").decode(errors="replace").split())
-        present = {_INVENTORY_MARK, *(name for name in list_folder(self._packs) if name.endswith(".pack"))}
+        present = {_INVENTORY_MARK, *self._pack_names()}
         if is_known or _INVENTORY_MARK not in noted or not noted <= present:
             snapshots = [name for name in list_folder(self._manifests) if "." not in name]
             self._index, self._indexed = {}, set()
@@ -124,7 +124,7 @@ class Objects:
             return False
 
     def is_empty(self) -> bool:
-        return not any(name.endswith(".pack") for name in list_folder(self._packs))
+        return not self._pack_names()
 
     def new_pack(self) -> PackWriter:
         name = f"{time.time_ns():020}-{os.urandom(4).hex()}.pack"
@@ -132,7 +132,7 @@ class Objects:
 
     def refresh(self) -> None:
         """Notices the packs that were finished since the last call."""
-        packs = {name for name in list_folder(self._packs) if name.endswith(".pack")}
+        packs = self._pack_names()
         if not self._indexed <= packs:  # `keep_only` has moved contents to new ones.
             self._index, self._indexed = {}, set()
         self._unread = sorted(packs - self._indexed)
@@ -188,7 +188,7 @@ class Objects:
         if not dry_run:
             for path in doomed:
                 remove_file(path)
-        for name in sorted((name for name in list_folder(self._packs) if name.endswith(".pack")), reverse=True):
+        for name in sorted(self._pack_names(), reverse=True):
             index = self._read_index(name)
             live = {digest: place for digest, place in index.items() if digest in needed}
             needed -= live.keys()
@@ -197,6 +197,9 @@ class Objects:
                 if not dry_run:
                     self._rewrite(name, live)
         return freed
+
+    def _pack_names(self) -> set[str]:
+        return {name for name in list_folder(self._packs) if name.endswith(".pack")}
 
     def _rewrite(self, name: str, live: dict[str, tuple[str, int, int]]) -> None:
         path = os.path.join(self._packs, name)

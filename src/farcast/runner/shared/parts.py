@@ -6,6 +6,7 @@ import os
 
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.manifest import EMPTY_FOLDER, FOLDER, ITSELF, LINK
+from farcast.runner.shared.entries import NAME, NUMBER, TARGET
 from farcast.runner.shared.filters import Filters
 
 TYPE_CHECKING = False
@@ -33,7 +34,7 @@ class Sealed:
 
         With `by_trial`, each name starts with the folder of a trial.
         """
-        self.files = [(rank, entry) for rank, own in enumerate(ranks) for entry in own if entry[0] <= len(paths)]
+        self.files = [(rank, entry) for rank, own in enumerate(ranks) for entry in own if entry[NUMBER] <= len(paths)]
         self._paths = ["", *map(plain, paths)]
         self._single = single
         self._by_trial = by_trial
@@ -51,13 +52,13 @@ class Sealed:
             return self._of_each_trial(path, filters)
         is_top = path.count("/") < self._by_trial or not path
         found: Part = {}
-        for rank, entry in sorted(self.files, key=lambda file: (file[0], -file[1][0])):
+        for rank, entry in sorted(self.files, key=lambda file: (file[0], -file[1][NUMBER])):
             whole = self._name(entry)
-            if (is_top and entry[0]) or not f"{whole}/".startswith(f"{path}/" if path else ""):
+            if (is_top and entry[NUMBER]) or not f"{whole}/".startswith(f"{path}/" if path else ""):
                 continue
             name = whole[len(path) :].lstrip("/") or "."
             first = found.setdefault(name, (rank, entry)) if name == "." or keep(name) else None
-            if first and first[0] != rank and first[1][5:] != entry[5:] and name != ".":
+            if first and first[0] != rank and first[1][TARGET:] != entry[TARGET:] and name != ".":
                 found[f"node-{rank}/{name}"] = (rank, entry)
         if "." in found and len(found) > 1:
             del found["."]
@@ -66,15 +67,15 @@ class Sealed:
     def everything(self, numbers: Collection[int]) -> Part:
         """Names each file `RANK/NUMBER/NAME`, and an output that is one file `RANK/NUMBER`."""
         return {
-            f"{rank}/{entry[0]}" + ("" if entry[0] in self._single else f"/{entry[1]}"): (rank, entry)
+            f"{rank}/{entry[NUMBER]}" + ("" if entry[NUMBER] in self._single else f"/{entry[NAME]}"): (rank, entry)
             for rank, entry in self.files
-            if entry[0] in numbers
+            if entry[NUMBER] in numbers
         }
 
     def _of_each_trial(self, path: str, filters: Sequence[str]) -> Part:
         trials: dict[str, dict[int, list[OutputEntry]]] = {}
         for rank, entry in self.files:
-            trials.setdefault(entry[1].partition("/")[0], {}).setdefault(rank, []).append(entry)
+            trials.setdefault(entry[NAME].partition("/")[0], {}).setdefault(rank, []).append(entry)
         found: Part = {}
         for trial, ranks in trials.items():
             files = [ranks.get(rank, []) for rank in range(max(ranks) + 1)]
@@ -84,8 +85,10 @@ class Sealed:
         return found
 
     def _name(self, entry: OutputEntry) -> str:
-        trial, _, name = entry[1].partition("/") if self._by_trial else ("", "", entry[1])
-        return "/".join(filter(None, [trial, self._paths[entry[0]], "" if entry[0] in self._single else name]))
+        trial, _, name = entry[NAME].partition("/") if self._by_trial else ("", "", entry[NAME])
+        return "/".join(
+            filter(None, [trial, self._paths[entry[NUMBER]], "" if entry[NUMBER] in self._single else name])
+        )
 
 
 def manifest_of(part: Part) -> Manifest:
@@ -94,7 +97,7 @@ def manifest_of(part: Part) -> Manifest:
 
 def links_of(part: Part) -> dict[str, bytes]:
     """Returns the targets of the part's links by their digests. A manifest treats them as contents."""
-    targets = (os.fsencode(entry[5]) for _, entry in part.values() if entry[5] is not None)
+    targets = (os.fsencode(entry[TARGET]) for _, entry in part.values() if entry[TARGET] is not None)
     return {manifests.digest_of(target): target for target in targets}
 
 

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 
+def output_paths(spec: Spec, workspace: str) -> list[str]:
+    """Where the job's scripts write each of its `outputs`."""
+    return [os.path.normpath(os.path.join(workspace, os.path.expanduser(path))) for path in spec["outputs"]]
+
+
 def note(folder: JobFolder, moment: str, workspace: str, spec: Spec, trial: str = "") -> None:
     """Notes the change times at the `start`, and again when `setup` is `done`.
 
@@ -25,7 +30,7 @@ def note(folder: JobFolder, moment: str, workspace: str, spec: Spec, trial: str 
     noted = read_json(folder.file(BASELINE)) or {}
     if moment in noted:
         return
-    sources = [os.path.normpath(os.path.join(workspace, os.path.expanduser(path))) for path in spec["outputs"]]
+    sources = output_paths(spec, workspace)
     avoided = _avoided(folder, spec, workspace)
     states = [
         {name: found.st_ctime_ns for name, found in trees.walk(os.path.realpath(source), avoided)} for source in sources

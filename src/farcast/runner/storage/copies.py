@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from farcast.runner.protocol.trials import RECORDS
 from farcast.runner.protocol.wire import CHUNK
+from farcast.runner.shared.entries import MTIME, NAME, NUMBER, TARGET
 from farcast.runner.shared.files import private_folder, remove_tree, temporary_name
 from farcast.runner.storage import outputs
 from farcast.runner.storage.root import VERSIONS
@@ -30,9 +31,9 @@ def write(folder: JobFolder, send: Callable[[bytes], object], *, with_outputs: b
     names = (*_FACTS, *[outputs.MANIFEST] * with_outputs, *_LOG * with_log)
     files = [(folder.file(name), name, None) for name in names]
     contents = [
-        (path, f"outputs/{entry[0]}/{entry[1]}", entry[4])
+        (path, f"outputs/{entry[NUMBER]}/{entry[NAME]}", entry[MTIME])
         for path, entry in (outputs.listing(folder) if with_outputs else ())
-        if entry[5] is None
+        if entry[TARGET] is None
     ]
     stream: Any = SimpleNamespace(write=send)
     with tarfile.open(fileobj=stream, mode="w|", bufsize=CHUNK) as archive:
@@ -67,8 +68,8 @@ def read(folder: JobFolder, receive: Callable[[int], bytes]) -> None:
         if unfinished.ending() is None:
             raise tarfile.ReadError("it was cut short")
         for path, entry in outputs.listing(unfinished) if unfinished.has(outputs.MANIFEST) else ():
-            if entry[5] is None:
-                os.utime(path, ns=(entry[4], entry[4]))
+            if entry[TARGET] is None:
+                os.utime(path, ns=(entry[MTIME], entry[MTIME]))
         remove_tree(folder.path)
         os.rename(unfinished.path, folder.path)
     except tarfile.TarError as error:

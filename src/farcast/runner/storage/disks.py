@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from farcast.runner.shared.files import read_file
+from farcast.runner.storage.trees import within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def is_node_local(root: Root, path: str) -> bool:
     if os.stat(path).st_dev == os.stat(root.path).st_dev:
         return False
     mounts = [line.split() for line in os.fsdecode(read_file("/proc/mounts") or b"").splitlines()]
-    kinds = {fields[1]: fields[2] for fields in mounts if (path + "/").startswith(fields[1].rstrip("/") + "/")}
+    kinds = {fields[1]: fields[2] for fields in mounts if within(path, fields[1])}
     return bool(kinds) and kinds[max(kinds, key=len)] in _LOCAL
 
 

@@ -52,7 +52,7 @@ def listing(folder: JobFolder, numbers: Collection[int]) -> Listing:
             found.files.append(
                 (path, (output.number, named, status.st_mode & 0o777, size, status.st_mtime_ns, link, None))
             )
-    found.is_complete = found.is_complete and not any(event["event"] == "decided" for event in folder.events())
+    found.is_complete = found.is_complete and not folder.is_decided()
     return found
 
 

@@ -6,14 +6,22 @@ the same part replaces the earlier one. The content is in the job's folder, or w
 
 from __future__ import annotations
 
-import json
 import os
 import stat
 
 from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
+from farcast.runner.shared.entries import DIGEST, NAME, NUMBER, SIZE, TARGET
 from farcast.runner.shared.files import list_folder, read_file
-from farcast.runner.storage.root import BASELINE, IN_PLACE, MOUNTS, read_json, refuse_newer, whole_lines
+from farcast.runner.storage.root import (
+    BASELINE,
+    IN_PLACE,
+    MOUNTS,
+    append_json_line,
+    read_json,
+    refuse_newer,
+    whole_lines,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,8 +49,7 @@ def output_dir(folder: JobFolder) -> str:
 
 
 def add_part(folder: JobFolder, name: str, part: Part) -> None:
-    with open(folder.file(MANIFEST), "ab") as file:  # The line before may have been cut short.
-        file.write(b"\n" + json.dumps({"format": FORMAT, "part": name, **part}).encode() + b"\n")
+    append_json_line(folder.file(MANIFEST), {"format": FORMAT, "part": name, **part})
 
 
 def sealed(folder: JobFolder) -> Part:
@@ -67,8 +74,8 @@ def joined(parts: Iterable[Part]) -> Part:
 def _without_manifest(folder: JobFolder) -> Part:
     """Version 0.1 wrote no manifest, and a full disk may have had no room for one."""
     spec = folder.spec()
-    is_over = any(event["event"] == "decided" for event in folder.events())
-    if spec and "output_rules" in spec and not is_over and (folder.is_alive() or not folder.has("owner.json")):
+    may_yet_seal = not folder.is_decided() and (folder.is_alive() or not folder.has("owner.json"))
+    if spec and "output_rules" in spec and may_yet_seal:
         return joined(())
     from farcast.runner.storage.digesting import describe_all
 
@@ -79,24 +86,24 @@ def locate(folder: JobFolder, entries: Iterable[OutputEntry]) -> list[tuple[str,
     """Gives each entry the path of its content."""
     in_place = {(number, name): path for number, name, path in read_json(folder.file(IN_PLACE)) or ()}
     top = folder.file("outputs")
-    return [(in_place.get((one[0], one[1])) or f"{top}/{one[0]}/{one[1]}", one) for one in entries]
+    return [(in_place.get((one[NUMBER], one[NAME])) or f"{top}/{one[NUMBER]}/{one[NAME]}", one) for one in entries]
 
 
 def is_intact(path: str, entry: OutputEntry) -> bool:
     """Whether the content is still there. Only a fetch compares its digest."""
-    if entry[5] is not None or entry[6] == EMPTY_FOLDER:  # The entry is all that there is to these.
+    if entry[TARGET] is not None or entry[DIGEST] == EMPTY_FOLDER:  # The entry is all that there is to these.
         return True
     try:
         found = os.lstat(path)
     except OSError:
         return False
-    return stat.S_ISREG(found.st_mode) and found.st_size == entry[3]
+    return stat.S_ISREG(found.st_mode) and found.st_size == entry[SIZE]
 
 
 def listing(folder: JobFolder) -> list[tuple[str, OutputEntry]]:
     """Returns the sealed files and links that are still there, each with its path."""
     found = locate(folder, sealed(folder)["files"])
-    return [(path, entry) for path, entry in found if entry[6] != EMPTY_FOLDER and is_intact(path, entry)]
+    return [(path, entry) for path, entry in found if entry[DIGEST] != EMPTY_FOLDER and is_intact(path, entry)]
 
 
 def single_files(folder: JobFolder) -> list[int]:

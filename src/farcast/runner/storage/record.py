@@ -78,7 +78,10 @@ class Record:
     def notice(self, message: str) -> None:
         self.event("notice", message=message[:_LONGEST_MESSAGE])
 
-    def close(self) -> None:
+    def __enter__(self) -> Record:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         os.close(self._events)
         os.close(self._journal)
 

@@ -8,7 +8,16 @@ import sys
 import time
 
 from farcast.runner.protocol import FORMAT, TEMPORARY
-from farcast.runner.shared.files import Lock, is_held, list_folder, private_folder, read_file, remove_file, replace_file
+from farcast.runner.shared.files import (
+    Lock,
+    create_file,
+    is_held,
+    list_folder,
+    private_folder,
+    read_file,
+    remove_file,
+    replace_file,
+)
 from farcast.runner.shared.objects import Objects
 
 TYPE_CHECKING = False
@@ -68,6 +77,19 @@ def whole_lines(lines: Iterable[bytes]) -> Iterator[Any]:
             yield json.loads(line)
         except ValueError:
             continue
+
+
+def read_json_lines(path: str) -> Iterator[Any]:
+    return whole_lines((read_file(path) or b"").splitlines())
+
+
+def last_json_line(path: str) -> Any:
+    return next(whole_lines(reversed((read_file(path) or b"").splitlines())), None)
+
+
+def append_json_line(path: str, value: object) -> None:
+    with open(path, "ab") as file:
+        file.write(b"\n" + json.dumps(value).encode() + b"\n")  # The line before may have been cut short.
 
 
 def read_json(path: str) -> Any:
@@ -156,7 +178,7 @@ class JobFolder:
         return os.path.exists(self.file(name))
 
     def mark(self, name: str) -> None:
-        os.close(os.open(self.file(name), os.O_WRONLY | os.O_CREAT, 0o600))
+        create_file(self.file(name))
 
     def guard(self) -> Lock:
         """The lock that is held briefly by whoever starts, cancels or finalizes the job."""
@@ -170,10 +192,18 @@ class JobFolder:
         return spec
 
     def events(self) -> list[Event]:
-        return list(whole_lines((read_file(self.file("events.jsonl")) or b"").splitlines()))
+        return list(read_json_lines(self.file("events.jsonl")))
 
     def ending(self) -> Ended | None:
         return next((event for event in self.events() if event["event"] == "ended"), None)
+
+    def is_decided(self) -> bool:
+        """Whether the job has its final outcome. Its outputs may not be sealed yet."""
+        return any(event["event"] == "decided" for event in self.events())
+
+    def workspace(self) -> str | None:
+        """The workspace that the job started in, if it has started."""
+        return next((event["workspace"] for event in self.events() if event["event"] == "started"), None)
 
     def is_new(self) -> bool:
         """Whether no runner has taken the job, and it has not been cancelled."""
@@ -196,7 +226,7 @@ class JobFolder:
 
     def uses_its_files(self) -> bool:
         """Whether the job's scripts may still run."""
-        return self.is_at_work() and not any(event["event"] == "decided" for event in self.events())
+        return self.is_at_work() and not self.is_decided()
 
     def _has_runner(self) -> bool:
         if is_held(self.file("alive")):

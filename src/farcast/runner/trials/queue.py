@@ -6,7 +6,7 @@ import os
 
 from farcast.runner.protocol.trials import RECORDS
 from farcast.runner.shared.files import list_folder, read_file, remove_tree, replace_file
-from farcast.runner.storage.root import whole_lines
+from farcast.runner.storage.root import read_json_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def _restore(root: Root, queue: str) -> None:
         if spec and not spec["rank"] and (worker := spec["lane"]) and worker["pool"] == queue
     }
     for folder in workers:
-        for record in whole_lines((read_file(folder.file(RECORDS)) or b"").splitlines()):
+        for record in read_json_lines(folder.file(RECORDS)):
             root.folder("sweeps", queue, "taken", str(record["number"]))
     for folder, worker in workers.items():
         join(folder, worker)

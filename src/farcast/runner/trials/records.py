@@ -9,7 +9,7 @@ import os
 from farcast.runner.protocol.trials import LATEST, RECORDS
 from farcast.runner.shared.files import read_file
 from farcast.runner.shared.masking import Masker
-from farcast.runner.storage.root import NodeError, read_json, whole_lines
+from farcast.runner.storage.root import NodeError, append_json_line, last_json_line, read_json, whole_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,12 +27,11 @@ _PAGE = 2**21
 
 
 def append(folder: JobFolder, record: TrialRecord) -> None:
-    with open(folder.file(RECORDS), "ab") as file:
-        file.write(b"\n" + json.dumps(record).encode() + b"\n")  # The line before may have been cut short.
+    append_json_line(folder.file(RECORDS), record)
 
 
 def last(folder: JobFolder) -> TrialRecord | None:
-    return next(whole_lines(reversed((read_file(folder.file(RECORDS)) or b"").splitlines())), None)
+    return last_json_line(folder.file(RECORDS))  # type: ignore[no-any-return]
 
 
 def page(folder: JobFolder, offset: int) -> TrialPage:
@@ -65,7 +64,7 @@ def metrics(folders: Iterable[str], secrets: Iterable[str]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
 
     def safe(text: str) -> str:
-        return (masker.feed(text.encode(errors="replace")) + masker.finish()).decode(errors="replace")[:_LONGEST_TEXT]
+        return masker.mask(text.encode(errors="replace")).decode(errors="replace")[:_LONGEST_TEXT]
 
     pending = list(reversed(found.items()))
     while pending and len(flat) < _MOST_METRICS:

@@ -11,6 +11,7 @@ from farcast.runner.protocol import FORMAT
 from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.protocol.outcomes import is_retried, outcome
 from farcast.runner.protocol.trials import CANCEL, LATEST, TABLE, UNFINISHED
+from farcast.runner.shared.entries import DIGEST, NAME, NUMBER
 from farcast.runner.storage import baseline, outputs, sealing
 from farcast.runner.storage.root import IN_PLACE, NodeError, read_json, write_json
 from farcast.runner.trials import records
@@ -210,10 +211,7 @@ class TrialWorker:
             self._watch.gang.fail(outcome(_DROPPED))
         if time.monotonic() - self._looked >= _LATEST_EVERY:
             self._looked = time.monotonic()
-            written = (
-                os.path.join(self._supervisor.workspace, os.path.expanduser(one)) for one in self._spec["outputs"]
-            )
-            places = [self._own_folder(trial["number"]), *written]
+            places = [self._own_folder(trial["number"]), *baseline.output_paths(self._spec, self._supervisor.workspace)]
             with contextlib.suppress(NodeError, OSError):  # The trial is writing the file, or the disk is full.
                 metrics = records.metrics(places, self._hidden)
                 latest = {"format": FORMAT, "number": trial["number"], "attempt": trial["attempts"], "metrics": metrics}
@@ -245,7 +243,9 @@ class TrialWorker:
             problem = str(error)
         uploaded = self._supervisor.upload_part(sealed["files"])
         held = len(self._spec["hosts"]) > 1 or any(
-            entry[0] not in uploaded and entry[1] != f"{number}/{records.METRICS}" and entry[6] != EMPTY_FOLDER
+            entry[NUMBER] not in uploaded
+            and entry[NAME] != f"{number}/{records.METRICS}"
+            and entry[DIGEST] != EMPTY_FOLDER
             for entry in sealed["files"]
         )
         message = "; ".join(filter(None, [result["message"], problem]))
