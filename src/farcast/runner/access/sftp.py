@@ -42,7 +42,7 @@ class _Request:
 
     def mode(self, default: int) -> int:
         flags = self.number()
-        self._at += 8 * bool(flags & _HAS_SIZE) + 8 * bool(flags & _HAS_OWNER)
+        self._at += sum(8 for skipped in (_HAS_SIZE, _HAS_OWNER) if flags & skipped)
         return self.number() & 0o7777 if flags & _HAS_MODE else default
 
     def apply_to(self, file: int | bytes) -> None:
@@ -179,7 +179,10 @@ def main() -> None:
     while size := int.from_bytes(incoming.read(4), "big"):
         request = _Request(incoming.read(size))
         kind, number = request.number(1), request.number()
-        (kind, body), number = ((_VERSION, b""), 3) if kind == _INIT else (_answer(server, kind, request), number)
+        if kind == _INIT:  # Its number is the protocol's version, and not a request's id.
+            kind, body, number = _VERSION, b"", 3
+        else:
+            kind, body = _answer(server, kind, request)
         outgoing.write(struct.pack("!IBI", len(body) + 5, kind, number) + body)
         outgoing.flush()
 

@@ -45,8 +45,10 @@ class Terminal:
         """Is given each frame of the journal, and never waits."""
         if kind == journal.EVENT:
             event = json.loads(data)
-            self._attempt = event["attempt"] if event["event"] == "started" else self._attempt
-            self._position = 0 if event.get("phase") == "run" else self._position
+            if event["event"] == "started":
+                self._attempt = event["attempt"]
+            elif event.get("phase") == "run":
+                self._position = 0
         elif kind == journal.STDOUT and self.master is not None:
             if (client := self._client) and client.qsize() < _MOST_WAITING:
                 client.put(({"attempt": self._attempt, "position": self._position}, data))
@@ -76,7 +78,8 @@ class Terminal:
                     if self._client is own:
                         self._take(message, data)
         with self._lock:
-            self._client = None if self._client is own else self._client
+            if self._client is own:
+                self._client = None
         own.put(None)
         with contextlib.suppress(OSError):
             link.shutdown(socket.SHUT_RDWR)

@@ -9,10 +9,9 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import time
 
 from farcast.runner.agent import journals, transfers
-from farcast.runner.job.finalize import cancel, finalize, finalize_dead, is_unsealed, report
+from farcast.runner.job.finalize import cancel, finalize_dead, report
 from farcast.runner.protocol import journal
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.wire import Wire
@@ -20,7 +19,7 @@ from farcast.runner.resources import machine
 from farcast.runner.resources.leases import Queue
 from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import Lock, replace_file
-from farcast.runner.storage import faults, outputs
+from farcast.runner.storage import faults
 from farcast.runner.storage.root import CONTAINER, ORDERED, VERSIONS, NodeError, Root, read_json
 
 TYPE_CHECKING = False
@@ -174,7 +173,7 @@ class Agent:
         return {}
 
     def add_recipient(self, request: requests.AddRecipient) -> answers.Empty:
-        """Has word of the job's end sent to another host."""
+        """Has the job's end reported to another host."""
         job = self._job(request)
         self._change_steps(lambda steps: steps.add_recipient(job, request["recipient"]))
         return {}
@@ -247,27 +246,7 @@ class Agent:
         return {}
 
     def outputs(self, request: requests.Folder) -> answers.Outputs:
-        job = self._job(request)
-        _presence(job)()
-        with faults.UnlessReadOnly() as closing:
-            finalize(job)  # If its runner has died unnoticed, the outputs are still in the workspace.
-        if closing.was_refused and is_unsealed(job):
-            raise NodeError(
-                f"{job.path} is read-only, so the job's outputs stay where it wrote them until that is mended"
-            )
-        at_work, sealed = job.is_at_work(), outputs.sealed(job)
-        files: list[answers.OutputEntry] = []
-        gone: list[answers.OutputEntry] = []
-        for path, entry in outputs.locate(job, sealed["files"]):
-            (files if outputs.is_intact(path, entry) else gone).append(entry)
-        return {
-            "files": files if job.exists() else None,
-            "gone": gone,
-            "unreadable": sealed["unreadable"],
-            "uploaded": list(map(int, read_json(job.file(outputs.UPLOADED)) or ())),
-            "single": outputs.single_files(job),
-            "at_work": at_work,
-        }
+        return transfers.list_outputs(self._job(request))
 
     def live_outputs(self, request: requests.OutputNumbers) -> answers.LiveOutputs:
         from farcast.runner.storage import live
@@ -277,7 +256,7 @@ class Agent:
 
     def fetch(self, request: requests.OutputFiles) -> answers.Sent:
         job = self._job(request)
-        return {"digests": transfers.send_outputs(self._wire, job, request["wanted"], _presence(job))}
+        return {"digests": transfers.send_outputs(self._wire, job, request["wanted"], transfers.heartbeat(job))}
 
     def copy(self, request: requests.Copy) -> answers.Sent:
         from farcast.runner.agent import copies
@@ -327,7 +306,7 @@ class Agent:
         from farcast.runner.agent import tool_requests
 
         job = self._job(request)
-        return tool_requests.deliver(job, request["private"], request["under"], _presence(job))
+        return tool_requests.deliver(job, request["private"], request["under"], transfers.heartbeat(job))
 
     def container(self, request: requests.Folder) -> answers.Container:
         """Names the job's container, if it has one that can be entered."""
@@ -363,12 +342,14 @@ class Agent:
         from farcast.runner.job import notifications
 
         job, channels = self._job(request), list(request["channels"])
+        # On a read-only disk nothing can be claimed, but what has been sent is still left out.
         channels = [channel for channel in channels if not job.has(f"told-{request['event']}-{channel}")]
         with faults.UnlessReadOnly():
             channels = notifications.claim(job, request["event"], channels) if job.exists() else channels
         return {"channels": channels}
 
     def leave_word(self, request: requests.LeaveWord) -> answers.Empty:
+        """Writes a file into the job's folder, and wakes its supervisor."""
         if (job := self._job(request)).exists():
             with faults.UnlessReadOnly():
                 replace_file(job.file(request["name"]), request["text"].encode(errors="replace"))
@@ -376,6 +357,7 @@ class Agent:
         return {}
 
     def read_word(self, request: requests.ReadWord) -> None:
+        """Sends a file of the job's folder, unless the client has this version of it."""
         try:
             with open(self._job(request).file(request["name"]), "rb") as file:
                 found = os.fstat(file.fileno())
@@ -411,11 +393,8 @@ class Agent:
     def remove_workspaces(self, request: requests.Cluster) -> answers.Freed:
         from farcast.runner.job import cleaning
 
-        return {
-            "freed": cleaning.remove_workspaces(
-                self._root, request["cluster"], request.get("home"), request.get("projects")
-            )
-        }
+        freed = cleaning.remove_workspaces(self._root, request["cluster"], request.get("home"), request.get("projects"))
+        return {"freed": freed}
 
     def collect_garbage(self, request: requests.CollectGarbage) -> answers.Garbage:
         from farcast.runner.job import cleaning
@@ -444,17 +423,3 @@ class Agent:
         if self._uploading.descriptor < 0:
             self._uploading = self._root.objects.lock(shared=True)  # It makes the folder, if a purge has taken that.
             self._uploading.acquire()
-
-
-def _presence(job: JobFolder) -> Callable[[], None]:
-    """Returns a function that shows a waiting supervisor that the client is still at work."""
-    path, last = job.file("attended"), 0.0
-
-    def beat() -> None:
-        nonlocal last
-        if time.monotonic() - last > 0.2:
-            last = time.monotonic()
-            with contextlib.suppress(OSError):
-                os.utime(path)
-
-    return beat

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import time
 
+from farcast.runner.job.finalize import finalize, is_unsealed
 from farcast.runner.protocol.manifest import digest_of_file, is_log
 from farcast.runner.protocol.wire import CHUNK, widen_pipe
 from farcast.runner.shared.entries import DIGEST, NAME, NUMBER
-from farcast.runner.storage import outputs, trees
-from farcast.runner.storage.root import NodeError
+from farcast.runner.storage import faults, outputs, trees
+from farcast.runner.storage.root import NodeError, read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from farcast.runner.protocol import answers
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.shared.objects import Objects
     from farcast.runner.storage.root import JobFolder
@@ -30,6 +34,27 @@ def receive_pack(wire: Wire, objects: Objects, contents: Sequence[tuple[str, int
             pack.write(wire.receive()[1])
         if wire.receive()[0] != {"intact": True}:
             raise NodeError("the upload was abandoned")
+
+
+def list_outputs(job: JobFolder) -> answers.Outputs:
+    heartbeat(job)()
+    with faults.UnlessReadOnly() as closing:
+        finalize(job)  # If its runner has died unnoticed, the outputs are still in the workspace.
+    if closing.was_refused and is_unsealed(job):
+        raise NodeError(f"{job.path} is read-only, so the job's outputs stay where it wrote them until that is mended")
+    at_work, sealed = job.is_at_work(), outputs.sealed(job)
+    files: list[answers.OutputEntry] = []
+    gone: list[answers.OutputEntry] = []
+    for path, entry in outputs.locate(job, sealed["files"]):
+        (files if outputs.is_intact(path, entry) else gone).append(entry)
+    return {
+        "files": files if job.exists() else None,
+        "gone": gone,
+        "unreadable": sealed["unreadable"],
+        "uploaded": list(map(int, read_json(job.file(outputs.UPLOADED)) or ())),
+        "single": outputs.single_files(job),
+        "at_work": at_work,
+    }
 
 
 def send_outputs(
@@ -126,3 +151,17 @@ def receive_folder(wire: Wire, folder: JobFolder) -> None:
     copies.read(folder, lambda _: next(chunks, b""))
     for _ in chunks:
         pass
+
+
+def heartbeat(job: JobFolder) -> Callable[[], None]:
+    """Returns a function that shows a waiting supervisor that the client is still at work."""
+    path, last = job.file("attended"), 0.0
+
+    def beat() -> None:
+        nonlocal last
+        if time.monotonic() - last > 0.2:
+            last = time.monotonic()
+            with contextlib.suppress(OSError):
+                os.utime(path)
+
+    return beat

@@ -49,9 +49,8 @@ def explain(system: System, handle: str, job_status: JobStatus | None, log: str,
     detail = f" ({job_status.detail})" if job_status and job_status.detail and job_status.phase == "over" else ""
     cause = job_status.cause if job_status and job_status.cause and logged != "out_of_memory" else logged
     # A runner that vanishes looks like a failed node to the others, whatever has killed it.
-    knows_better = cause in ("out_of_memory", "timeout", "cancelled") or (
-        job_status and job_status.cause == "preemption"
-    )
+    is_preempted = job_status is not None and job_status.cause == "preemption"
+    knows_better = is_preempted or cause in ("out_of_memory", "timeout", "cancelled")
     if own and not (own["cause"] == "node_failure" and knows_better):
         return outcome(own["cause"], own["message"], own["node"], own["exit_code"])
     if cause:

@@ -78,6 +78,7 @@ class Head:
         return exit_status(ending) if ending else 1
 
     def _hold(self) -> None:
+        """Runs a cluster's launches until it is idle or out of time. Those that remain go to a new allocation."""
         allocation = self._allocation
         with contextlib.suppress(ImportError):
             import ctypes  # noqa: F401  # Once, for every runner that is forked from here.
@@ -87,7 +88,9 @@ class Head:
             allocation.finished(first)
         with contextlib.suppress(FileNotFoundError), allocation.lock():
             allocation.mark("closed")
-        for first in map(allocation.root.job, () if self._signalled else allocation.inbox()):
+        if self._signalled:
+            return
+        for first in map(allocation.root.job, allocation.inbox()):
             request = request_of(first)
             if request and not first.ending() and (not first.has("owner.json") or self._is_owed_more(first)):
                 from farcast.runner.batch.dispatch import dispatch
@@ -104,8 +107,8 @@ class Head:
             if waiting := allocation.inbox():
                 return allocation.root.job(waiting[0])
             quiet = time.monotonic() - used
-            if quiet > 1 and shell != (shell := self._shell_sign()):
-                used = time.monotonic()
+            if quiet > 1 and (latest := self._shell_sign()) != shell:
+                used, shell = time.monotonic(), latest
             elif (idle is not None and quiet >= idle) or (quiet > _SHELL_PAUSE and allocation.has("replaced")):
                 with allocation.lock():
                     if not allocation.inbox():
@@ -134,9 +137,8 @@ class Head:
                 for folder in step.folders:
                     finalize(folder, after)
                 return False
-            waited = (
-                max(0, time.time() - events[0][-1]["time"]) if events[0] else float("inf")
-            )  # Two clocks may differ.
+            # Another node's clock has timed the last event, and may be ahead of this one.
+            waited = max(0, time.time() - events[0][-1]["time"]) if events[0] else float("inf")
             resume = time.monotonic() + spec["retry"]["delay"] - waited
             while time.monotonic() < resume and not self._signalled and not first.has("cancel"):
                 time.sleep(0.2)

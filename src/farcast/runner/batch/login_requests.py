@@ -133,11 +133,8 @@ class LoginRequests:
         nodes, jobs = system_named(request["system"]).load()
         own = {}
         for folder in self._root.jobs():
-            if (
-                not folder.ending()
-                and (allocation := Allocation.of(folder))
-                and allocation.path.startswith(folder.path)
-            ):
+            allocation = None if folder.ending() else Allocation.of(folder)
+            if allocation and allocation.path.startswith(folder.path):
                 own[(allocation.handle() or "").partition(".")[0]] = folder.name.partition("-")[0]
         return {"nodes": nodes, "jobs": jobs, "own": own}
 

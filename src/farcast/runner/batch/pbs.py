@@ -101,9 +101,8 @@ class Pbs(System):
     def load(self) -> tuple[list[SiteNode], list[SiteJob]]:
         from farcast.runner.batch import load
 
-        return load.pbs_nodes(self._answer("pbsnodes", "-av")), load.pbs_jobs(
-            parse_jobs(self._answer("qstat", "-f", "-t"))
-        )
+        nodes, jobs = self._answer("pbsnodes", "-av"), self._answer("qstat", "-f", "-t")
+        return load.pbs_nodes(nodes), load.pbs_jobs(parse_jobs(jobs))
 
     def hosts(self) -> list[str]:
         return list(dict.fromkeys(_node_file()))
@@ -131,12 +130,8 @@ class Pbs(System):
         """Describes these jobs. Raises NoAnswer unless each is either described or said to be unknown."""
         status, output, errors = self._with_history("qstat", "-f", *handles)
         jobs = parse_jobs(output)
-        forgotten = {
-            n
-            for line in errors.splitlines()
-            if _FORGOTTEN.search(line)
-            for n in re.findall(r"\s(\d+\b(?:\[\d*\])?)", line)
-        }
+        lines = filter(_FORGOTTEN.search, errors.splitlines())
+        forgotten = {number for line in lines for number in re.findall(r"\s(\d+\b(?:\[\d*\])?)", line)}
         if any(_number(handle) not in jobs and _number(handle) not in forgotten for handle in handles):
             raise NoAnswer(f"qstat failed ({errors or f'status {status}'})")
         return jobs

@@ -104,9 +104,11 @@ class Slurm(System):
         if "_" in handle:  # `srun` knows a job of an array only by its own number.
             handle = self._answer("squeue", "--noheader", f"--jobs={handle}", "--format=%A").strip()
         options = [f"--jobid={handle}", f"--nodelist={host}", "--nodes=1", "--ntasks=1", "--overlap"]
-        srun, options = self._program("srun"), [*self._cluster(), *options]
+        if terminal:
+            options.append("--pty")
+        srun = self._program("srun")  # This may read the login's variables, which the next lines use.
         settings = [f"{name}={value}" for name, value in self._env.items() if name.startswith("SLURM_CONF")]
-        return ["env", *settings, srun, *options, *["--pty"] * terminal, "/bin/sh", "-c", script]
+        return ["env", *settings, srun, *self._cluster(), *options, "/bin/sh", "-c", script]
 
     def summary(self) -> str:
         partitions = ", ".join(dict.fromkeys(self._answer("sinfo", "--noheader", "--format=%P").split()))
@@ -138,9 +140,8 @@ class Slurm(System):
         from farcast.runner.batch import load
 
         nodes = self._answer("sinfo", "--noheader", "--Node", f"--Format={load.SINFO}")
-        return load.slurm_nodes(nodes), load.slurm_jobs(
-            self._answer("squeue", "--noheader", "--array", f"--Format={load.SQUEUE}")
-        )
+        jobs = self._answer("squeue", "--noheader", "--array", f"--Format={load.SQUEUE}")
+        return load.slurm_nodes(nodes), load.slurm_jobs(jobs)
 
     def hosts(self) -> list[str]:
         listed = os.environ["SLURM_JOB_NODELIST"]

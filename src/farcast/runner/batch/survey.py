@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _FRESH = 2.0
 """Seconds for which all of a user's commands share one answer."""
 _LONGEST_REST = 60
-_DEAF = 30
+_CANCEL_TIMEOUT = 30
 """Seconds beyond its grace after which a runner that ignores a cancellation is left to the scheduler."""
 
 
@@ -107,9 +107,8 @@ def _review(system: System, launch: Open, job_statuses: dict[str, JobStatus]) ->
     if launch.handle != launch.allocation.handle():  # It has just been submitted anew.
         return None
     job_status, first = job_statuses.get(launch.handle), launch.folders[0]
-    is_dropped = (job_status is None or job_status.phase == "over") and not (
-        launch.request["cluster"] or first.events()
-    )
+    is_over = job_status is None or job_status.phase == "over"
+    is_dropped = is_over and not (launch.request["cluster"] or first.events())
     if is_dropped and (why := dependencies.why_never_started(first, job_statuses)):
         launch.close(why)
         return None
@@ -128,14 +127,9 @@ def _follow_up(system: System, launch: Open, handle: str, job_status: JobStatus 
         launch.close(reason)
         return None
     spec = first.spec()
-    cancelled = first.has("cancel") and time.time() - os.stat(first.file("cancel")).st_mtime
-    if (
-        spec
-        and cancelled
-        and cancelled > spec["grace"] + _DEAF
-        and not allocation.has("deleted")
-        and not _is_ending(events[0])
-    ):
+    since_cancel = time.time() - os.stat(first.file("cancel")).st_mtime if first.has("cancel") else 0
+    is_overdue = spec is not None and since_cancel > spec["grace"] + _CANCEL_TIMEOUT
+    if is_overdue and not allocation.has("deleted") and not _is_ending(events[0]):
         system.cancel(handle)
         allocation.mark("deleted")
     said = endings.interruption(events[0])

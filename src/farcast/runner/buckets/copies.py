@@ -128,7 +128,8 @@ class _Linker:
             try:
                 found = _stamp(os.lstat(self._target + name))
             except (FileNotFoundError, NotADirectoryError):
-                due += [(name, False)] * (name in files)
+                if name in files:
+                    due.append((name, False))
                 continue
             if found != wanted.get(name):
                 if found == self._placed.get(name) or (self._own and name in files):

@@ -111,7 +111,7 @@ class Mount:
         options += ["--use-server-modtime", "--vfs-fast-fingerprint", "--vfs-read-chunk-size=32M"]
         options += ["--file-perms=0777"]  # A store keeps no modes, so a script runs only if every file may.
         options += ["--dir-cache-time=10s"] if self._given["writable"] else ["--read-only"]
-        return options + ["--allow-other"] * (shared and _may_share())
+        return [*options, "--allow-other"] if shared and _may_share() else options
 
     def _path(self, env: dict[str, str]) -> str:
         """A PATH on which rclone finds `fusermount3`. FUSE 2's program does the same under another name."""

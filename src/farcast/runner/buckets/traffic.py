@@ -49,6 +49,9 @@ class Traffic:
         self._access = Access(folder.root, private)
         self._watch = watch
         self._record = record
+        self._copied = [given for given in spec["remote_inputs"] if given["mode"] == "copy"]
+        self._outputs = [] if spec["offline"] else spec["remote_outputs"]
+        """The outputs that this node uploads itself."""
         self._mounts: list[mounts.Mount] = []
         self._over = threading.Event()
         self._uploader: threading.Thread | None = None
@@ -62,8 +65,7 @@ class Traffic:
         """`meanwhile` runs in this thread during the copies. It returns whether it has announced a phase of its own."""
         from concurrent.futures import ThreadPoolExecutor
 
-        copied = [given for given in self._spec["remote_inputs"] if given["mode"] == "copy"]
-        copied = [given for given in copied if not only_outside or outside_path(given["path"])]
+        copied = [given for given in self._copied if not only_outside or outside_path(given["path"])]
         self._over.clear()
         if copied:
             self._record.event("phase", phase="inputs")
@@ -85,7 +87,7 @@ class Traffic:
     def restore_inputs(self, workspace: str, warn: Callable[[str], None]) -> None:
         """Puts back what a trial has changed of the copied inputs, from the mirrors as they are."""
         with _explained():
-            for given in (given for given in self._spec["remote_inputs"] if given["mode"] == "copy"):
+            for given in self._copied:
                 if changed := self._place_copy(given, workspace, self._watch.beat, None):
                     warn(f"{changed[0]} differs from the input `{given['path']}`, and later trials get it so")
 
@@ -93,7 +95,7 @@ class Traffic:
         """Restores the outputs of a job that is tried again, and mounts."""
         spec, check = self._spec, self._watch.check
         with _explained():
-            for output in spec["remote_outputs"] if not spec["offline"] else ():
+            for output in self._outputs:
                 if output["untested"] and output["number"] <= len(spec["outputs"]):
                     self._access.bucket(output["store"], check).test_writing()
                 if output["restore"] and spec["attempt"] > 1:
@@ -114,8 +116,8 @@ class Traffic:
     def start_uploading(self, workspace: str, hand_back: Callable[[list[str]], None] | None) -> None:
         periodic = [
             uploads.Periodic(self._folder, output, _place(workspace, output["path"]))
-            for output in self._spec["remote_outputs"]
-            if output["every"] and not self._spec["offline"]
+            for output in self._outputs
+            if output["every"]
         ]
         if periodic:
             self._over.clear()
@@ -136,12 +138,13 @@ class Traffic:
 
         `deliver` does the rest.
         """
-        spec, done = self._spec, set()
-        for output in spec["remote_outputs"] if len(spec["hosts"]) == 1 and not spec["offline"] else ():
+        done: set[int] = set()
+        if len(self._spec["hosts"]) > 1:  # The nodes have to agree on names first.
+            return done
+        for output in self._outputs:
             with contextlib.suppress(BucketError, NodeError, OSError):
-                uploads.deliver_part(
-                    self._folder, output, self._access.bucket(output["store"], self._watch.beat), files
-                )
+                bucket = self._access.bucket(output["store"], self._watch.beat)
+                uploads.deliver_part(self._folder, output, bucket, files)
                 done.add(output["number"])
         return done
 
@@ -158,10 +161,9 @@ class Traffic:
             self._record.event("uploading")
         problems = uploads.deliver(self._folder, spec, self._access, watch.beat)
         is_first = spec["attempt"] == 1 and not (spec["rank"] or (spec["lane"] and spec["lane"]["index"]))
-        for warning in (
-            uploads.strangers(self._folder, spec, self._access, watch.beat) if is_first and not problems else ()
-        ):
-            self._record.notice(warning)
+        if is_first and not problems:
+            for warning in uploads.strangers(self._folder, spec, self._access, watch.beat):
+                self._record.notice(warning)
         everywhere = watch.gather("uploaded", problems) or [problems]
         return next((problem for theirs in everywhere for problem in theirs), None)
 
@@ -184,7 +186,10 @@ class Traffic:
 
     def _upload(self, periodic: list[uploads.Periodic], hand_back: Callable[[list[str]], None] | None) -> None:
         failing: set[str] = set()
-        while not self._over.wait(max(0, (output := min(periodic, key=lambda one: one.due)).due - time.monotonic())):
+        while True:
+            output = min(periodic, key=lambda one: one.due)
+            if self._over.wait(max(0, output.due - time.monotonic())):
+                return
             url = output.output["url"]
             try:
                 if hand_back:

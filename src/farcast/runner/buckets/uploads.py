@@ -35,7 +35,7 @@ _LINK = ".rclonelink"
 def chosen(folder: JobFolder, output: RemoteOutput) -> dict[str, tuple[str, OutputEntry]]:
     """The path and entry of each file that an ended job has for this output, by name."""
     spec = folder.spec()
-    keep = Filters(output["filters"], skipped=int(bool(spec and spec["lane"]))).keep
+    keep = Filters(output["filters"], skipped=1 if spec and spec["lane"] else 0).keep
     found = outputs.listing(folder)
     return {
         entry[NAME]: (path, entry) for path, entry in found if entry[NUMBER] == output["number"] and keep(entry[NAME])
@@ -109,8 +109,9 @@ def _prefix(key: str, rank: int, rivals: dict[str, bool] | None) -> str | None:
 def strangers(folder: JobFolder, spec: Spec, access: Access, check: Callable[[], None]) -> Iterator[str]:
     """Yields a warning for each destination that has other objects too. Nothing in a bucket is ever deleted."""
     stores: dict[str, tuple[str, set[str]]] = {}
-    for output in (output for output in spec["remote_outputs"] if output["number"] <= len(spec["outputs"])):
-        stores.setdefault(output["store"], (output["url"], set()))[1].update(chosen(folder, output))
+    for output in spec["remote_outputs"]:
+        if output["number"] <= len(spec["outputs"]):  # The others are writable mounts.
+            stores.setdefault(output["store"], (output["url"], set()))[1].update(chosen(folder, output))
     # What other nodes and trial workers upload is known here only by being new.
     age = time.time() - os.stat(folder.file("spec.json")).st_mtime + 1
     older = ["--use-server-modtime", f"--min-age={age:.0f}s"] if spec["hosts"][1:] or spec["lane"] else []
@@ -119,7 +120,7 @@ def strangers(folder: JobFolder, spec: Spec, access: Access, check: Callable[[],
             bucket = access.bucket(store, check)
             listed = bucket.run("read", "lsf", "-R", "--files-only", *older, bucket.root, hasty=True) if own else ""
             if others := [name for name in listed.splitlines() if not {name, name[: -len(_LINK)]} & own]:
-                more = f" and {len(others) - 1:,} more objects" * (len(others) > 1)
+                more = f" and {len(others) - 1:,} more objects" if len(others) > 1 else ""
                 remedy = "`{job_id}` in the URL keeps jobs apart"
                 yield f"{url} also has {others[0]}{more}, which this job did not leave. {remedy}"
 

@@ -194,8 +194,7 @@ class Container:
 
     def _warn_of_rights(self, engine: str) -> None:
         """Warns of the job's keys that an engine with only one user cannot honour."""
-        unused = ["`image.user`"] * bool(self._image["user"]) + ["`image.privileged`"] * self._image["privileged"]
-        if unused:
+        if unused := [f"`image.{key}`" for key in ("user", "privileged") if self._image.get(key)]:
             self.warnings.append(f"{engine} runs with your own rights, whatever {' and '.join(unused)} says")
 
     def _without(self, shell: list[str]) -> str:
@@ -204,7 +203,7 @@ class Container:
             said = f"`{shell[0]}` is not in the image {self._image['name']}. Give the job another `shell`."
             return f"{{ echo {shlex.quote(said)} >&2; exit 127; }}"
         said = f"{self._image['name']} has no bash, so sh runs the script."
-        plain = "-e" * any(flag.startswith("-e") for flag in shell)
+        plain = "-e" if any(flag.startswith("-e") for flag in shell) else ""
         flags = f'set -- {shlex.join(shell[1:])}; sh "$@" -c : 2>/dev/null || set -- {plain}'
         return f"{{ echo {shlex.quote(said)} >&2; shell=$(command -v sh); {flags}; }}"
 

@@ -66,10 +66,11 @@ class Docker(Container):
         if found is None:
             raise NodeError(f"the image {name} disappeared after it was pulled. Run the job again")
         self._base = self.identity = found["Id"]
-        self._image_folder = (found.get("Config") or {}).get("WorkingDir") or ""
-        words = [word for key in ("Entrypoint", "Cmd") for word in (found.get("Config") or {}).get(key) or ()]
+        config = found.get("Config") or {}
+        self._image_folder = config.get("WorkingDir") or ""
+        words = [word for key in ("Entrypoint", "Cmd") for word in config.get(key) or ()]
         self._own_command = f"exec {shlex.join(words)}" if words else ""
-        self._user = self._image["user"] or (found.get("Config") or {}).get("User") or ""
+        self._user = self._image["user"] or config.get("User") or ""
 
     def has_setup(self) -> bool:
         return super().has_setup() and self._inspect(self._kept_image) is not None
@@ -87,8 +88,9 @@ class Docker(Container):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         options = ["--network=host", f"--shm-size={memory // 2**20}m", "--security-opt=label=disable"]
         options += [f"--volume={':'.join(filter(None, bind))}" for bind in binds]
-        options += [f"--user={self._user}"] * bool(self._user) + ["--privileged"] * self._image["privileged"]
-        options += self._device_options(gpus) + self._image["options"]
+        if self._image["privileged"]:
+            options.append("--privileged")
+        options += _as_user(self._user) + self._device_options(gpus) + self._image["options"]
         fixed = ["--detach", f"--name={self._name}", "--init=false", "--stop-signal=SIGTERM", "--entrypoint=sh"]
         self._running = True
         self._must("start the container", "run", *options, *fixed, image, "-c", _FIRST_PROCESS, "sh", self._tie())
@@ -135,7 +137,7 @@ class Docker(Container):
         return "0" if phase == "setup" and self._image["setup_as_root"] else None
 
     def _enter(self, command: list[str], user: str | None = None) -> list[str]:
-        return [self._program, "exec", "--interactive", *([f"--user={user}"] if user else ()), self._name, *command]
+        return [self._program, "exec", "--interactive", *_as_user(user), self._name, *command]
 
     def _with_terminal(self, words: list[str]) -> list[str]:
         # The engines' own keys for detaching start with Ctrl-P, which shells use.
@@ -178,7 +180,9 @@ class Docker(Container):
     def _device_options(self, gpus: Gpus | None) -> list[str]:
         options = []
         if os.path.isdir("/dev/infiniband"):
-            options += ["--device=/dev/infiniband", *["--ulimit=memlock=-1"] * (not self._is_rootless)]
+            options.append("--device=/dev/infiniband")
+            if not self._is_rootless:
+                options.append("--ulimit=memlock=-1")
         if gpus is None:
             return [*options, "--env=NVIDIA_VISIBLE_DEVICES=void"]  # CUDA images ask for all by default.
         if not gpus.uuids:
@@ -212,7 +216,7 @@ class Docker(Container):
         return json.loads(found.output)[0] if found.ok else None
 
     def _ask_image(self, image: str, script: str) -> str:
-        options = ["--rm", "--network=host", "--entrypoint=sh", *[f"--user={self._user}"] * bool(self._user)]
+        options = ["--rm", "--network=host", "--entrypoint=sh", *_as_user(self._user)]
         return self._must("start the container", "run", *options, image, "-c", script).strip()
 
     def _call(self, *arguments: str) -> programs.Result:
@@ -241,6 +245,10 @@ class Podman(Docker):
         """Pulls the image under its full name, because Podman would ask which registry a short name means."""
         short = registry_of(name) == _HUB and not name.startswith(_HUB + "/")
         return super()._pull(f"{_HUB}/{name}" if short else name, login)
+
+
+def _as_user(user: str | None) -> list[str]:
+    return [f"--user={user}"] if user else []
 
 
 def _ecr_login(registry: str, check: Callable[[], None]) -> list[str] | None:

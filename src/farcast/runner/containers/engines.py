@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import Root
 
 _PROGRAMS = {"docker": ["docker"], "podman": ["podman"], "apptainer": ["apptainer", "singularity"]}
-_ON_SLURM = ("pyxis", "apptainer", "docker", "podman")
-"""The order in which a batch system tries engines. It prefers those whose images all nodes can share."""
+_ORDERS = {
+    "auto": ["docker", "podman", "apptainer"],
+    "pbs": ["apptainer", "docker", "podman"],
+    "slurm": ["pyxis", "apptainer", "docker", "podman"],
+}
+"""The order in which engines are tried. A batch system prefers those whose images all nodes can share."""
 _TIMEOUT = 30
 
 
@@ -28,11 +32,12 @@ def choose(image: ImageSpec) -> tuple[type[Container], str]:
     """The first engine that works, and its program."""
     name = image["name"]
     only_apptainer = is_file_image(name) or ("://" in name and not name.startswith("docker://"))
-    engines = [image["engine"]] if image["engine"] != "auto" else ["apptainer"] if only_apptainer else list(_PROGRAMS)
-    if image["engine"] == "slurm":
-        engines = ["pyxis"] if pyxis.is_file_image(name) else ["apptainer"] if only_apptainer else list(_ON_SLURM)
-    elif image["engine"] == "pbs":
-        engines = ["apptainer"] if only_apptainer else list(_ON_SLURM[1:])
+    if image["engine"] not in _ORDERS:
+        engines = [image["engine"]]
+    elif image["engine"] == "slurm" and pyxis.is_file_image(name):
+        engines = ["pyxis"]
+    else:
+        engines = ["apptainer"] if only_apptainer else _ORDERS[image["engine"]]
     problems = []
     for engine in sorted(engines, key=lambda engine: engine != image.get("prefer")):
         if not isinstance(found := _find(engine), str):
@@ -46,7 +51,7 @@ def choose(image: ImageSpec) -> tuple[type[Container], str]:
 
 def survey() -> tuple[list[str], list[str]]:
     """The engines that work, and what is wrong with those that are installed and do not."""
-    found = [_find(engine) for engine in _ON_SLURM if engine == "pyxis" or _program(engine)]
+    found = [_find(engine) for engine in _ORDERS["slurm"] if engine == "pyxis" or _program(engine)]
     working = {one[0].__name__ for one in found if not isinstance(one, str)}
     return sorted(working), [one for one in found[1:] if isinstance(one, str)]
 

@@ -51,7 +51,9 @@ def reclaim(record: dict[str, Any], tops: list[str], root: str) -> str | None:
 
     Outside `root`, only the files that the job wrote as root change owner.
     """
-    for top in tops if record["written"] else ():
+    if not record["written"]:  # The container writes as the node's user.
+        return None
+    for top in tops:
         ours = top.startswith(root + "/")
         foreign = [
             path

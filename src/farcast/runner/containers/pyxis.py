@@ -39,14 +39,11 @@ def is_file_image(name: str) -> bool:
 def stored_image(folder: JobFolder, image: ImageSpec, login: list[str] | None, check: Callable[[], None]) -> str:
     """Imports the image as a file. Meanwhile the login is in the job's folder, and whoever closes that removes it."""
     source, settings = image["name"].replace("docker://", "", 1), folder.file(REGISTRY_LOGIN)
-    return stored.obtain(
-        folder.root,
-        image["name"],
-        ".sqsh",
-        image["pull"],
-        lambda to: _import(source, to, login, settings, check),
-        check,
-    )
+
+    def pull(path: str) -> None:
+        _import(source, path, login, settings, check)
+
+    return stored.obtain(folder.root, image["name"], ".sqsh", image["pull"], pull, check)
 
 
 def _import(name: str, path: str, login: list[str] | None, settings: str, check: Callable[[], None]) -> None:
@@ -136,16 +133,8 @@ class Pyxis(Container):
         without = [f"-u{name}" for name in os.environ if name.startswith(_OF_THE_OUTER_STEP)]
         here = ["--nodes=1", "--ntasks=1", f"--nodelist={os.environ['SLURMD_NODENAME']}", "--overlap"]
         quiet = ["--quiet", "--unbuffered"]
-        return [
-            which("env") or "/usr/bin/env",
-            *without,
-            *self._drivers,
-            self._program,
-            *here,
-            *quiet,
-            *(self._options or ()),
-            *command,
-        ]
+        env = [which("env") or "/usr/bin/env", *without, *self._drivers]
+        return [*env, self._program, *here, *quiet, *(self._options or ()), *command]
 
     def _must(self, purpose: str, *arguments: str) -> str:
         done = programs.run(self._enter(list(arguments)), self._check)

@@ -39,6 +39,7 @@ def keep_only(root: Root, names: Collection[str], *, dry_run: bool) -> int:
         doomed.append(CACHE)
     paths = [os.path.join(top, name) for name in doomed]
     freed = sum(os.path.getsize(path) if os.path.isfile(path) else tree_size(path) for path in paths)
-    for path in paths if not dry_run else ():
-        remove_tree(path)
+    if not dry_run:
+        for path in paths:
+            remove_tree(path)
     return freed

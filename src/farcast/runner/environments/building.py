@@ -42,7 +42,7 @@ class Build:
         details["scripts"].update(probe.scripts_in(details["bin"]))
         installing.protect(folder)
         if count := len(details["packages"]) + len(details["conda"]):
-            summary = f"Python {details['python']['version']} and {count} package{'s' * (count > 1)}"
+            summary = f"Python {details['python']['version']} and {count} package{'s' if count > 1 else ''}"
             self._shared.context.say(f"Built an environment with {summary} in {time.monotonic() - began:.1f}s")
         return details
 

@@ -28,14 +28,12 @@ def problem(uv: Uv, spec: EnvironmentSpec, arch: str) -> str | None:
     request = line["text"] if (line := spec["python"] or spec["requires_python"]) else None
     if asked := spec["conda"]:
         specs = [one["text"] for one in asked["packages"]]
+        platform = "linux-64" if arch == "x86_64" else "linux-aarch64"
         try:
-            conda.create(
-                uv, None, specs, asked["channels"], platform="linux-64" if arch == "x86_64" else "linux-aarch64"
-            )
+            conda.create(uv, None, specs, asked["channels"], platform=platform)
         except ToolError as error:
-            return (
-                requirements.explain(str(error), asked["packages"], "conda") if "Cannot solve" in str(error) else None
-            )
+            if "Cannot solve" in str(error):
+                return requirements.explain(str(error), asked["packages"], "conda")
         return None
     lines = [one for one in (*spec["requirements"], *spec["mentions"]) if _is_checkable(one)]
     if any("***@" in one["text"] for one in spec["requirements"]) or not any(one["text"][0] != "-" for one in lines):

@@ -61,7 +61,7 @@ class JobEnvironment:
 
         `pins` are those of the job's first node.
         """
-        if self._shared and not (pins and not has_versions(self._shared, pins)):
+        if self._shared and (not pins or has_versions(self._shared, pins)):
             return self._shared_versions()
         environments = self._environments = self._environments or for_job(self._context, self._spec, self._client)
         if environments is None:
@@ -135,7 +135,7 @@ class JobEnvironment:
 
         said = differences(pins, before) if before else []
         if found := [phrase for phrase in differences(pins, now) if phrase not in said]:
-            more = f", and {len(found) - _MOST_DIFFERENCES} more" * (len(found) > _MOST_DIFFERENCES)
+            more = f", and {len(found) - _MOST_DIFFERENCES} more" if len(found) > _MOST_DIFFERENCES else ""
             self._context.warn(f"unlike the job that it repeats, it has {'; '.join(found[:_MOST_DIFFERENCES])}{more}")
 
     def _shared_versions(self) -> Versions:

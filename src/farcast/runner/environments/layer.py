@@ -102,8 +102,10 @@ class Layer:
         from farcast.runner.environments import venvs
 
         paths = [f"{self.path}/wrappers", f"{self.path}/bin", shared.details["bin"]]
-        paths += [f"{self.path}/conda/base/bin"] if conda else []
-        paths += [folders["uv"]] if "uv" in folders else []
+        if conda:
+            paths.append(f"{self.path}/conda/base/bin")
+        if "uv" in folders:
+            paths.append(folders["uv"])
         venvs.link(
             self.path, shared.details["python"], *self._module_path(shared, folders.get("pip"), conda=bool(conda))
         )

@@ -105,8 +105,10 @@ def _note_path(context: BuildContext, shell: list[str]) -> str | None:
 
 def _stamps(context: BuildContext, said: dict[str, str]) -> list[Any]:
     """Installing or removing a package or a program changes one of these."""
-    python = Machine(said).python
-    paths = [] if context.image else context.env["PATH"].split(os.pathsep)
-    paths += [python["executable"], *python["sites"]] if python and not context.image else []
-    paths += [os.path.expanduser("~/.local/lib")] if paths else []
+    if context.image:  # The note is kept under the image's identity.
+        return []
+    paths = context.env["PATH"].split(os.pathsep)
+    if python := Machine(said).python:
+        paths += [python["executable"], *python["sites"]]
+    paths.append(os.path.expanduser("~/.local/lib"))
     return [os.stat(path).st_mtime_ns if os.path.exists(path) else None for path in paths]

@@ -46,7 +46,7 @@ def describe() -> dict[str, object]:
     return {
         "executable": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
         "version": ".".join(map(str, sys.version_info[:3])),
-        "library": f"python{sys.version_info[0]}.{sys.version_info[1]}" + "t" * ("t" in sys.abiflags),
+        "library": f"python{sys.version_info[0]}.{sys.version_info[1]}" + ("t" if "t" in sys.abiflags else ""),
         "platform": f"{sysconfig.get_platform()} {sysconfig.get_config_var('SOABI')}",
         "is_system": sys.prefix == "/usr" and not os.environ.get("PYTHONPATH"),
         "has_venv": importlib.util.find_spec("ensurepip") is not None,

@@ -97,7 +97,9 @@ class SharedEnvironments:
         if "conda" in wanted and "conda" not in self.machine.programs:
             keys["conda"] = tool_key("conda")
         found = {name: self.context.cache.find(key) for name, key in keys.items()}
-        for name in (name for name, entry in found.items() if entry is None and fetch):
+        if not fetch:
+            return found
+        for name in [name for name, entry in found.items() if entry is None]:
             from farcast.runner.environments import building
 
             try:

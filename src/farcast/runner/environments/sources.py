@@ -131,9 +131,8 @@ class Sources:
         parts = urllib.parse.urlsplit(url)
         network = {**self._env, **self.for_network()}
         context = ssl.create_default_context(cafile=network.get("SSL_CERT_FILE")) if parts.scheme == "https" else None
-        if context and {parts.hostname, parts.netloc.rpartition("@")[2]} & {
-            *self.settings.get("trusted-host", "").split()
-        }:
+        trusted = self.settings.get("trusted-host", "").split()
+        if context and (parts.hostname in trusted or parts.netloc.rpartition("@")[2] in trusted):
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if context and "SSL_CLIENT_CERT" in network:
             context.load_cert_chain(network["SSL_CLIENT_CERT"])
@@ -149,9 +148,8 @@ class Sources:
         if login := self._login(parts.netloc):
             request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
         proxying = urllib.request.ProxyHandler({scheme: proxy for scheme, proxy in proxies.items() if proxy})
-        return urllib.request.build_opener(proxying, urllib.request.HTTPSHandler(context=context)).open(
-            request, timeout=timeout
-        )
+        opener = urllib.request.build_opener(proxying, urllib.request.HTTPSHandler(context=context))
+        return opener.open(request, timeout=timeout)
 
     def _login(self, netloc: str) -> str | None:
         """Returns `user:password` from the address, else from `.netrc`."""

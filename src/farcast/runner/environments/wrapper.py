@@ -38,11 +38,10 @@ def uv(program: str, arguments: list[str]) -> int:
     if os.path.exists(own := os.path.join(sys.prefix, "bin", "uv")):
         program = own
     # pip's certificates and proxy are for uv alone, and not for everything that the job does.
-    for own_name, names in (
-        ("FARCAST_CERTIFICATES", ["SSL_CERT_FILE"]),
-        ("FARCAST_PROXY", ["HTTP_PROXY", "HTTPS_PROXY"]),
-    ):
-        os.environ.update(dict.fromkeys(names, os.environ[own_name]) if own_name in os.environ else {})
+    if "FARCAST_CERTIFICATES" in os.environ:
+        os.environ["SSL_CERT_FILE"] = os.environ["FARCAST_CERTIFICATES"]
+    if "FARCAST_PROXY" in os.environ:
+        os.environ["HTTP_PROXY"] = os.environ["HTTPS_PROXY"] = os.environ["FARCAST_PROXY"]
     os.environ.setdefault("UV_SYSTEM_CERTS", "1" if os.path.isdir("/etc/ssl/certs") else "0")
     words = [word for word in arguments if not word.startswith("-")]
     if words[:1] != ["pip"] or not set(words[1:2]) & set(_INSTALLS):

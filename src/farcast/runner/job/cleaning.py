@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
     from farcast.runner.protocol.answers import Garbage
+    from farcast.runner.protocol.spec import Spec
     from farcast.runner.storage.root import JobFolder, Root
 
 _OLD_RUNNER = 30 * 86400
@@ -104,33 +105,43 @@ def collect_garbage(
 
 
 def _remove(folder: JobFolder, *, keeps_events: bool) -> None:
-    others = [folder.file(name) for name in list_folder(folder.path) if name != "events.jsonl"]
-    for path in others if keeps_events else [folder.path]:
-        remove_tree(path)
+    if keeps_events:
+        for name in set(list_folder(folder.path)) - {"events.jsonl"}:
+            remove_tree(folder.file(name))
+    else:
+        remove_tree(folder.path)
 
 
 def _remove_unused(root: Root, gone: set[str], *, dry_run: bool) -> int:
     folders = [folder for folder in root.jobs() if folder.name not in gone]
     specs = [spec for folder in folders if (spec := folder.spec())]
-    used = {spec["snapshot"] or "" for spec in specs} | {i["snapshot"] for spec in specs for i in spec["inputs"]}
-    used.update(snapshot for spec in specs for snapshot in spec.get("carried") or ())
-    words = (read_json(folder.file(JOB_INPUTS)) or {"inputs": {}} for folder in folders)
-    parts = [part for spec in specs for part in spec.get("job_inputs", ())]
-    used.update(part.get("snapshot") or "" for part in [*parts, *(one for w in words for one in w["inputs"].values())])
-    freed = root.objects.keep_only(used, dry_run=dry_run)
+    freed = root.objects.keep_only(_used_snapshots(folders, specs), dry_run=dry_run)
     freed += stored.keep_only(root, [spec["image"]["name"] for spec in specs if spec["image"]], dry_run=dry_run)
     built = {one for folder in folders for one in (read_json(folder.file(ENVIRONMENTS)) or {}).get("folders", ())}
     built.update(asked["built"] for spec in specs if (asked := spec.get("environment")) and asked["built"])
     freed += Cache(root).keep_only(built, dry_run=dry_run)
     unended = (folder.spec() for folder in folders if not folder.ending())
     are_needed = any(spec and (order := spec.get("order")) and order["remote"] for spec in unended)
-    for copy in () if are_needed else map(root.copy_of, list_folder(root.copy_of("").path)):
-        freed += tree_size(copy.path)
-        if not dry_run:
-            remove_tree(copy.path)
+    if not are_needed:
+        for copy in map(root.copy_of, list_folder(root.copy_of("").path)):
+            freed += tree_size(copy.path)
+            if not dry_run:
+                remove_tree(copy.path)
     if not dry_run:
         queue.keep_only(root, {spec["lane"]["pool"] for spec in specs if spec["lane"]})
     return freed
+
+
+def _used_snapshots(folders: list[JobFolder], specs: list[Spec]) -> set[str]:
+    used: list[str | None] = []
+    for spec in specs:
+        used += [spec["snapshot"], *(spec.get("carried") or ())]
+        used += [given["snapshot"] for given in spec["inputs"]]
+        used += [part["snapshot"] for part in spec.get("job_inputs", ())]
+    for folder in folders:
+        sent_later = read_json(folder.file(JOB_INPUTS)) or {"inputs": {}}
+        used += [part.get("snapshot") for part in sent_later["inputs"].values()]
+    return set(filter(None, used))
 
 
 def _remove_old_runners(root: Root) -> None:

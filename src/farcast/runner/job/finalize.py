@@ -63,9 +63,14 @@ def close(
         record.notice(f"{record.dropped:,} bytes of the log were dropped because the disk was full")
     paused = deliver() if deliver else _left_undelivered(folder)
     uploaded = read_json(folder.file(outputs.UPLOADED)) or {}
-    sizes = [entry[SIZE] for entry in files if str(entry[NUMBER]) not in uploaded] + [0] * len(sealed["unreadable"])
+    sizes = [entry[SIZE] for entry in files if str(entry[NUMBER]) not in uploaded]
     arrived = [delivery for delivery in uploaded.values() if delivery["files"]]
-    delivery = {"files": len(sizes), "bytes": sum(sizes), "uploaded": arrived, "paused": paused}
+    delivery = {
+        "files": len(sizes) + len(sealed["unreadable"]),
+        "bytes": sum(sizes),
+        "uploaded": arrived,
+        "paused": paused,
+    }
     record.event("ended", **result, attempt=attempt, **delivery, **remarks)
 
 
@@ -106,12 +111,10 @@ def clear_leftovers(folder: JobFolder, record: Record, *, supervised: bool) -> N
 
 def _left_undelivered(folder: JobFolder) -> str | None:
     spec, uploaded = folder.spec(), read_json(folder.file(outputs.UPLOADED)) or {}
-    remote = (
-        {output["number"] for output in spec.get("remote_outputs", ())} if spec and not spec.get("offline") else set()
-    )
-    if remote and any(
-        entry[NUMBER] in remote and str(entry[NUMBER]) not in uploaded for _, entry in outputs.listing(folder)
-    ):
+    if spec is None or spec.get("offline"):
+        return None
+    due = {output["number"] for output in spec.get("remote_outputs", ())} - set(map(int, uploaded))
+    if due and any(entry[NUMBER] in due for _, entry in outputs.listing(folder)):
         return "its runner ended before it had uploaded them"
     return None
 

@@ -89,9 +89,14 @@ def take_sealed(root: Root, job: str, digests: Iterable[str]) -> None:
 def _by_output(whole: Manifest, rank: int) -> dict[int, Manifest]:
     """A rank gets its own files, and the other ranks' where it had none of that name."""
     found: dict[int, Manifest] = {}
-    named = [(path.split(b"/", 2), entry) for path, entry in whole.items()]
-    for (_, number, *name), entry in sorted(named, key=lambda one: (int(one[0][0]) != rank, int(one[0][0]))):
-        found.setdefault(int(number), {}).setdefault(name[0] if name else ITSELF, entry)
+
+    def own_rank_first(path: bytes) -> tuple[bool, int]:
+        writer = int(path.partition(b"/")[0])
+        return writer != rank, writer
+
+    for path in sorted(whole, key=own_rank_first):
+        _, number, *name = path.split(b"/", 2)
+        found.setdefault(int(number), {}).setdefault(name[0] if name else ITSELF, whole[path])
     return found
 
 

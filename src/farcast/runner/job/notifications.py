@@ -67,12 +67,13 @@ def _last_sign(folder: JobFolder) -> int:
 
 def _notify(folder: JobFolder, spec: Spec, notify: Notify, state: str, reason: str) -> None:
     event = messages.event_of(state)
-    for channel in messages.channels(notify) if event in notify["when"] else ():
+    if event not in notify["when"]:
+        return
+    subject, text = messages.compose(spec["job"], spec["name"], state, reason, notify["console"])
+    for channel in messages.channels(notify):
         if not folder.has(f"told-{event}-{channel}"):
             try:
-                messages.send(
-                    notify, channel, *messages.compose(spec["job"], spec["name"], state, reason, notify["console"])
-                )
+                messages.send(notify, channel, subject, text)
                 folder.mark(f"told-{event}-{channel}")
             except (messages.MessageError, OSError):
                 continue  # The client tries when it hears of the end, and can say what went wrong.

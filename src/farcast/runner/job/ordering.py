@@ -145,6 +145,7 @@ class Steps:
             return [folder]
         # A step of several nodes has to start on all of them, and a sweep limits itself.
         is_limited = len(spec["hosts"]) == 1 and not spec["lane"]
+        # Sorted by name, the unlimited steps come first, and then each kind by priority.
         _add_name(self.file(order["pipeline"], "ready"), f"{is_limited:d}_{spec['priority'] + 2**127:040d}_{name}")
         return []
 

@@ -60,10 +60,11 @@ class StallWatch:
     def _silence(self) -> str | None:
         """Often only one node prints, so the others tell rank 0 of their activity, and rank 0 decides."""
         gang, timeout = self._watch.gang, self._stall["timeout"]
-        size, self._log_size = self._log_size, os.stat(self._folder.file("journal")).st_size
-        outputs, self._outputs = self._outputs, self._state_of_outputs() if size == self._log_size else None
-        if self._outputs is None or outputs != self._outputs:
+        size = os.stat(self._folder.file("journal")).st_size
+        outputs = self._state_of_outputs() if size == self._log_size else None  # A growing log saves listing them.
+        if outputs is None or outputs != self._outputs:
             gang.stir()
+        self._log_size, self._outputs = size, outputs
         if gang.rank or time.monotonic() - gang.stirred < timeout:
             return None
         return f"it stalled: its log and outputs were silent for {timeout:g}s, which is its `stall_timeout`"

@@ -18,7 +18,7 @@ from farcast.runner.protocol import IMAGE_COMMAND, LOGIN_FILE, MANDATE, MANDATE_
 from farcast.runner.resources.processes import family_of, memory_kills, send_signal, which
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
-from farcast.runner.storage import baseline, inputs, outputs, sealing
+from farcast.runner.storage import baseline, inputs, outputs
 from farcast.runner.storage.capture import Capture
 from farcast.runner.storage.disks import is_node_local
 from farcast.runner.storage.faults import describe
@@ -407,7 +407,9 @@ class Supervisor:
 
             self._from_store(lambda: carry_over(self._folder, spec, check, self._record.notice))
         if spec["earlier"] and not is_back:
-            sealing.bring_back(self._folder.root.job(spec["earlier"]), self._folder)
+            from farcast.runner.storage.restoring import bring_back
+
+            bring_back(self._folder.root.job(spec["earlier"]), self._folder)
         if self._traffic:
             self._traffic.prepare(workspace.path, for_docker=bool(self._container and self._container.runs_as_daemon))
         self._staged_in = True

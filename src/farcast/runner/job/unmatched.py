@@ -43,9 +43,8 @@ def _advice(rule: OutputRule, written: list[str]) -> str:
     others = [name for name in written if name != path]
     same_name = [name for name in others if os.path.basename(name) == os.path.basename(path)]
     nearest = same_name or difflib.get_close_matches(path, others, 1, 0.6)
-    nearest = nearest or difflib.get_close_matches(
-        path, [name for name in others if not name.startswith(("/", "~"))], 1, 0
-    )
+    in_workspace = [name for name in others if not name.startswith(("/", "~"))]
+    nearest = nearest or difflib.get_close_matches(path, in_workspace, 1, 0)
     filtered = " that its filters keep" if rule["filters"] else ""
     return f"{filtered}. The nearest path that was written is `{nearest[0]}`" if nearest else filtered
 

@@ -6,6 +6,7 @@ If it does not arrive, those steps stay where they are, and the next command sub
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import socket
@@ -28,7 +29,7 @@ _LOOK_EVERY = 0.5
 def send(folder: JobFolder, recipient: Recipient) -> None:
     peers, ending = recipient["peers"], folder.ending()
     has_outputs = recipient["with_outputs"] and ending is not None and ending["cause"] == "succeeded"
-    for port, address in ((port, address) for port in links.ports(peers) for address in peers["leader"]):
+    for port, address in itertools.product(links.ports(peers), peers["leader"]):
         with contextlib.suppress(OSError), tls.dial(address, port, peers["token"]) as link, tls.stream(link) as stream:
             link.sendall((_EVERYTHING if has_outputs else _FACTS) + folder.name.encode() + b"\n")
             if stream.read(1) != _NOTHING:

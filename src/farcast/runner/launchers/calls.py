@@ -115,7 +115,8 @@ class Calls:
                 break
             if "data" in message:
                 sinks[message["task"], message["stream"]].take(message["data"])
-                unended -= set() if message["data"] else {(message["task"], message["stream"])}
+                if not message["data"]:
+                    unended.discard((message["task"], message["stream"]))
             elif "taken" in message:
                 source.taken()
             elif "status" in message:

@@ -135,7 +135,9 @@ class Launchers:
         if hosts[1:] and not self._system:  # Only a batch system's nodes have one workspace.
             functions += [name for name in ("mpirun", "mpiexec") if calls(self._text, name)]
         # Open MPI's daemons insist on finding its `ssh` on every node, although only the first node's is answered.
-        callers = ["ssh"] * bool(hosts[1:]) + ["srun", "scontrol"] * (self._has_own_srun and not self._spec["rank"])
+        callers = ["ssh"] if hosts[1:] else []
+        if self._has_own_srun and not self._spec["rank"]:
+            callers += ["srun", "scontrol"]
         if callers:
             from farcast.runner.launchers import caller
 

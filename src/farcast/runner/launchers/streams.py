@@ -42,8 +42,7 @@ class Sender:
             self._taken.release()
 
     def _run(self) -> None:
-        data = b"begin"
-        while data and not self._stopped:
+        while not self._stopped:
             if not select.select([self._descriptor], [], [], 0.2)[0] or self._stopped:
                 continue
             try:
@@ -52,7 +51,9 @@ class Sender:
                 data = b""
             for send in self._receivers:
                 send({"stream": self._stream, "data": base64.b64encode(data).decode()})
-            for _ in self._receivers if data else ():
+            if not data:
+                break
+            for _ in self._receivers:
                 self._taken.acquire()
         os.close(self._descriptor)
 
@@ -81,7 +82,8 @@ class Receiver:
         while data := self._pieces.get():
             held += data
             end = len(held) if self._label is None else max(map(held.rfind, b"\n\r")) + 1
-            end = len(held) if len(held) - end > _PIECE else end
+            if len(held) - end > _PIECE:  # A line this long is not held back.
+                end = len(held)
             self._write(held[:end])
             held = held[end:]
             self._send({"taken": self._stream})

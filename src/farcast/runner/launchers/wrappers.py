@@ -89,5 +89,6 @@ def bash_start(folder: str, names: list[str], earlier: str | None, *, survives_w
     """Returns what each bash reads first. Its functions win even after a script has activated another environment."""
     lines = [f"[ ! -f {shlex.quote(earlier)} ] || . {shlex.quote(earlier)}"] if earlier else []
     lines += [f'{name}() {{ {shlex.quote(folder)}/{name} "$@"; }}' for name in names]
-    lines += ["trap : USR1 USR2"] * survives_warnings
+    if survives_warnings:
+        lines.append("trap : USR1 USR2")
     return "".join(f"{line}\n" for line in lines)

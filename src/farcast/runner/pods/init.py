@@ -115,7 +115,8 @@ class PodInit:
         if self._first and resuming.is_interrupted(self._first):
             return False
         durable = self._request["durable"]
-        for folder in ([self._first] if self._first else []) if durable else self._root.jobs():
+        own = [self._first] if self._first else []
+        for folder in own if durable else self._root.jobs():  # A volume also has the jobs of other pods.
             finalize(folder)
             if folder.has("spec.json") and not (folder.ending() and (durable or folder.has("delivered"))):
                 return True

@@ -15,7 +15,7 @@ from farcast.runner.job.supervisor import Supervisor
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.resources.leases import Queue
 from farcast.runner.shared.files import remove_file, remove_tree
-from farcast.runner.storage import outputs, sealing
+from farcast.runner.storage import outputs, restoring, sealing
 from farcast.runner.storage.root import IN_PLACE, NodeError
 
 TYPE_CHECKING = False
@@ -64,7 +64,7 @@ class _ResumableSupervisor(Supervisor):
         folder = self._folder
         if not folder.has(outputs.MANIFEST):
             return
-        if not sealing.bring_back(folder, folder):
+        if not restoring.bring_back(folder, folder):
             raise NodeError("the outputs of its last attempt could not be put back. Make room on the volume")
         for name in (outputs.MANIFEST, outputs.UPLOADED, IN_PLACE):
             remove_file(folder.file(name))

@@ -98,8 +98,10 @@ class RayControl:
         try:
             self._context.watch.wake()
             wire.send({"yours": True})
-            while "status" not in (message := (received := wire.receive())[0]):
-                write_all(capture.stdout if message["stream"] == "stdout" else capture.stderr, received[1])
+            message, data = wire.receive()
+            while "status" not in message:
+                write_all(capture.stdout if message["stream"] == "stdout" else capture.stderr, data)
+                message, data = wire.receive()
             driver.status = message["status"]
         finally:
             driver.left = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 
 from farcast.runner.gang import links
@@ -63,11 +62,8 @@ class Head(RayNode):
                     self._context.execute(script, env)
 
     def _start_head(self, env: dict[str, str], gcs: int, dashboard: int, client: int, control: int) -> None:
-        options, files, temporary = (
-            ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}"],
-            {},
-            self._temporary(env),
-        )
+        options = ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}"]
+        files, temporary = {}, self._temporary(env)
         if self._ray["driver"] == "client":  # A Ray without its extras refuses the option.
             options.append(f"--ray-client-server-port={client}")
             # That server forks for each client, and gRPC's handlers for a fork now and then abort the child.
@@ -112,10 +108,9 @@ class Head(RayNode):
                 return
             self._membership.request_replacements()
             for number, place in self._membership.places().items():
-                if not place.send and os.path.exists(
-                    path := self._folder.file(protocol.refusal(self._attempt, number))
-                ):
-                    self._membership.lost(number, (read_file(path) or b"").decode(errors="replace"))
+                refusal = None if place.send else read_file(self._folder.file(protocol.refusal(self._attempt, number)))
+                if refusal is not None:
+                    self._membership.lost(number, refusal.decode(errors="replace"))
 
     def leave(self) -> None:
         self._over.set()

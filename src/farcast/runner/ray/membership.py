@@ -138,10 +138,12 @@ class Membership:
                 if rank >= len(self._hosts):  # The gang reports on its own ranks, in more detail.
                     self._fail(rank, "node_failure" if place.was_up else "infrastructure", how)
                 return
-            self._failures += not place.was_up
-            enough = f". After {_MOST_FAILURES} such in a row, no more are asked for"
+            if not place.was_up:
+                self._failures += 1
+            if self._failures >= _MOST_FAILURES:
+                how += f". After {_MOST_FAILURES} such in a row, no more are asked for"
             name = self._hosts[rank] if rank < len(self._hosts) else place.address or rank
-            self._record.notice(f"lost the Ray worker {name}: {how}" + enough * (self._failures >= _MOST_FAILURES))
+            self._record.notice(f"lost the Ray worker {name}: {how}")
             if place.was_up and not place.scaled:
                 self.request_worker(place.group, replaces=rank)
             elif not place.scaled:

@@ -75,7 +75,7 @@ def _behind(tickets: list[Ticket], folder: str, obstacle: str) -> str:
     rivals = [other["folder"].partition("-")[0] for other in ordered[: ordered.index(own)] if is_rival(other)]
     jobs = [job for job in dict.fromkeys(rivals) if job != folder.partition("-")[0]]
     more = " and others" if len(jobs) > _MOST_NAMED else ""
-    return f"behind job{'s' * (len(jobs) > 1)} {', '.join(jobs[:_MOST_NAMED])}{more}, " if jobs else ""
+    return f"behind job{'s' if len(jobs) > 1 else ''} {', '.join(jobs[:_MOST_NAMED])}{more}, " if jobs else ""
 
 
 def _order(ticket: Ticket) -> tuple[bool, int, str]:

@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 
 def end_orphans(root: Root) -> None:
     """Kills the processes of jobs whose folders are gone, before their own supervisors have noticed."""
+    if sys.platform != "linux":
+        return
     names: set[bytes] = set()
     marker = f"{MARKER}=".encode()
-    for environment in read_each("environ").values() if sys.platform == "linux" else ():
+    for environment in read_each("environ").values():
         if b"FARCAST_OUTPUT_DIR=" + os.fsencode(root.path) + b"/jobs/" in environment:
             names.update(one[len(marker) :] for one in environment.split(b"\0") if one.startswith(marker))
     for name in map(os.fsdecode, names):

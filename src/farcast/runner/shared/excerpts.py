@@ -79,7 +79,7 @@ class _Text:
         self._end = end
 
     def place(self, index: int) -> Place:
-        for offset, skip, data in self._pieces if index < len(self.data) else ():
+        for offset, skip, data in self._pieces:
             if index < len(data):
                 return offset, skip + index
             index -= len(data)

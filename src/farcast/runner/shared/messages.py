@@ -18,7 +18,7 @@ class MessageError(Exception):
 
 
 def channels(notify: Notify) -> list[str]:
-    return ["email"] * bool(notify["email"]) + ["webhook"] * bool(notify["webhook"])
+    return [channel for channel in ("email", "webhook") if notify.get(channel)]
 
 
 def event_of(state: str) -> str | None:

@@ -50,7 +50,7 @@ class Sealed:
         path, keep = plain(path), Filters(filters).keep
         if self._by_trial and path and not path.partition("/")[0].isdigit():
             return self._of_each_trial(path, filters)
-        is_top = path.count("/") < self._by_trial or not path
+        is_top = not path or (self._by_trial and "/" not in path)
         found: Part = {}
         for rank, entry in sorted(self.files, key=lambda file: (file[0], -file[1][NUMBER])):
             whole = self._name(entry)
@@ -78,9 +78,11 @@ class Sealed:
             trials.setdefault(entry[NAME].partition("/")[0], {}).setdefault(rank, []).append(entry)
         found: Part = {}
         for trial, ranks in trials.items():
+            if not trial.isdigit():
+                continue
             files = [ranks.get(rank, []) for rank in range(max(ranks) + 1)]
-            own = Sealed(files, self._paths[1:], self._single, by_trial=True) if trial.isdigit() else None
-            for name, file in own.part(f"{trial}/{path}", filters).items() if own else ():
+            own = Sealed(files, self._paths[1:], self._single, by_trial=True)
+            for name, file in own.part(f"{trial}/{path}", filters).items():
                 found[f"{trial}/{os.path.basename(path) if name == '.' else name}"] = file
         return found
 

@@ -117,7 +117,7 @@ class Stream:
     def _await_room(self) -> int:
         with self._changed:
             self._changed.wait_for(lambda: self._room or not self._is_heard)
-            return self._room * self._is_heard
+            return self._room if self._is_heard else 0
 
     def _inwards(self, link: socket.socket) -> None:
         taken = 0

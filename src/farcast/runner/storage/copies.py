@@ -28,7 +28,9 @@ _LAST = "events.jsonl"
 
 def write(folder: JobFolder, send: Callable[[bytes], object], *, with_outputs: bool, with_log: bool = False) -> None:
     """Links and empty folders need no entry, since the manifest says all about them."""
-    names = (*_FACTS, *[outputs.MANIFEST] * with_outputs, *_LOG * with_log)
+    names = [*_FACTS, outputs.MANIFEST] if with_outputs else list(_FACTS)
+    if with_log:
+        names += _LOG
     files = [(folder.file(name), name, None) for name in names]
     contents = [
         (path, f"outputs/{entry[NUMBER]}/{entry[NAME]}", entry[MTIME])

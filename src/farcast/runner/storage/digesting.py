@@ -44,7 +44,8 @@ class Digester:
 
     def add_tree(self, number: int, trial: str, keep: Callable[[str], bool], *, skips_trials: bool = False) -> None:
         """`keep` takes the names under the trial's folder."""
-        top, prefix = os.path.normpath(self._folder.file("outputs", str(number), trial)), f"{trial}/" * bool(trial)
+        top = os.path.normpath(self._folder.file("outputs", str(number), trial))
+        prefix = f"{trial}/" if trial else ""
         pending = [""] if os.path.isdir(top) else []
         while pending:
             folder = pending.pop()
@@ -60,7 +61,8 @@ class Digester:
                             if keep(name):
                                 self._add_file(number, prefix + name, path, entry.name, descriptor)
                         elif entry.is_dir(follow_symlinks=False):
-                            pending += [] if skips_trials and name.isdigit() else [name + "/"]
+                            if not (skips_trials and name.isdigit()):
+                                pending.append(name + "/")
                         elif keep(name):
                             self._add_other(number, prefix + name, path + entry.name, top)
             except OSError as error:

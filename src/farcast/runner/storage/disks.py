@@ -31,4 +31,4 @@ def is_node_local(root: Root, path: str) -> bool:
 
 def ledgers(root: Root, path: str) -> str:
     """The folder for the record of what Farcast has put at this path outside a workspace."""
-    return root.folder("placed", *[root.host] * is_node_local(root, path))
+    return root.folder("placed", root.host) if is_node_local(root, path) else root.folder("placed")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 
@@ -54,29 +55,6 @@ def seal_last(folder: JobFolder, check: Callable[[], None]) -> None:
         remove_file(folder.file(BASELINE))
 
 
-def bring_back(earlier: JobFolder, folder: JobFolder) -> bool:
-    """Copies what an earlier launch of the job sealed to where it was, so that a retry finds its checkpoint.
-
-    Returns False if a file could not be copied.
-    """
-    if (noted := baseline.read(folder)) is None:
-        return False
-    is_whole = True
-    places = [outputs.output_dir(folder), *(output.path for output in noted.paths)]
-    single = outputs.single_files(earlier)
-    for path, (number, name, *_, link, _digest) in outputs.listing(earlier):
-        if number < len(places):
-            target = places[number] if number in single else os.path.join(places[number], name)
-            # A file in the workspace can only be the older checkpoint that the job was submitted with.
-            is_older = number and within(os.path.realpath(target), noted.workspace)
-            if not os.path.lexists(target) or (is_older and os.path.isfile(target) and path != target):
-                try:
-                    trees.copy_file(path, target) if link is None else trees.make_link(link, target)
-                except OSError:
-                    is_whole = False
-    return is_whole
-
-
 class _Found:
     """What is under one output path."""
 
@@ -90,6 +68,7 @@ class _Found:
         self._partial: set[str] | None = None
 
     def arrives(self, name: str) -> bool:
+        """Whether this file, or this folder with all that is in it, is part of the output."""
         if self._partial is None:
             self._partial = set()
             for other, status in self.present.items():
@@ -113,6 +92,7 @@ class _Sealer:
         self._closed: list[tuple[str, int]] = []
         """The folders outside the workspace that had to be opened, with their modes."""
         self._left: list[tuple[int, str, str]] = []
+        """The files that could be neither moved nor copied, as `IN_PLACE` lists them."""
 
     def run(self) -> Part:
         own = baseline.OutputPath(0, self._target(0), {}, {}, lambda name: True)
@@ -120,14 +100,15 @@ class _Sealer:
         if not self._is_running and self._move_plain_folders(own):
             return self._describe([own, *self._noted.paths])
         try:
-            first, *others = [self._survey(output) for output in (own, *self._noted.paths)]
+            first, *others = [self._list(output) for output in (own, *self._noted.paths)]
             self._leave_to_buckets(others)
             for found in (first, *others):
                 self._plan_links(found)
+            # Where outputs overlap, the last one moves a file, and the others copy it first.
             movers = {found.output.source(name): found for found in others for name in found.new}
             for found in others:
                 self._copy(found, movers)
-            self._settle_own(first)
+            self._finish_output_dir(first)
             if any(found.links for found in others):
                 with contextlib.suppress(OSError):
                     baseline.note_links_replaced(self._folder)
@@ -137,7 +118,7 @@ class _Sealer:
         for found in others:
             self._move(found, movers)
         for found in others:
-            self._tidy(found)
+            self._remove_empty_folders(found)
         return self._describe([own, *self._noted.paths])
 
     def _move_plain_folders(self, own: OutputPath) -> bool:
@@ -163,7 +144,7 @@ class _Sealer:
     def _is_inside(self, path: str) -> bool:
         return within(path, self._noted.workspace) or within(path, self._folder.path)
 
-    def _survey(self, output: OutputPath) -> _Found:
+    def _list(self, output: OutputPath) -> _Found:
         def enter(path: str, status: os.stat_result) -> None:
             if self._is_inside(path):
                 trees.open_folder(path, status)
@@ -199,10 +180,11 @@ class _Sealer:
     def _leave_to_buckets(self, everything: list[_Found]) -> None:
         """A folder on the client does not get what an output inside it sends to a bucket."""
         remote = {output["number"] for output in self._noted.spec["remote_outputs"]} if self._noted.spec else set()
-        for inner in (found for found in everything if found.output.number in remote):
-            for outer in (found for found in everything if found.output.number not in remote):
-                if inner.output.real != outer.output.real and within(inner.output.real, outer.output.real):
-                    for name in filter(lambda name: inner.output.keep(inner.output.kept_as(name)), inner.new):
+        for inner, outer in itertools.permutations(everything, 2):
+            is_nested = inner.output.real != outer.output.real and within(inner.output.real, outer.output.real)
+            if is_nested and inner.output.number in remote and outer.output.number not in remote:
+                for name in inner.new:
+                    if inner.output.keep(inner.output.kept_as(name)):
                         outer.new.pop(os.path.relpath(inner.output.source(name), outer.output.real), None)
 
     def _plan_links(self, found: _Found) -> None:
@@ -239,9 +221,10 @@ class _Sealer:
             if is_movable and movers[source] is found and not is_open:
                 continue
             if output.keep(output.kept_as(name)):
-                self._keep(found, name, may_link=is_movable and not is_open)
+                self._copy_one(found, name, may_link=is_movable and not is_open)
 
-    def _keep(self, found: _Found, name: str, *, may_link: bool = False) -> None:
+    def _copy_one(self, found: _Found, name: str, *, may_link: bool = False) -> None:
+        """Puts a copy or a hard link of one file into the job's folder."""
         output, mode = found.output, found.new[name].st_mode
         source, target, kept_as = output.source(name), found.copy_of(name), self._name(output.kept_as(name))
         try:
@@ -275,7 +258,7 @@ class _Sealer:
         except OSError as error:
             fail(source, target, error)
 
-    def _settle_own(self, own: _Found) -> None:
+    def _finish_output_dir(self, own: _Found) -> None:
         """Output 0 is in the job's folder already. Only its links and its open files have to be replaced."""
         for index, name in enumerate(own.links):
             remove_tree(fresh := self._folder.file(f"link-{index}"))
@@ -283,7 +266,7 @@ class _Sealer:
         if own.links:
             write_json(self._folder.file(_SWAPS), list(map(own.copy_of, own.links)))
             self._finish_swaps()
-        for name, status in own.new.items() if self._is_running else ():
+        for name, status in own.new.items():
             if self._is_open(path := own.output.source(name), status):
                 trees.copy_file(path, path, self._check)
 
@@ -308,9 +291,9 @@ class _Sealer:
                 with contextlib.suppress(OSError):
                     os.unlink(source)
             elif not _moved(source, target) and output.keep(output.kept_as(name)):
-                self._keep(found, name)
+                self._copy_one(found, name)
 
-    def _tidy(self, found: _Found) -> None:
+    def _remove_empty_folders(self, found: _Found) -> None:
         """Removes the folders that are left empty."""
         output = found.output
         if within(output.real, self._noted.workspace):
@@ -325,10 +308,10 @@ class _Sealer:
         trial, digester = self._noted.trial, self._digester
         for output in everything:
             digester.add_tree(output.number, trial, output.keep, skips_trials=self._is_worker and not trial)
-        is_cut_loose = digester.break_hard_links()
+        has_own_copies = digester.break_hard_links()
         earlier = [(number, name, path) for number, name, path in read_json(self._folder.file(IN_PLACE)) or ()]
         digester.add_in_place(dict.fromkeys([*(() if self._is_worker else earlier), *self._left]))
-        if self._left or not is_cut_loose:  # The workspace is then kept as it is until the outputs are delivered.
+        if self._left or not has_own_copies:  # The workspace is then kept as it is until the outputs are delivered.
             write_json(self._folder.file(IN_PLACE), list(dict.fromkeys([*earlier, *self._left])))
         return digester.part
 

@@ -58,10 +58,11 @@ def is_plain(top: str) -> bool:
     try:
         while pending:
             with os.scandir(pending.pop()) as entries:
-                for entry in (entry for entry in entries if not entry.is_file(follow_symlinks=False)):
+                for entry in entries:
                     if entry.is_symlink():
                         return False
-                    pending += [entry.path] if entry.is_dir() else []
+                    if entry.is_dir():
+                        pending.append(entry.path)
     except OSError:
         return False
     return True

@@ -92,7 +92,8 @@ class TrialWorker:
         self._read_table()
         self._record.event("phase", phase="run")
         self._record.is_quiet = True
-        self._watch.rounds += [] if self._spec["rank"] else [self._look_at_trial]
+        if not self._spec["rank"]:
+            self._watch.rounds.append(self._look_at_trial)
         assignment = self._agreed(None if self._spec["rank"] else self._resumed() or self._next(first=True))
         while isinstance(assignment, list):
             self._begin(*assignment)
@@ -249,15 +250,9 @@ class TrialWorker:
             for entry in sealed["files"]
         )
         message = "; ".join(filter(None, [result["message"], problem]))
+        cause, code = "cancelled" if result["cause"] == _DROPPED else result["cause"], result["exit_code"]
         self._note(
-            "cancelled" if result["cause"] == _DROPPED else result["cause"],
-            {
-                "exit_code": result["exit_code"],
-                "message": message,
-                "ended": time.time(),
-                "metrics": metrics,
-                "held": held,
-            },
+            cause, {"exit_code": code, "message": message, "ended": time.time(), "metrics": metrics, "held": held}
         )
         self._longest = max(self._longest, time.time() - self._trial["started"])
         self._trial = None
