@@ -65,6 +65,10 @@ class BatchWatch(Watch):
             self.pause(0.05)
         return super().stop(self.outside_reason() or reason)
 
+    def after_script(self) -> None:
+        if (reason := self.outside_reason()) and reason["cause"] == endings.SIGNALLED:
+            raise self.stop(reason)  # It may have saved its work and exited with 0, but it is not done.
+
     def conclude(self) -> tuple[Outcome, bool]:
         result, can_go_on = super().conclude()
         if not can_go_on or not self._timeout or result["cause"] == "succeeded":
@@ -140,16 +144,11 @@ class BatchSupervisor(Supervisor):
                 if self._container and not by_node and not self._setup_key and self._spec["hosts"][1:]:
                     self._container.keep_setup()  # Not for later jobs, but for this one's other nodes.
         elif (by_node or not rank) and setup.leaves_processes:
-            self._run_setup(script, env)
+            self._scripts.run_setup(script, env)
         # A server that it starts has to be on every node. They take turns, since they share the workspace.
         if not self._container and self._watch.exchange("servers", not rank and setup.leaves_processes)[0] and rank:
             with self._shared.setup_lock(self._setup_key, self._watch.check, always=True):
-                self._run_setup(script, env)
-
-    def _execute(self, script: Script, env: dict[str, str]) -> None:
-        super()._execute(script, env)
-        if (reason := self._watch.outside_reason()) and reason["cause"] == endings.SIGNALLED:
-            raise self._watch.stop(reason)  # It may have saved its work and exited with 0, but it is not done.
+                self._scripts.run_setup(script, env)
 
     def _close(self, result: Outcome, attempt: int) -> None:
         """The folder stays open if the job will be back, or if only the scheduler knows why it stopped."""

@@ -61,6 +61,9 @@ class Watch:
         """Whether another trial may begin, given the seconds that the longest trial so far took."""
         return True
 
+    def after_script(self) -> None:
+        """Raises Stopped if a script that has exited with 0 is not done."""
+
     def check(self) -> None:
         """Raises Stopped if the attempt has to end."""
         self.beat()

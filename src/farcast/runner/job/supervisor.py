@@ -11,11 +11,12 @@ from farcast.runner.job import relaying
 from farcast.runner.job.admission import Admission
 from farcast.runner.job.finalize import cancel, close
 from farcast.runner.job.resending import await_files
+from farcast.runner.job.scripts import Scripts
 from farcast.runner.job.variables import RankPlacement, environment
 from farcast.runner.job.visits import Visits
 from farcast.runner.job.workspace import Workspace
-from farcast.runner.protocol import IMAGE_COMMAND, LOGIN_FILE, MANDATE, MANDATE_FILE, PRIVATE, RENTED, outcomes
-from farcast.runner.resources.processes import family_of, memory_kills, send_signal, which
+from farcast.runner.protocol import IMAGE_COMMAND, LOGIN_FILE, MANDATE, MANDATE_FILE, PRIVATE, outcomes
+from farcast.runner.resources.processes import family_of
 from farcast.runner.resources.sampling import Sampler
 from farcast.runner.shared.files import private_folder, replace_file
 from farcast.runner.storage import baseline, inputs, outputs
@@ -65,9 +66,10 @@ class Supervisor:
             hidden.append(auth_token((ray["joins"]["peers"] if ray["joins"] else spec["peers"])["token"]))
         self._visits = Visits(folder, spec, self._record)
         self._watch.rounds.append(self._visits.answer_knock)
-        self._capture = Capture(self._record, hidden, self._visits.terminal.master if self._visits.terminal else None)
+        terminal = self._visits.terminal
+        self._capture = Capture(self._record, hidden, terminal.master if terminal else None)
+        self._scripts = Scripts(folder, spec, self._watch, self._record, self._capture, self._family, terminal)
         self._ray: RayNode | None = None
-        self._script: int | None = None
         self._launchers: Launchers | None = None
         self._workspace: Workspace | None = None
         self._placement: RankPlacement | None = None
@@ -80,7 +82,6 @@ class Supervisor:
         self._container: Container | None = None
         self._environment: JobEnvironment | None = None
         self._has_layer: bool | None = None
-        self._can_use_sudo = os.getuid() != 0 and os.path.exists(RENTED)
         self._traffic: Traffic | None = None
         if spec["remote_inputs"] or spec["remote_outputs"]:
             from farcast.runner.buckets import traffic
@@ -88,7 +89,7 @@ class Supervisor:
             self._traffic = traffic.Traffic(folder, spec, self._private, self._watch, self._record)
 
     def run(self) -> None:
-        relaying.to_script(self._relay)
+        relaying.to_script(self._scripts.relay)
         replace_file(self._folder.file("pid"), b"%d" % os.getpid())
         if self._mandate:
             private_folder(os.path.dirname(path := self._folder.file(MANDATE_FILE)))
@@ -171,17 +172,11 @@ class Supervisor:
 
     def _close(self, result: Outcome, attempt: int) -> None:
         release = self._workspace.lock.release if self._workspace else None
-        close(
-            self._folder,
-            self._record,
-            result,
-            attempt,
-            release,
-            self._traffic.deliver if self._traffic else lambda: None,
-            self._watch.beat,
-        )
+        deliver = self._traffic.deliver if self._traffic else lambda: None
+        close(self._folder, self._record, result, attempt, release, deliver, self._watch.beat)
 
     def _attempt(self, number: int, attempt: int, delay: float) -> tuple[Outcome, bool]:
+        """Returns the outcome on all nodes, and whether all could make another attempt."""
         watch = self._watch
         watch.limit = None
         watch.gang.begin(number)
@@ -192,6 +187,11 @@ class Supervisor:
             pass
         except (NodeError, OSError, ModuleNotFoundError) as error:
             watch.gang.fail(outcomes.outcome("infrastructure", describe(error), self._spec["rank"]))
+        self._clean_up()
+        return watch.conclude()
+
+    def _clean_up(self) -> None:
+        """Ends everything that an attempt has started."""
         # A job whose folder is gone counts as lost, so its next attempt and its GPUs' next user may be about to start.
         grace = 0 if self._folder.is_gone() else self._spec["grace"]
         self._visits.dismiss()
@@ -209,14 +209,13 @@ class Supervisor:
         if self._ray:
             self._ray.wind_down()
             self._ray = None
-        if survivors := self._family.end(grace, watch.pause, self._helpers()):
+        if survivors := self._family.end(grace, self._watch.pause, self._helpers()):
             self._record.notice(f"could not end these processes of the job: {', '.join(map(str, sorted(survivors)))}")
         if self._launchers:
             self._launchers.close()
         self._capture.finish()
         if self._environment and self._has_layer:
             self._environment.note_versions()
-        return watch.conclude()
 
     def _work(self, attempt: int) -> None:
         spec, watch = self._spec, self._watch
@@ -278,15 +277,9 @@ class Supervisor:
         from farcast.runner.launchers.job import Launchers
 
         self._launchers = Launchers(self._folder, self._spec, self._watch, self._system)
-        env = self._launchers.open(env, self._family, self._start_task)
+        env = self._launchers.open(env, self._family, self._scripts.start_task)
         self._capture.copy_to(self._launchers.log_files(env))
         return env
-
-    def _start_task(self, name: str, text: str, env: dict[str, str], streams: list[int]) -> int:
-        stdin, stdout, stderr = streams
-        if not self._container:
-            return self._family.start([which("bash") or "/bin/sh", "-c", text], env, [stdin, stdout, stderr])
-        return self._start_piped(*self._container.command(f"task-{name}", text, ["sh"], env), to=(stdout, stderr))
 
     @property
     def _system(self) -> str | None:
@@ -336,15 +329,12 @@ class Supervisor:
         self._record.event("phase", phase="environment")
 
     def _install_environment(self, workspace: Workspace, *, has_layer: bool) -> None:
-        if (
-            self._has_layer is None
-            and self._environment
-            and self._environment.install(afresh=self._spec["force_setup"])
-        ):
-            workspace.setup.forget()
-            self._must_set_up = True
-        if self._container and self._has_layer is None:
-            self._container.open_folders()
+        if self._has_layer is None:  # Later attempts keep the first one's layer.
+            if self._environment and self._environment.install(afresh=self._spec["force_setup"]):
+                workspace.setup.forget()
+                self._must_set_up = True
+            if self._container:
+                self._container.open_folders()
         self._has_layer = has_layer
 
     def _after_setup(self, env: dict[str, str]) -> None:
@@ -354,16 +344,9 @@ class Supervisor:
         from farcast.runner.ray import head, node, worker
 
         assert self._spec["ray"] is not None
-        context = node.NodeContext(
-            self._watch, self._record, self._capture, self._family, self._spawn, self._execute, self._helpers
-        )
+        context = node.NodeContext(self._watch, self._record, self._capture, self._family, self._scripts, self._helpers)
         kind = worker.Worker if self._spec["rank"] or self._spec["ray"]["joins"] else head.Head
         return kind(self._folder, self._spec, attempt, context)
-
-    def _relay(self, number: int) -> None:
-        """A script that starts the job's work by itself gets a warning alone, as a batch script does."""
-        if self._script is not None:
-            send_signal(self._script, number, to_descendants=self._spec["run_on"] == "all")
 
     def _helpers(self) -> Iterable[int]:
         return self._traffic.helpers if self._traffic else ()
@@ -380,7 +363,7 @@ class Supervisor:
         if self._spec.get("job_inputs"):
             self._add_job_inputs()
         spec, check = self._spec, self._watch.check
-        if self._can_use_sudo:
+        if self._scripts.can_use_sudo:
             from farcast.runner.job import privileges
 
             privileges.open_paths(self._folder.root, spec)
@@ -391,7 +374,8 @@ class Supervisor:
             from farcast.runner.containers import engines
 
             engine, program = engines.choose(image)
-            container = self._container = engine(program, image, self._folder, workspace, check)
+            container = engine(program, image, self._folder, workspace, check)
+            self._container = self._scripts.container = container
             container.fetch(self._private["registry"], lambda: self._record.event("phase", phase="image"))
             if spec.get("environment"):
                 from farcast.runner.environments.job import share_with
@@ -435,9 +419,8 @@ class Supervisor:
         assert self._workspace is not None
         if self._spec["setup"] and not (self._workspace.setup.is_done(self._setup_key) and container.has_setup()):
             self._must_set_up = True
-        container.start(
-            engines.gpus_for(self._folder.root, placement.gpus), afresh=self._must_set_up and bool(self._spec["setup"])
-        )
+        gpus = engines.gpus_for(self._folder.root, placement.gpus)
+        container.start(gpus, afresh=self._must_set_up and bool(self._spec["setup"]))
         while container.warnings:
             self._record.notice(container.warnings.pop(0))
         env = self._variables_inside(placement, attempt)
@@ -451,7 +434,7 @@ class Supervisor:
 
     def _post_launch(self, env: dict[str, str]) -> None:
         for command in self._spec["image"]["post_launch"] if self._spec["image"] else ():
-            self._execute({"phase": "post_launch", "text": command, "timeout": None}, env)
+            self._scripts.run({"phase": "post_launch", "text": command, "timeout": None}, env)
 
     def _take_placement(self) -> RankPlacement:
         admission = Admission(self._folder, self._spec, self._watch, self._record)
@@ -473,7 +456,7 @@ class Supervisor:
             if phase == "setup":
                 self._set_up(script, env)
             elif self._spec["run_on"] == "all" or self._spec["rank"] == 0 or script.get("everywhere"):
-                self._execute(script, env)
+                self._scripts.run(script, env)
             watch.exchange(f"after {phase}")
 
     def _set_up(self, script: Script, env: dict[str, str]) -> None:
@@ -481,7 +464,7 @@ class Supervisor:
         setup, key = self._workspace.setup, self._setup_key
         if not self._must_set_up and setup.is_done(key):
             if setup.leaves_processes:
-                self._run_setup(script, env)
+                self._scripts.run_setup(script, env)
             return
         if key and (missing := setup.first_missing()):
             self._notice_once(f"`setup` runs again, because {missing}, which it made, is gone")
@@ -491,7 +474,7 @@ class Supervisor:
             self._from_store(lambda: inputs.place_code(root, self._spec, workspace, check, keeps_edits=False))
         setup.begin(key)
         before = self._count_processes()
-        self._run_setup(script, env)
+        self._scripts.run_setup(script, env)
         self._watch.until(lambda: not key or self._count_processes() <= before, _STRAGGLERS)
         leaves_processes = self._count_processes() > before
         self._must_set_up = False
@@ -504,76 +487,6 @@ class Supervisor:
             self._record.notice(warning)
         baseline.note(self._folder, "done", self._workspace.path, self._spec)
 
-    def _run_setup(self, script: Script, env: dict[str, str]) -> None:
-        try:
-            self._execute(script, env)
-        finally:
-            if self._runs_as_root(script):
-                from farcast.runner.job import privileges
-
-                privileges.hand_back([self._folder.root.path, env.get("HOME", "")])
-
-    def _runs_as_root(self, script: Script) -> bool:
-        is_asked = script["phase"] == "setup" and bool(self._spec.get("setup_as_root"))
-        return is_asked and self._can_use_sudo and not self._container
-
     def _count_processes(self) -> int:
         inside = self._container.processes() if self._container else None
         return len(self._family.everyone()) if inside is None else inside
-
-    def _execute(self, script: Script, env: dict[str, str]) -> None:
-        phase = script["phase"]
-        self._watch.check()
-        self._record.event("phase", phase=phase)
-        kills = memory_kills()
-        pid = self._spawn(script, env, self._spec["shell"])
-        self._script = pid if phase == "run" else None
-        try:
-            self._watch.until(lambda: self._family.status(pid) is not None)
-        finally:
-            self._script = None
-        if status := self._family.status(pid):
-            ran_out = memory_kills() > kills
-            failure = outcomes.of_script(phase, status, self._spec["rank"], memory_ran_out=ran_out)
-            raise self._watch.stop(self._watch.outside_reason() or failure)
-        self._capture.catch_up()
-
-    def _spawn(self, script: Script, env: dict[str, str], shell: list[str]) -> int:
-        os.chdir(env["FARCAST_WORKSPACE"])
-        terminal = self._visits.terminal if script["phase"] == "run" else None
-        streams: list[int | None] | str = [
-            terminal.stdin if terminal else None,
-            self._capture.stdout,
-            self._capture.stderr,
-        ]
-        if terminal and terminal.master is not None:
-            env, streams = {**env, **terminal.variables}, os.ttyname(terminal.stdin)
-        if self._container and terminal:
-            has_terminal = terminal.master is not None
-            command = self._container.command_with_input("run", script["text"], shell, env, terminal=has_terminal)
-            return self._family.start(command, dict(os.environ), streams)
-        if self._container:
-            return self._start_piped(*self._container.command(script["phase"], script["text"], shell, env))
-        return self._start(script, env, streams, *shell)
-
-    def _start(
-        self, script: Script, env: dict[str, str], streams: list[int | None] | str, shell: str, *flags: str
-    ) -> int:
-        program = which(shell) or which(shell, env["PATH"])
-        if program is None:
-            raise NodeError(f"`{shell}` is not installed, or not on the PATH. Install it")
-        path = self._folder.file(f"{script['phase']}.sh")
-        replace_file(path, os.fsencode(script["text"]) + b"\n")
-        if self._runs_as_root(script):
-            from farcast.runner.job import privileges
-
-            return self._start_piped(*privileges.as_root([program, *flags, path], env))
-        return self._family.start([program, *flags, path], env, streams)
-
-    def _start_piped(self, command: list[str], stdin: int, *, to: tuple[int, int] | None = None) -> int:
-        """Starts a command that reads the script's variables from its standard input. It prints `to`, or to the log."""
-        stdout, stderr = to or (self._capture.stdout, self._capture.stderr)
-        try:
-            return self._family.start(command, dict(os.environ), [stdin, stdout, stderr])
-        finally:
-            os.close(stdin)

@@ -59,7 +59,7 @@ class Head(RayNode):
                 if script["phase"] == "run" and ray["driver"] == "client":
                     self._await_driver(script, control, client)
                 else:
-                    self._context.execute(script, env)
+                    self._context.scripts.run(script, env)
 
     def _start_head(self, env: dict[str, str], gcs: int, dashboard: int, client: int, control: int) -> None:
         options = ["--head", f"--port={gcs}", f"--dashboard-port={dashboard}"]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from farcast.runner.gang.watch import Watch
+    from farcast.runner.job.scripts import Scripts
     from farcast.runner.protocol.spec import Peers, Script, Spec
     from farcast.runner.resources.processes import Family
     from farcast.runner.storage.capture import Capture
@@ -40,16 +41,14 @@ class NodeContext:
         record: Record,
         capture: Capture,
         family: Family,
-        start: Callable[[Script, dict[str, str], list[str]], int],
-        execute: Callable[[Script, dict[str, str]], None],
+        scripts: Scripts,
         helpers: Callable[[], Iterable[int]],
     ) -> None:
         self.watch = watch
         self.record = record
         self.capture = capture
         self.family = family
-        self.start = start
-        self.execute = execute
+        self.scripts = scripts
         self.helpers = helpers
 
 
@@ -124,7 +123,8 @@ class RayNode:
         own["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), env["FARCAST_WORKSPACE"]]))
         script: Script = {"phase": "ray", "text": text, "timeout": None}
         shell = ["bash" if self._ray["start"] else "sh", "-e"]
-        pid, family = self._context.start(script, {**own, _MARKER: self._folder.name}, shell), self._context.family
+        pid = self._context.scripts.spawn(script, {**own, _MARKER: self._folder.name}, shell)
+        family = self._context.family
         self._watch.until(lambda: family.status(pid) is not None)
         self._raylet = (address, port)
         if (status := family.status(pid)) == commands.NOT_INSTALLED:
