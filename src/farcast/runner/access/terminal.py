@@ -41,7 +41,7 @@ class Terminal:
         self._taken = self._attempt = self._position = 0
         threading.Thread(target=self._feed, daemon=True).start()
 
-    def hear(self, kind: int, data: bytes) -> None:
+    def on_frame(self, kind: int, data: bytes) -> None:
         """Is given each frame of the journal, and never waits."""
         if kind == journal.EVENT:
             event = json.loads(data)
@@ -54,7 +54,7 @@ class Terminal:
                 client.put(({"attempt": self._attempt, "position": self._position}, data))
             self._position += len(data)
 
-    def attend(self, link: socket.socket) -> None:
+    def serve(self, link: socket.socket) -> None:
         """Serves one client until it leaves, or another attaches."""
         wire = Wire(link.fileno(), link.fileno())
         own: queue.SimpleQueue[tuple[Mapping[str, object], bytes] | None] = queue.SimpleQueue()

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 
-from farcast.runner.access import door, guests
+from farcast.runner.access import control_socket, shells
 from farcast.runner.protocol.wire import widen_pipe
 from farcast.runner.shared.streams import HEARTBEAT, Streams, network
 from farcast.runner.storage.root import NodeError
@@ -27,7 +27,7 @@ _CONNECT_TIMEOUT = 5
 
 def serve(root: Root, wire: Wire) -> None:
     """Takes over the channel. The agent ends with it, and so do the shells that it has started itself."""
-    streams, own = Streams(wire.send), guests.Guests()
+    streams, own = Streams(wire.send), shells.Shells()
     widen_pipe(0)
     widen_pipe(1)
     streams.send({"network": network()})
@@ -39,7 +39,7 @@ def serve(root: Root, wire: Wire) -> None:
 
     def connect(stream: Stream, to: Destination) -> None:
         try:
-            link = _visit(root, to["visit"], own) if "visit" in to else _dial(to["addresses"], to["port"])
+            link = _enter_job(root, to["visit"], own) if "visit" in to else _connect_port(to["addresses"], to["port"])
         except (NodeError, OSError) as error:
             stream.refuse(str(error))
         else:
@@ -59,7 +59,7 @@ def serve(root: Root, wire: Wire) -> None:
     os._exit(0)
 
 
-def _dial(addresses: Sequence[str], port: int) -> socket.socket:
+def _connect_port(addresses: Sequence[str], port: int) -> socket.socket:
     for address in addresses:
         with contextlib.suppress(OSError):
             link = socket.create_connection((address, port), timeout=_CONNECT_TIMEOUT)
@@ -69,11 +69,11 @@ def _dial(addresses: Sequence[str], port: int) -> socket.socket:
     raise NodeError(f"nothing listens on port {port}")
 
 
-def _visit(root: Root, visit: Visit, own: guests.Guests) -> socket.socket:
-    if link := door.enter(root.job(visit["folder"]), visit):
+def _enter_job(root: Root, visit: Visit, own: shells.Shells) -> socket.socket:
+    if link := control_socket.connect(root.job(visit["folder"]), visit):
         return link
     if (before := visit.get("otherwise")) is None:
         raise NodeError("its script is not running")
     ours, theirs = socket.socketpair()
-    own.welcome(theirs, visit, lambda text, env, _: guests.on_node(before + text, {**os.environ, **env}))
+    own.start(theirs, visit, lambda text, env, _: shells.on_node(before + text, {**os.environ, **env}))
     return ours

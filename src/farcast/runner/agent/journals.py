@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.storage.root import JobFolder
 
-_SIGN_OF_LIFE = 1.5
+_HEARTBEAT = 1.5
 
 
 def send_journals(wire: Wire, offsets: dict[JobFolder, int | None], *, follow: bool, nodes: int) -> None:
@@ -28,11 +28,11 @@ def send_journals(wire: Wire, offsets: dict[JobFolder, int | None], *, follow: b
         busy = [feed.advance() for feed in feeds]
         feeds = [feed for feed in feeds if not feed.done]
         now = time.monotonic()
-        if now - looked_at > _SIGN_OF_LIFE:
+        if now - looked_at > _HEARTBEAT:
             looked_at = now
             wire.send({"more": True})
             for feed in feeds:
-                feed.look_for_runner()
+                feed.check_runner()
         if any(busy):
             busy_at = now
         elif feeds and wire.readable(min(0.1, shortest + (now - busy_at) / 30)):
@@ -47,10 +47,10 @@ class _Feed:
         self._offset = offset
         self._events_size: int | None = -1
         self._unwritten: list[Event] | None = None
-        self.look_for_runner()
+        self.check_runner()
         self._goal = None if follow else _size(folder.file("journal")) or 0
 
-    def look_for_runner(self) -> None:
+    def check_runner(self) -> None:
         events = report(self.folder)
         if events and events[-1]["event"] == "ended" and self.folder.ending() is None:
             self._unwritten, self._events_size = events, -1

@@ -38,7 +38,7 @@ def equipment(root: Root) -> answers.Equipment:
     from farcast.runner.buckets.mounts import fuse_lack
     from farcast.runner.containers import engines
 
-    working, broken = engines.survey()
+    working, broken = engines.available()
     rclone = releases.find(tools_folder(root))
     return {"engines": working, "broken": broken, "fuse_lack": fuse_lack(for_docker=False), "rclone": rclone}
 

@@ -19,7 +19,7 @@ WARNED = "farcast: the scheduler has stopped the job early, for {}"
 SIGNALLED = "signalled"
 """The cause of an interruption that only the scheduler can explain."""
 
-_WORDS = {
+_MESSAGES = {
     "timeout": "{job} reached its time limit",
     "out_of_memory": "{job} ran out of memory. Ask for more with `resources.memory`",
     "node_failure": "a node of {job} failed",
@@ -54,14 +54,14 @@ def explain(system: System, handle: str, job_status: JobStatus | None, log: str,
     if own and not (own["cause"] == "node_failure" and knows_better):
         return outcome(own["cause"], own["message"], own["node"], own["exit_code"])
     if cause:
-        return outcome(cause, _WORDS[cause].format(job=job) + detail)
+        return outcome(cause, _MESSAGES[cause].format(job=job) + detail)
     if job_status and job_status.phase == "waiting":
         return outcome("preemption" if any(map(interruption, events)) else "node_failure", f"{job} was requeued")
     if any(map(interruption, events)):
         return outcome("cancelled", f"{job} was stopped from outside Farcast{detail}")
     if job_status is None and (any(events) or not log.strip()):
         return outcome("lost", f"{job} is gone, and {system.title} no longer knows why")
-    said = _last_words(log) or ". Check that `root` is a folder that all nodes share"
+    said = _log_tail(log) or ". Check that `root` is a folder that all nodes share"
     return outcome(
         "infrastructure", f"{job} ended{detail} before its runner {'did' if any(events) else 'started'}{said}"
     )
@@ -70,7 +70,7 @@ def explain(system: System, handle: str, job_status: JobStatus | None, log: str,
 def of_failed_launch(system: System, log: str) -> Outcome:
     """Explains a failed launcher, which also fails while the controller restarts or the job is being taken away."""
     log = log.rpartition(BEGINNING)[2]
-    words = _last_words(log)
+    words = _log_tail(log)
     cause = "node_failure" if "Unable to contact slurm controller" in words else "infrastructure"
     return outcome(_logged_cause(system, log) or cause, "not every node's runner ran" + words)
 
@@ -80,7 +80,7 @@ def _logged_cause(system: System, log: str) -> str | None:
     return next((cause for pattern, cause in signs if re.search(pattern, log)), None)
 
 
-def _last_words(log: str) -> str:
+def _log_tail(log: str) -> str:
     """The last lines of the log, worded as the end of a message."""
     lines = [line for line in log.splitlines() if line.strip()][-_LAST_LINES:]
     return "\n".join([". Its log ends:", *lines]) if lines else ""

@@ -54,11 +54,11 @@ class Head:
         """Returns the batch script's exit status."""
         allocation = self._allocation
         if not self._handle:
-            return _complain(f"this script only works when it is given to {self._system.submitter}")
+            return _fail(f"this script only works when it is given to {self._system.submitter}")
         if (known := allocation.handle()) is None:
             allocation.set_handle(self._handle)
         elif known.partition(".")[0] != self._handle.partition(".")[0]:
-            return _complain(f"this script belongs to job {known}, so nothing runs twice")
+            return _fail(f"this script belongs to job {known}, so nothing runs twice")
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._interrupt)
         for number in WARNINGS:
@@ -72,7 +72,7 @@ class Head:
         first = allocation.root.job(self._request["folders"][0])
         if (order := dependencies.order_of(first)) and dependencies.has_moved(self._system, allocation, order):
             return self._requeue(lambda: dependencies.submit(self._system, allocation, ()))
-        if self._run_step(first) and self._is_owed_more(first) and (self._warned_of or not self._signalled):
+        if self._run_step(first) and self._has_retry_left(first) and (self._warned_of or not self._signalled):
             return self._requeue(lambda: self._system.requeue(self._handle, allocation.path))
         ending = first.ending()
         return exit_status(ending) if ending else 1
@@ -92,7 +92,7 @@ class Head:
             return
         for first in map(allocation.root.job, allocation.inbox()):
             request = request_of(first)
-            if request and not first.ending() and (not first.has("owner.json") or self._is_owed_more(first)):
+            if request and not first.ending() and (not first.has("owner.json") or self._has_retry_left(first)):
                 from farcast.runner.batch.dispatch import dispatch
 
                 with contextlib.suppress(NoAnswer, Missing, Rejected):  # The next client tries, and can say why not.
@@ -100,14 +100,14 @@ class Head:
 
     def _await_launch(self) -> JobFolder | None:
         allocation, idle = self._allocation, self._request["idle"]
-        used, shell = time.monotonic(), self._shell_sign()
+        used, shell = time.monotonic(), self._shell_heartbeat()
         while not self._signalled and ((left := self._seconds_left()) is None or left > _SHORTEST_STEP):
             if not allocation.is_whole():
                 return None
             if waiting := allocation.inbox():
                 return allocation.root.job(waiting[0])
             quiet = time.monotonic() - used
-            if quiet > 1 and (latest := self._shell_sign()) != shell:
+            if quiet > 1 and (latest := self._shell_heartbeat()) != shell:
                 used, shell = time.monotonic(), latest
             elif (idle is not None and quiet >= idle) or (quiet > _SHELL_PAUSE and allocation.has("replaced")):
                 with allocation.lock():
@@ -162,7 +162,7 @@ class Head:
         if self._warned_of:
             os.write(2, f"{endings.WARNED.format(self._warned_of)}\n".encode())
 
-    def _is_owed_more(self, first: JobFolder) -> bool:
+    def _has_retry_left(self, first: JobFolder) -> bool:
         spec, said, request = first.spec(), endings.interruption(first.events()), request_of(first)
         if request and any(first.root.job(name).ending() for name in request["folders"]):
             return False  # That rank would not come back, so only a new launch can go on.
@@ -174,7 +174,7 @@ class Head:
         try:
             self._allocation.set_handle(submit())
         except (NoAnswer, Missing, Rejected) as error:
-            return _complain(f"could not requeue the job: {error}")
+            return _fail(f"could not requeue the job: {error}")
         return 0
 
     def _warn(self, number: int, _: object) -> None:
@@ -207,7 +207,7 @@ class Head:
         with contextlib.suppress(OSError):  # A full disk is no reason to give the nodes up.
             write_json(self._allocation.file("ends.json"), seconds and time.time() + seconds)
 
-    def _shell_sign(self) -> int:
+    def _shell_heartbeat(self) -> int:
         """Returns a number that changes while `farcast ssh` has a shell on one of the nodes."""
         try:
             with open(self._allocation.file("in-use"), "rb") as file:
@@ -216,6 +216,6 @@ class Head:
             return 0
 
 
-def _complain(message: str) -> int:
+def _fail(message: str) -> int:
     os.write(2, f"farcast: {message}\n".encode(errors="replace"))
     return 1

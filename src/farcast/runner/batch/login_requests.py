@@ -9,7 +9,7 @@ import shlex
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import Allocation, request_of, save_request
 from farcast.runner.batch.dispatch import dispatch, dispatch_array
-from farcast.runner.batch.survey import Open, survey
+from farcast.runner.batch.status import OpenLaunch, update
 from farcast.runner.batch.system import Missing, NoAnswer, Rejected
 from farcast.runner.batch.systems import system_named
 from farcast.runner.job import starting
@@ -71,11 +71,11 @@ class LoginRequests:
         """Reports each folder's events, and what each waiting launch waits for."""
         groups = [list(map(self._root.job, names)) for names in request["launches"]]
         unfinished = [
-            Open(folders, allocation)
+            OpenLaunch(folders, allocation)
             for folders in groups
             if not all(folder.ending() for folder in folders) and (allocation := Allocation.of(folders[0]))
         ]
-        waiting = survey(self._root, unfinished, request["seconds"])
+        waiting = update(self._root, unfinished, request["seconds"])
         folders = [folder for folders in groups for folder in folders]
         return {"events": {f.name: None if f.is_gone() else f.events() for f in folders}, "waiting": waiting}
 
@@ -92,8 +92,8 @@ class LoginRequests:
         allocation.finished(ranks[0])
         held = allocation.request()["cluster"]
         if not (held and (allocation.has("hosts.json") or allocation.inbox())):
-            self._give_up(allocation)
-        Open(ranks, allocation).close(outcome("cancelled"))
+            self._cancel_allocation(allocation)
+        OpenLaunch(ranks, allocation).close(outcome("cancelled"))
         return {}
 
     def release(self, request: Cluster) -> answers.Empty:
@@ -102,7 +102,7 @@ class LoginRequests:
         own = [allocation for allocation in everyones if allocation.is_of(request.get("home"))]
         for allocation in own:
             if allocation.has("request.json") and not allocation.has("closed"):
-                self._give_up(allocation)
+                self._cancel_allocation(allocation)
         whole = [os.path.join(self._root.path, "allocations", cluster)]
         for path in whole if own == everyones else [allocation.path for allocation in own]:
             with contextlib.suppress(OSError):  # NFS keeps the log of a job that is still ending.
@@ -142,7 +142,7 @@ class LoginRequests:
         local = self._root.path.startswith(("/tmp/", "/var/tmp/", "/dev/shm/"))
         return {"summary": system_named(request["system"]).summary(), "root": self._root.path, "local": local}
 
-    def _give_up(self, allocation: Allocation) -> None:
+    def _cancel_allocation(self, allocation: Allocation) -> None:
         if allocation.has("deleted"):
             return
         system = system_named(allocation.request()["system"])

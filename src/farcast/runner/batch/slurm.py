@@ -54,12 +54,12 @@ class Slurm(System):
         with open(os.path.join(folder, "job.sh"), encoding="utf-8", errors="replace") as script:
             named = re.findall(r"(?m)^#SBATCH --([\w-]+)", script.read())
         # These would win over the script. Those of a job that this command runs in would reach the new one's `srun`.
-        rivals = [_VARIABLES.get(name, "SBATCH_" + name.upper().replace("-", "_")) for name in named]
-        rivals += ["SBATCH_WAIT", "SBATCH_ERROR", "SBATCH_ARRAY_INX"]
+        unset = [_VARIABLES.get(name, "SBATCH_" + name.upper().replace("-", "_")) for name in named]
+        unset += ["SBATCH_WAIT", "SBATCH_ERROR", "SBATCH_ARRAY_INX"]
         if self.id_variable in self._env:
-            rivals += [name for name in self._env if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")]
+            unset += [name for name in self._env if name.startswith("SLURM_") and not name.startswith("SLURM_CONF")]
         command = [program, "--parsable", *options, "job.sh"]
-        status, output, errors = self._call(command, folder=folder, without={*hidden, *rivals}, lock=lock)
+        status, output, errors = self._call(command, folder=folder, without={*hidden, *unset}, lock=lock)
         if handles := re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", output):
             return str(handles[-1])
         raise self._submit_error(status, output, errors, _NO_ANSWER)

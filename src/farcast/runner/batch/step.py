@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _LINGER = 2
 """Seconds that runners get to exit once all have reported. Beyond that they only wait for a client."""
-_CLEARING = 10
+_CLEANUP_TIMEOUT = 10
 _SIGNAL_LAG = 1
 """Seconds. Slurm refuses the steps of a job that it takes away a moment before it signals the job."""
 _NOTICE = 5
@@ -103,10 +103,10 @@ class Step:
             time.sleep(min(0.2, 0.003 + (time.monotonic() - began) / 25))
             if time.monotonic() - looked > 0.5:
                 looked = time.monotonic()
-                self._listen()
-                self._look(seconds_left)
+                self._relay_warnings()
+                self._stop_if_due(seconds_left)
                 if leave is None and self._have_reported():
-                    leave = looked + (_CLEARING if self._killed() else _LINGER)
+                    leave = looked + (_CLEANUP_TIMEOUT if self._killed() else _LINGER)
         if self._listener is not None:
             os.close(self._listener)
         if (killed := self._killed()) and not (self._children or self.signalled):
@@ -123,7 +123,7 @@ class Step:
                 elif not self._children:
                     finalize(folder, outcome("lost", "its runner was killed", rank))
 
-    def _listen(self) -> None:
+    def _relay_warnings(self) -> None:
         """Lets a lone runner hear the warnings that go to steps. A job that is over in a moment goes without."""
         if self._listener is not None or self._commands or self._runner not in self._children:
             return
@@ -151,7 +151,7 @@ class Step:
         if self.folders[0] in killed:
             node.clear(self.folders[0])
         if others := [folder.name for folder in killed if folder is not self.folders[0]]:
-            plan, deadline = self._allocation.file(self._file), time.monotonic() + _CLEARING
+            plan, deadline = self._allocation.file(self._file), time.monotonic() + _CLEANUP_TIMEOUT
             with contextlib.suppress(OSError):
                 write_json(plan, {**read_json(plan), "clear": others})
                 self._launch(self._commands)
@@ -172,7 +172,7 @@ class Step:
         said = folder.ending() or endings.interruption(folder.events())
         return said if said and (said["event"] == "ended" or said["attempt"] >= self._attempt) else None
 
-    def _look(self, seconds_left: Callable[[float], float | None]) -> None:
+    def _stop_if_due(self, seconds_left: Callable[[float], float | None]) -> None:
         reason = None
         notice = min(self._spec["grace"] + _NOTICE, (self._length or float("inf")) / 2)
         if (left := seconds_left(notice)) is not None and left <= notice:

@@ -30,11 +30,11 @@ if TYPE_CHECKING:
 STOP = "stop.json"
 """In the first rank's folder: the outcome with which the batch script wants the job stopped."""
 
-_OWN_SIGNAL = 0.5
+_SIGNAL_LAG = 0.5
 """Seconds by which a scheduler's SIGTERM may reach a script sooner than its runner."""
-_ENOUGH = 0.9
+_LEAST_FRACTION = 0.9
 """An attempt is made in the same allocation only if this fraction of its timeout is left."""
-_SAFELY = 3
+_TRIAL_MARGIN = 3
 """A trial without a timeout is expected to take this many times as long as the longest trial so far."""
 
 
@@ -56,11 +56,11 @@ class BatchWatch(Watch):
         if allocation is None or left is None:
             return True
         length = allocation.request()["seconds"] or 0
-        needed = _ENOUGH * self._timeout if self._timeout else max(_SAFELY * longest, length / 2)
+        needed = _LEAST_FRACTION * self._timeout if self._timeout else max(_TRIAL_MARGIN * longest, length / 2)
         return left >= needed and not self._folder.has(STOP)
 
     def stop(self, reason: Outcome) -> Stopped:
-        deadline = time.monotonic() + _OWN_SIGNAL
+        deadline = time.monotonic() + _SIGNAL_LAG
         while reason["exit_code"] == 128 + signal.SIGTERM and not self._signal and time.monotonic() < deadline:
             self.pause(0.05)
         return super().stop(self.outside_reason() or reason)
@@ -75,7 +75,7 @@ class BatchWatch(Watch):
             return result, can_go_on
         allocation = None if self.gang.rank else Allocation.of(self._folder)
         left = allocation.seconds_left() if allocation else None
-        return result, all(self.gather("time left", left is None or left >= _ENOUGH * self._timeout) or [False])
+        return result, all(self.gather("time left", left is None or left >= _LEAST_FRACTION * self._timeout) or [False])
 
 
 class BatchSupervisor(Supervisor):
@@ -83,7 +83,7 @@ class BatchSupervisor(Supervisor):
     _joining: RankPlacement | None = None
     """It is set while this node's container waits for the first node's `setup`."""
 
-    def dismiss(self, folder: JobFolder) -> None:
+    def cancel_worker(self, folder: JobFolder) -> None:
         from farcast.runner.batch import login_requests
 
         if request := request_of(folder):
@@ -160,8 +160,8 @@ class BatchSupervisor(Supervisor):
         clear_leftovers(self._folder, self._record, supervised=True)
         if attempt >= self._spec["retry"]["attempts"]:
             sealing.seal_last(self._folder, self._watch.beat)
-            if self._traffic:
-                self._traffic.deliver()
+            if self._buckets:
+                self._buckets.deliver()
         self._record.event("interrupted", **result, attempt=attempt)
 
     @property

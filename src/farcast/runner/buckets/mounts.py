@@ -13,7 +13,7 @@ import time
 from farcast.runner.resources.processes import MARKER, which
 from farcast.runner.shared import programs
 from farcast.runner.shared.files import list_folder, private_folder, read_file, remove_file, remove_tree
-from farcast.runner.shared.rclone import BucketError, Lookout
+from farcast.runner.shared.rclone import BucketError, OutageWatch
 from farcast.runner.storage.root import MOUNTS, NodeError, read_json, write_json
 
 TYPE_CHECKING = False
@@ -88,10 +88,10 @@ class Mount:
         """Waits until every write is in the bucket, or rclone has failed at one, and ends rclone."""
         if not self.pid:
             return
-        logged, lookout = os.path.getsize(self._log), Lookout(self._bucket)
+        logged, outages = os.path.getsize(self._log), OutageWatch(self._bucket)
         with contextlib.suppress(BucketError):
             while self._process.poll() is None and any(_unsent(self._cache)) and os.path.getsize(self._log) == logged:
-                lookout.check()
+                outages.check()
                 pause(0.1)
         self._process.send_signal(signal.SIGTERM)
         try:

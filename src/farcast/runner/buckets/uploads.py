@@ -32,7 +32,7 @@ _LINK = ".rclonelink"
 """A bucket has no links. rclone keeps one as a file with this ending, which holds its target."""
 
 
-def chosen(folder: JobFolder, output: RemoteOutput) -> dict[str, tuple[str, OutputEntry]]:
+def files_of(folder: JobFolder, output: RemoteOutput) -> dict[str, tuple[str, OutputEntry]]:
     """The path and entry of each file that an ended job has for this output, by name."""
     spec = folder.spec()
     keep = Filters(output["filters"], skipped=1 if spec and spec["lane"] else 0).keep
@@ -50,7 +50,7 @@ def agree_on_names(folder: JobFolder, spec: Spec, gather: Callable[[str, object]
     files = {
         f"{output['store']}\0{name}": found
         for output in spec["remote_outputs"]
-        for name, found in chosen(folder, output).items()
+        for name, found in files_of(folder, output).items()
     }
     names = gather("names", list(files))
     if names is None:
@@ -76,7 +76,7 @@ def deliver(
         if str(output["number"]) in done:
             continue
         named, sizes = {}, []
-        for name, (path, entry) in chosen(folder, output).items():
+        for name, (path, entry) in files_of(folder, output).items():
             if is_late and entry[DIGEST] not in (None, _digest(path, entry[SIZE])):
                 os.rename(path, temporary_name(folder.file("damaged")))  # It now counts as gone.
                 continue
@@ -106,12 +106,14 @@ def _prefix(key: str, rank: int, rivals: dict[str, bool] | None) -> str | None:
     return None if rivals[key] else f"node-{rank}"
 
 
-def strangers(folder: JobFolder, spec: Spec, access: Access, check: Callable[[], None]) -> Iterator[str]:
+def warnings_of_other_objects(
+    folder: JobFolder, spec: Spec, access: Access, check: Callable[[], None]
+) -> Iterator[str]:
     """Yields a warning for each destination that has other objects too. Nothing in a bucket is ever deleted."""
     stores: dict[str, tuple[str, set[str]]] = {}
     for output in spec["remote_outputs"]:
         if output["number"] <= len(spec["outputs"]):  # The others are writable mounts.
-            stores.setdefault(output["store"], (output["url"], set()))[1].update(chosen(folder, output))
+            stores.setdefault(output["store"], (output["url"], set()))[1].update(files_of(folder, output))
     # What other nodes and trial workers upload is known here only by being new.
     age = time.time() - os.stat(folder.file("spec.json")).st_mtime + 1
     older = ["--use-server-modtime", f"--min-age={age:.0f}s"] if spec["hosts"][1:] or spec["lane"] else []

@@ -89,7 +89,7 @@ class Apptainer(Container):
             self._path = stored_image(self._program, self._folder.root, self._image, login, self._check, announce)
         self.identity = _fingerprint(self._path)
         self._image_folder = self._declared_folder() if self._image["own_code"] else ""
-        self._warn_of_rights("Apptainer")
+        self._warn_of_ignored_keys("Apptainer")
 
     def start(self, gpus: Gpus | None, *, afresh: bool) -> None:
         if afresh or not self.has_setup():

@@ -55,7 +55,7 @@ class Container:
     shares_setup = False
     """What `setup` installs lies beside the workspace, where other nodes that see it can `join` it."""
 
-    made_up: tuple[str, ...] = ()
+    unset_variables: tuple[str, ...] = ()
     """Variables that the engine may invent, and that would be wrong for the job."""
 
     def __init__(
@@ -159,17 +159,16 @@ class Container:
         }
         if IMAGE_COMMAND in text:
             own[IMAGE_COMMAND] = self._own_command
-        lines = [f"unset {name}" for name in self.made_up]
+        lines = [f"unset {name}" for name in self.unset_variables]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in own.items() if name not in ("PATH", "PWD")]
         # A PATH that ends with the default one stands for the image's own, after those folders.
         before, is_default = env["PATH"][: -len(os.defpath)], f":{env['PATH']}".endswith(f":{os.defpath}")
         is_own = all(one.startswith(self._folder.root.path) for one in before.split(os.pathsep)[:-1])
+        search = f'{shlex.quote(before)}"$PATH"' if is_default and is_own else shlex.quote(env["PATH"])
         lines += [
             f"cd {shlex.quote(self._start_folder())} || exit",
             f"shell=$(command -v {shlex.quote(shell[0])}) && set -- {shlex.join(shell[1:])} || {self._without(shell)}",
-            f'export PATH={shlex.quote(before)}"$PATH"'
-            if is_default and is_own
-            else f"export PATH={shlex.quote(env['PATH'])}",
+            f"export PATH={search}",
             f'exec "$shell" "$@" {shlex.quote(path)}',
         ]
         return os.fsencode("\n".join(lines))
@@ -192,7 +191,7 @@ class Container:
             raise NodeError(f"the image {path} does not exist on this node. Fix the path")
         return path
 
-    def _warn_of_rights(self, engine: str) -> None:
+    def _warn_of_ignored_keys(self, engine: str) -> None:
         """Warns of the job's keys that an engine with only one user cannot honour."""
         if unused := [f"`image.{key}`" for key in ("user", "privileged") if self._image.get(key)]:
             self.warnings.append(f"{engine} runs with your own rights, whatever {' and '.join(unused)} says")

@@ -93,7 +93,9 @@ class Docker(Container):
         options += _as_user(self._user) + self._device_options(gpus) + self._image["options"]
         fixed = ["--detach", f"--name={self._name}", "--init=false", "--stop-signal=SIGTERM", "--entrypoint=sh"]
         self._running = True
-        self._must("start the container", "run", *options, *fixed, image, "-c", _FIRST_PROCESS, "sh", self._tie())
+        self._must(
+            "start the container", "run", *options, *fixed, image, "-c", _FIRST_PROCESS, "sh", self._make_lifeline()
+        )
 
     def open_folders(self) -> None:
         if not self._is_root:
@@ -120,7 +122,7 @@ class Docker(Container):
             programs.run([self._program, "stop", "-t", str(math.ceil(grace)), self._name], seconds=grace + 60)
             leftovers.remove_container(self._record())
 
-    def _tie(self) -> str:
+    def _make_lifeline(self) -> str:
         """Makes the lifeline, and returns its path. Where a named pipe cannot be made, the container does without."""
         path = os.path.join(self._scripts, "lifeline")
         if self._lifeline is None:

@@ -49,7 +49,7 @@ def choose(image: ImageSpec) -> tuple[type[Container], str]:
     )
 
 
-def survey() -> tuple[list[str], list[str]]:
+def available() -> tuple[list[str], list[str]]:
     """The engines that work, and what is wrong with those that are installed and do not."""
     found = [_find(engine) for engine in _ORDERS["slurm"] if engine == "pyxis" or _program(engine)]
     working = {one[0].__name__ for one in found if not isinstance(one, str)}

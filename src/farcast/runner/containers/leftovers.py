@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _TIMEOUT = 120
-_INSISTENCE = 30
+_RETRY_FOR = 30
 _PATHS_AT_ONCE = 500
 
 
@@ -36,7 +36,7 @@ def clear(folder: JobFolder, warn: Callable[[str], None], *, stopped: bool) -> N
 
 def remove_container(record: dict[str, Any]) -> None:
     """Removes the container, and tries again if need be. An engine can do nothing while its disk is full."""
-    deadline = time.monotonic() + _INSISTENCE
+    deadline = time.monotonic() + _RETRY_FOR
     while True:
         done = programs.run([record["program"], "stop", "-t", "0", record["name"]], seconds=_TIMEOUT)
         if done.ok or "no such" not in done.complaint.lower():

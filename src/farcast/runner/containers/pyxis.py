@@ -68,7 +68,8 @@ def _import(name: str, path: str, login: list[str] | None, settings: str, check:
 
 class Pyxis(Container):
     shares_setup = True
-    made_up = ("RANK", "LOCAL_RANK", "WORLD_SIZE")  # In PyTorch's images, each node's step of one task is a world.
+    # In PyTorch's images, each node's step of one task is a world.
+    unset_variables = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
     _path = ""
     _drivers: tuple[str, ...] = ()
     _options: list[str] | None = None
@@ -80,7 +81,7 @@ class Pyxis(Container):
             self._path = stored_image(self._folder, self._image, login, self._check)
         found = os.stat(self._path)
         self.identity = f"{found.st_size}-{found.st_mtime_ns}"
-        self._warn_of_rights("Pyxis")
+        self._warn_of_ignored_keys("Pyxis")
 
     def start(self, gpus: Gpus | None, *, afresh: bool) -> None:
         if afresh:

@@ -38,7 +38,7 @@ class Build:
         began = time.monotonic()
         details = self._with_conda(folder, self._spec["conda"]) if self._spec["conda"] else self._with_pip(folder)
         details.update(versions.in_prefix(folder), bin=os.path.join(folder, "bin"))
-        details["is_lent"] = bool(details["projects"]) and self._shared.uv.sources.is_lent
+        details["is_lent"] = bool(details["projects"]) and self._shared.uv.sources.uses_client_settings
         details["scripts"].update(probe.scripts_in(details["bin"]))
         installing.protect(folder)
         if count := len(details["packages"]) + len(details["conda"]):

@@ -91,7 +91,7 @@ class Cache:
             folder = self.folder("built", f"{key}-{os.urandom(3).hex()}")
             try:
                 details = {**build(folder), "format": FORMAT, "refresh": refresh}
-                inventory.save(os.path.join(folder, _INVENTORY), inventory.survey(folder))
+                inventory.save(os.path.join(folder, _INVENTORY), inventory.scan(folder))
                 write_json(os.path.join(folder, _RECORD), details)
                 os.symlink(os.path.basename(folder), fresh := temporary_name(link))
                 os.replace(fresh, link)

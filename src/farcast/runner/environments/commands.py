@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     Enter = Callable[[str, list[str], dict[str, str]], tuple[list[str], int]]
     """From a script, its shell and its variables to a command that runs it in a container, and that one's input."""
 
-_LOOK_EVERY, _LONG_SILENCE = 0.25, 30
+_POLL_INTERVAL, _LONG_SILENCE = 0.25, 30
 
 
 class ToolError(NodeError):
@@ -118,7 +118,7 @@ class BuildContext:
         last_said = began
         while unfinished:
             self.check()
-            ready = select.select(unfinished, [], [], _LOOK_EVERY)[0]
+            ready = select.select(unfinished, [], [], _POLL_INTERVAL)[0]
             if not ready and status() is not None:  # A program that the login's files started holds the pipes open.
                 break
             for descriptor in ready:

@@ -90,7 +90,7 @@ class JobEnvironment:
         has_leftovers = self._asked["declared"] and layer.record.get("setup") != setup
         if is_new := afresh or has_leftovers or not layer.is_on(self._shared):
             layer.create(self._environments, self._shared, setup)
-        layer.equip(self._environments, self._shared, self._tools)
+        layer.add_tools(self._environments, self._shared, self._tools)
         return is_new
 
     def variables(self, env: dict[str, str], *, has_layer: bool) -> dict[str, str]:
@@ -120,7 +120,7 @@ class JobEnvironment:
         elif (
             self._is_in_image
             and not self._folder.has(VERSIONS)
-            and (python := machine.survey(self._context, ["sh"], fresh=True).python)
+            and (python := machine.inspect(self._context, ["sh"], fresh=True).python)
         ):
             now = {**_NOTHING, "python": python["version"], "inherited": python["packages"]}
         else:
@@ -188,7 +188,7 @@ def for_job(
     # A cloud's image activates its Python in the login's files.
     is_plain = spec["shell"][0] == "bash" and "-c" not in spec["shell"]
     shell = ["bash", "-l"] if is_plain and os.path.exists(RENTED) and not context.image else spec["shell"]
-    found = machine.survey(context, shell)
+    found = machine.inspect(context, shell)
     if context.image and not (asked["declared"] or asked["python"]) and found.has(asked["programs"]):
         return None
     refresh = (spec["lane"]["sweep"] if spec["lane"] else spec["job"]) if spec["force_setup"] else None

@@ -89,7 +89,7 @@ class Layer:
         self.record = {"format": FORMAT, "shared": shared.folder, "setup": setup, "tools": None}
         self.record.update(image=environments.context.image, variables=details["variables"])
 
-    def equip(self, environments: SharedEnvironments, shared: Entry, tools: Mapping[str, Entry | None]) -> None:
+    def add_tools(self, environments: SharedEnvironments, shared: Entry, tools: Mapping[str, Entry | None]) -> None:
         """Gives the scripts their tools. A tool that an earlier job was given stays."""
         machine, earlier = environments.machine.programs, self.record["tools"]
         folders = {name: folder for name, folder in (earlier or {}).items() if os.path.isdir(folder)}
@@ -138,7 +138,7 @@ class Layer:
         return False
 
     def take_inventory(self) -> None:
-        inventory.save(self._inventory, inventory.survey(self.path, [f"{self.path}/install.lock"]))
+        inventory.save(self._inventory, inventory.scan(self.path, [f"{self.path}/install.lock"]))
 
     def variables(self, env: Mapping[str, str], downloads: str) -> dict[str, str]:
         """Returns the job's variables with the layer active. `downloads` is where the scripts' tools keep theirs."""
@@ -196,7 +196,7 @@ class Layer:
         site = venvs.site_packages(self.path, shared.details["python"])
         venvs.write(os.path.join(site, "farcast_projects.pth"), "".join(f"{root}\n" for root in roots))
         if projects := shared.details["projects"]:
-            environments.uv.sources.lend(shared.details["is_lent"])
+            environments.uv.sources.use_client_settings(shared.details["is_lent"])
             installer = installing.Installer(environments.uv, environments.spec, self._workspace, ())
             installer.install_projects(os.path.join(self.path, "bin", "python"), projects)
 

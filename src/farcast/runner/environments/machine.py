@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         scripts: dict[str, str]
 
 
-_SURVEY = """
+_INSPECT = """
 say() {{ printf '\\nfarcast %s %s\\n' "$1" "$2"; }}
 for name in pip uv ray; do say $name "$(command -v $name || :)"; done
 say unversioned "$(command -v python || :)"
@@ -62,7 +62,7 @@ class Machine:
         )
 
 
-def survey(context: BuildContext, shell: list[str], *, fresh: bool = False) -> Machine:
+def inspect(context: BuildContext, shell: list[str], *, fresh: bool = False) -> Machine:
     """Asks the job's own shell. That takes longer than a whole warm job, so the answer is kept while it holds."""
     shell = shell if os.path.basename(shell[0]) in ("bash", "zsh", "sh") else ["sh"]
     note = None if fresh else _note_path(context, shell)
@@ -71,7 +71,7 @@ def survey(context: BuildContext, shell: list[str], *, fresh: bool = False) -> M
     import shlex
 
     spare = "" if context.image else shlex.quote(sys.executable)
-    output = context.run_script(_SURVEY.format(program=shlex.quote(_program()), spare=spare), shell)
+    output = context.run_script(_INSPECT.format(program=shlex.quote(_program()), spare=spare), shell)
     said = dict(re.findall(r"(?m)^farcast (\w+) (.*)$", output))
     if note:
         write_json(note, {"said": said, "stamps": _stamps(context, said)})

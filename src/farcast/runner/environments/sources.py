@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.environments import IndexSettings
 
 _TIMEOUT = 15
-_LOOK = 4
+_PROBE_TIMEOUT = 4
 """Seconds within which an index that can be reached answers."""
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _NO_CLIENT: IndexSettings = {"default": None, "pip": {}, "conda": {}, "certificates": None}
@@ -41,13 +41,13 @@ class Sources:
         except ValueError as error:
             raise NodeError(f"{error}. Mend the file") from None
         self.settings = own
-        self.is_lent = False
+        self.uses_client_settings = False
         """The client's settings are in use."""
-        self.lend(bool(proxy) or not own.keys() & set(indexes.PLACES))
+        self.use_client_settings(bool(proxy) or not own.keys() & set(indexes.PLACES))
 
-    def lend(self, is_wanted: bool) -> None:
+    def use_client_settings(self, is_wanted: bool) -> None:
         if is_wanted and self.client["pip"]:
-            self.is_lent = True
+            self.uses_client_settings = True
             self.settings = {name: value for name, value in self.settings.items() if name not in indexes.PLACES}
             self.settings.update(self.client["pip"])
 
@@ -72,7 +72,12 @@ class Sources:
             "UV_INDEX_STRATEGY": extra and not self._of_uv and "unsafe-best-match",  # That is what pip does.
         }
         found = {name: value for name, value in variables.items() if value and name not in self._env}
-        if self._context.image or self.is_lent or not self._of_uv or (asked and asked.keys() & set(indexes.PLACES)):
+        if (
+            self._context.image
+            or self.uses_client_settings
+            or not self._of_uv
+            or (asked and asked.keys() & set(indexes.PLACES))
+        ):
             main = "UV_DEFAULT_INDEX" if "UV_DEFAULT_INDEX" in self._env else "UV_INDEX_URL"
             places = {main: settings.get("index-url"), "UV_EXTRA_INDEX_URL": extra}
             found.update((name, value) for name, value in places.items() if value)
@@ -81,11 +86,11 @@ class Sources:
     def for_scripts(self) -> dict[str, str]:
         """Returns the settings that a script's own pip, uv and conda cannot find by themselves."""
         found: dict[str, str | None] = {**self.for_uv()}
-        if self.is_lent or self._context.image or self._of_uv:
+        if self.uses_client_settings or self._context.image or self._of_uv:
             for name in ("index-url", "extra-index-url", "trusted-host", "proxy"):
                 found["PIP_" + name.upper().replace("-", "_")] = self.settings.get(name)
             found["PIP_CERT"] = self._certificates()
-        if "cert" in self.settings or (self.is_lent and self.client["certificates"]):
+        if "cert" in self.settings or (self.uses_client_settings and self.client["certificates"]):
             found["FARCAST_CERTIFICATES"] = self._certificates()
         found["FARCAST_PROXY"] = self.settings.get("proxy")
         if self._context.image or not indexes.condarc_texts(self._env):
@@ -114,7 +119,7 @@ class Sources:
         import urllib.error
 
         try:
-            self.open(url, method="HEAD", timeout=_LOOK).close()
+            self.open(url, method="HEAD", timeout=_PROBE_TIMEOUT).close()
         except urllib.error.HTTPError as error:
             return error.code not in (403, 407, 502, 503, 504)
         except (OSError, ValueError):
@@ -176,7 +181,7 @@ class Sources:
 
     def _certificates(self) -> str | None:
         """Returns a bundle that somebody has chosen."""
-        if (self.is_lent or self.proxy) and (lent := self.client["certificates"]):
+        if (self.uses_client_settings or self.proxy) and (lent := self.client["certificates"]):
             return self._stored(lent.encode() + b"\n" + (read_file(self._system_certificates() or os.devnull) or b""))
         own = self.settings.get("cert") or next(filter(None, map(self._env.get, _BUNDLES)), None)
         return self._visible(os.path.expanduser(own)) if own and os.path.isfile(os.path.expanduser(own)) else None

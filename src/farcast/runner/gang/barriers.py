@@ -23,12 +23,12 @@ class Gang:
         self.size = size
         self.address = "127.0.0.1"
         """This node's address, as the others reach it."""
-        self.forgiving = False
+        self.tolerates_lost_nodes = False
         """On rank 0, this lets the attempt go on when another node is lost."""
         self.on_task: Callable[[dict[str, Any]], None] | None = None
         """Takes the messages about the tasks that the first node's script starts. It must not block."""
-        self.stirred = time.monotonic()
-        """On rank 0: when any node last called `stir`."""
+        self.last_active = time.monotonic()
+        """On rank 0: when any node last called `note_activity`."""
         self._attempt = attempt
         self._wake = wake
         self._lock = threading.RLock()
@@ -44,7 +44,7 @@ class Gang:
 
     def begin(self, attempt: int) -> None:
         with self._lock:
-            self._attempt, self.forgiving = attempt, False
+            self._attempt, self.tolerates_lost_nodes = attempt, False
             for failure in self._gone.values():
                 self.fail(failure)
 
@@ -56,10 +56,10 @@ class Gang:
         with self._lock:
             self._failed(self._attempt, failure)
 
-    def stir(self) -> None:
+    def note_activity(self) -> None:
         """Tells rank 0 that the job is at work on this node."""
         with self._lock:
-            self.stirred = time.monotonic()
+            self.last_active = time.monotonic()
             if self.rank:
                 self._send({"stirred": True})
 
@@ -96,7 +96,7 @@ class Gang:
             self._release()
         self._wake()
 
-    def tell(self, rank: int, message: dict[str, Any]) -> None:
+    def send_about_task(self, rank: int, message: dict[str, Any]) -> None:
         """Sends a message about a task, between rank 0 and another rank or itself."""
         if rank == self.rank:
             self.received(rank, message)
@@ -115,7 +115,7 @@ class Gang:
             elif "failed" in message:
                 self._failed(message["attempt"], message["failed"])
             elif "stirred" in message:
-                self.stirred = time.monotonic()
+                self.last_active = time.monotonic()
             elif "arrived" in message:
                 self._arrivals.setdefault(f"{message['attempt']} {message['arrived']}", {})[rank] = message["value"]
                 self._release()
@@ -124,8 +124,8 @@ class Gang:
         self._wake()
 
     def _failed(self, attempt: int, failure: Outcome) -> None:
-        is_forgiven = self.forgiving and failure["cause"] == "node_failure" and failure["node"]
-        if attempt not in self._verdicts and not is_forgiven:
+        is_tolerated = self.tolerates_lost_nodes and failure["cause"] == "node_failure" and failure["node"]
+        if attempt not in self._verdicts and not is_tolerated:
             self._verdicts[attempt] = failure
             self._send({"failed": failure, "attempt": attempt})
 

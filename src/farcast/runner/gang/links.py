@@ -112,7 +112,7 @@ def _admit(gang: Gang, peers: Peers, link: socket.socket) -> None:
         claim, proof = _read(link, _RANK.size + _NONCE), _read(link, _PROOF)
         if hmac.compare_digest(proof, _proof(peers, b"peer", challenge + claim)):
             link.sendall(_proof(peers, b"leader", challenge + claim))
-            _converse(gang, peers, link, _RANK.unpack_from(claim)[0])
+            _serve_link(gang, peers, link, _RANK.unpack_from(claim)[0])
 
 
 def _dial(gang: Gang, peers: Peers) -> None:
@@ -122,13 +122,13 @@ def _dial(gang: Gang, peers: Peers) -> None:
         for port in ports(peers):
             for address in peers["leader"][: None if waited > _OTHER_ADDRESSES_AFTER else 1]:
                 with contextlib.suppress(OSError), socket.create_connection((address, port), timeout=1.5) as link:
-                    if _introduce(gang, peers, link):
-                        _converse(gang, peers, link, 0)
+                    if _authenticate(gang, peers, link):
+                        _serve_link(gang, peers, link, 0)
                         return
         time.sleep(min(1, 0.01 + waited / 5))
 
 
-def _introduce(gang: Gang, peers: Peers, link: socket.socket) -> bool:
+def _authenticate(gang: Gang, peers: Peers, link: socket.socket) -> bool:
     link.settimeout(3)
     if _read(link, len(_GREETING)) != _GREETING:
         return False
@@ -139,7 +139,7 @@ def _introduce(gang: Gang, peers: Peers, link: socket.socket) -> bool:
     return hmac.compare_digest(_read(link, _PROOF), _proof(peers, b"leader", challenge + claim))
 
 
-def _converse(gang: Gang, peers: Peers, link: socket.socket, rank: int) -> None:
+def _serve_link(gang: Gang, peers: Peers, link: socket.socket, rank: int) -> None:
     sending = threading.Lock()
 
     def send(message: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Outcome, Spec
     from farcast.runner.storage.root import JobFolder
 
-_LOOK_EVERY = 1.0
+_POLL_INTERVAL = 1.0
 
 
 class Stopped(Exception):
@@ -32,16 +32,16 @@ class Watch:
         self.gang = Gang(spec["rank"], len(spec["hosts"]), spec["attempt"], self.wake)
         self.limit: tuple[float, str] | None = None
         """When the attempt times out, by the monotonic clock, and what to say then."""
-        self.errand: Callable[[], None] | None = None
+        self.on_wake: Callable[[], None] | None = None
         """Work that the supervisor's thread does whenever it is woken."""
-        self.rounds: list[Callable[[], None]] = []
-        """Looks that the supervisor's thread takes while it waits: when it is woken, and else once a second."""
+        self.polls: list[Callable[[], None]] = []
+        """What the supervisor's thread calls while it waits: when it is woken, and else once a second."""
         self._folder = folder
         self._signal: str | None = None
         self._heartbeat = time.monotonic()
-        self._bell, self._rope = os.pipe()
-        os.set_blocking(self._rope, False)
-        signal.set_wakeup_fd(self._rope, warn_on_full_buffer=False)
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
+        os.set_blocking(self._wakeup_writer, False)
+        signal.set_wakeup_fd(self._wakeup_writer, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGURG):
             signal.signal(number, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -98,24 +98,24 @@ class Watch:
     def pause(self, seconds: float) -> bool:
         """Sleeps until something happens or the time is up. Returns True if something happened."""
         self.beat()
-        if not select.select([self._bell], [], [], max(0, seconds))[0]:
+        if not select.select([self._wakeup_reader], [], [], max(0, seconds))[0]:
             return False
-        os.read(self._bell, 4096)
-        if self.errand:
-            self.errand()
+        os.read(self._wakeup_reader, 4096)
+        if self.on_wake:
+            self.on_wake()
         return True
 
     def until(self, condition: Callable[[], object], seconds: float = float("inf")) -> None:
         """Waits for `condition`, at most `seconds`. Raises Stopped if the attempt has to end first."""
         end = time.monotonic() + seconds
         while not condition():
-            for look in self.rounds:
-                look()
+            for poll in self.polls:
+                poll()
             self.check()
             now = time.monotonic()
             if now >= end:
                 return
-            self.pause(min(now + _LOOK_EVERY, end, self.limit[0] if self.limit else end) - now)
+            self.pause(min(now + _POLL_INTERVAL, end, self.limit[0] if self.limit else end) - now)
 
     def exchange(self, barrier: str, value: object = None) -> list[Any]:
         """Waits for every node to get here, and returns each one's value by rank."""
@@ -141,7 +141,7 @@ class Watch:
         """Waits at a barrier, even if there is a reason to stop."""
         self.gang.arrive(barrier, value)
         while (result := self.gang.passed(barrier)) is None:
-            self.pause(_LOOK_EVERY)
+            self.pause(_POLL_INTERVAL)
         return result
 
     def _signalled(self, number: int, _: object) -> None:
@@ -149,4 +149,4 @@ class Watch:
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._rope, b"\0")
+            os.write(self._wakeup_writer, b"\0")

@@ -102,10 +102,10 @@ def _by_output(whole: Manifest, rank: int) -> dict[int, Manifest]:
 
 def _snapshot(folder: JobFolder, given: JobInput) -> str:
     objects = folder.root.objects
-    word = (read_json(folder.file(JOB_INPUTS)) or {}).get("inputs", {}).get(given["key"], {})
-    if problem := word.get("problem"):
+    sent_later = (read_json(folder.file(JOB_INPUTS)) or {}).get("inputs", {}).get(given["key"], {})
+    if problem := sent_later.get("problem"):
         raise NodeError(problem)
-    known: str | None = given["snapshot"] or word.get("snapshot")
+    known: str | None = given["snapshot"] or sent_later.get("snapshot")
     if known and objects.has_manifest(known):
         return known
     if snapshot := _borrow(folder.root, given, known):

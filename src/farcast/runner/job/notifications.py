@@ -36,12 +36,12 @@ def notify_ending(folder: JobFolder, spec: Spec, notify: Notify) -> None:
 
 def await_client(folder: JobFolder, spec: Spec, notify: Notify, pause: Callable[[float], object]) -> None:
     """If a command was following the job and does not come for the outputs, the user has to hear it from here."""
-    deadline, seen = time.monotonic() + notify["after"], _last_sign(folder)
+    deadline, seen = time.monotonic() + notify["after"], _last_heartbeat(folder)
     while "paused" in notify["when"] and folder.has("attended") and undelivered(folder):
         if all(folder.has(f"told-paused-{channel}") for channel in messages.channels(notify)):
             return
-        if seen != _last_sign(folder):
-            deadline, seen = time.monotonic() + notify["after"], _last_sign(folder)
+        if seen != _last_heartbeat(folder):
+            deadline, seen = time.monotonic() + notify["after"], _last_heartbeat(folder)
         elif time.monotonic() >= deadline:
             with lock(folder):
                 _notify(folder, spec, notify, "paused", "the command that was following it has gone away")
@@ -58,7 +58,7 @@ def claim(folder: JobFolder, event: str, channels: list[str]) -> list[str]:
     return due
 
 
-def _last_sign(folder: JobFolder) -> int:
+def _last_heartbeat(folder: JobFolder) -> int:
     try:
         return os.stat(folder.file("attended")).st_mtime_ns
     except FileNotFoundError:

@@ -35,14 +35,14 @@ _LEAST_AT_ONCE = 16
 class Steps:
     """Under the host's folder, `followers/FOLDER` lists who waits for that folder.
 
-    `pipelines/ID` lists the steps that are `ready`, those that are `running`, and those that are `expecting` word from
-    other hosts.
+    `pipelines/ID` lists the steps that are `ready`, those that are `running`, and those that are `expecting` a report
+    from another host.
     """
 
     def __init__(self, root: Root) -> None:
         self._root = root
         self._top = os.path.join(root.path, "hosts", root.host, "steps")
-        self.to_tell: list[tuple[JobFolder, Recipient]] = []
+        self.to_report: list[tuple[JobFolder, Recipient]] = []
         """The ended folders that other hosts have yet to hear of."""
 
     def lock(self) -> Lock:
@@ -86,7 +86,7 @@ class Steps:
                 if not name.startswith("@"):
                     pending += self._review(name)
                 elif recipient := read_json(os.path.join(followers, name)):
-                    self.to_tell.append((folder, recipient))
+                    self.to_report.append((folder, recipient))
             remove_tree(followers)
             remove_file(folder.file(ORDERED))
 
@@ -112,7 +112,7 @@ class Steps:
         return found
 
     def is_expecting(self, pipeline: str) -> bool:
-        """Returns whether a step still waits for word from another host."""
+        """Returns whether a step still waits for a report from another host."""
         for name in list_folder(expecting := os.path.join(self._top, "pipelines", pipeline, "expecting")):
             if (folder := self._root.job(name)).is_new() and not folder.is_gone():
                 return True
@@ -123,7 +123,7 @@ class Steps:
         return is_held(os.path.join(self._top, "pipelines", pipeline, "listening"))
 
     def is_stranded(self, folder: JobFolder) -> bool:
-        """Returns whether the step still lacks word from another host, and none is arriving."""
+        """Returns whether the step still lacks a report from another host, and none is arriving."""
         order = spec.get("order") if (spec := folder.spec()) else None
         if order is None or not folder.is_new() or needs.verdict(self._root, order):
             return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from farcast.runner.buckets import traffic
+from farcast.runner.buckets import transfers
 from farcast.runner.containers import apptainer, engines, pyxis
 from farcast.runner.protocol import PRIVATE
 from farcast.runner.storage.root import NodeError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def prefetch(folder: JobFolder, spec: Spec, secrets: dict[str, str]) -> bool:
     """Returns True if the image is now a file in Farcast's folder. Docker and Podman keep theirs on each node."""
     root, private = folder.root, json.loads(secrets.get(PRIVATE, '{"registry": null}'))
-    traffic.prefetch(root, spec, private, lambda: None)
+    transfers.prefetch(root, spec, private, lambda: None)
     image = spec["image"]
     if image is None or apptainer.is_file_image(image["name"]) or pyxis.is_file_image(image["name"]):
         return False

@@ -41,12 +41,12 @@ class SetupRecord:
 
     def begin(self, key: str | None) -> None:
         self.forget()
-        self._before = inventory.survey(self._workspace, self._ignored) if key else {}
+        self._before = inventory.scan(self._workspace, self._ignored) if key else {}
 
     def end(self, key: str | None, script: str, *, leaves_processes: bool) -> str | None:
         """Returns a warning if this setup has pulled the code from under a job that is running."""
         if key is not None:
-            earlier, after = inventory.load(self._made), inventory.survey(self._workspace, self._ignored)
+            earlier, after = inventory.load(self._made), inventory.scan(self._workspace, self._ignored)
             others = {folder: names - earlier.get(folder, set()) for folder, names in self._before.items()}
             inventory.save(self._made, {folder: names - others.get(folder, set()) for folder, names in after.items()})
             remove_file(self._serves)

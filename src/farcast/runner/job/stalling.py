@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.spec import Stall
     from farcast.runner.storage.root import JobFolder
 
-_LOOKS = 10
-"""How often to look within one timeout."""
+_POLLS = 10
+"""How often to poll within one timeout."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 
 
@@ -39,7 +39,7 @@ class StallWatch:
         self._busy_at: dict[str, float] = {}
         self._stopped = threading.Event()
         self._deciding = threading.Lock()
-        watch.gang.stir()
+        watch.gang.note_activity()
         threading.Thread(target=self._run, daemon=True).start()
 
     def stop(self) -> None:
@@ -48,7 +48,7 @@ class StallWatch:
 
     def _run(self) -> None:
         least = self._stall["gpu_utilization"]
-        while not self._stopped.wait(min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, self._stall["timeout"] / _LOOKS))):
+        while not self._stopped.wait(min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, self._stall["timeout"] / _POLLS))):
             with contextlib.suppress(OSError):  # Files come and go under a running job.
                 why = self._silence() if least is None else self._idle_gpu(least)
                 with self._deciding:
@@ -63,9 +63,9 @@ class StallWatch:
         size = os.stat(self._folder.file("journal")).st_size
         outputs = self._state_of_outputs() if size == self._log_size else None  # A growing log saves listing them.
         if outputs is None or outputs != self._outputs:
-            gang.stir()
+            gang.note_activity()
         self._log_size, self._outputs = size, outputs
-        if gang.rank or time.monotonic() - gang.stirred < timeout:
+        if gang.rank or time.monotonic() - gang.last_active < timeout:
             return None
         return f"it stalled: its log and outputs were silent for {timeout:g}s, which is its `stall_timeout`"
 

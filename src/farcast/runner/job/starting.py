@@ -72,7 +72,7 @@ def after_change(root: Root, change: Callable[[Steps], object], order: Order | N
             with folder.guard():
                 if (spec := folder.spec()) and folder.is_new():
                     works.append(_work(folder, spec, _staged_secrets(folder)))
-    return [*works, *(Work(functools.partial(_tell, *pair), pair[0].file(_LOG)) for pair in steps.to_tell)]
+    return [*works, *(Work(functools.partial(_report_end, *pair), pair[0].file(_LOG)) for pair in steps.to_report)]
 
 
 def run_staged(folder: JobFolder) -> None:
@@ -82,7 +82,7 @@ def run_staged(folder: JobFolder) -> None:
         if spec is None or not folder.is_new():
             return
         secrets = _staged_secrets(folder)
-        _own(folder, spec)
+        _take_over(folder, spec)
     _monitor(folder, spec, secrets)
 
 
@@ -94,7 +94,7 @@ def _accept(folder: JobFolder, spec: Spec) -> None:
         queue.join(folder, spec["lane"])
 
 
-def _own(folder: JobFolder, spec: Spec) -> Lock:
+def _take_over(folder: JobFolder, spec: Spec) -> Lock:
     alive = Lock(folder.file("alive"))
     alive.acquire()
     # Joining here, before the client hears back, is what makes jobs start in the order that they were submitted.
@@ -109,12 +109,12 @@ def _staged_secrets(folder: JobFolder) -> dict[str, str]:
     return secrets
 
 
-def _work(folder: JobFolder, spec: Spec, secrets: dict[str, str], watch_over: Monitor | None = None) -> Work:
-    alive = _own(folder, spec)
+def _work(folder: JobFolder, spec: Spec, secrets: dict[str, str], run_monitor: Monitor | None = None) -> Work:
+    alive = _take_over(folder, spec)
 
     def run() -> list[Work]:
         own = Root(folder.root.path).job(folder.name) if spec.get("order") else folder
-        (watch_over or _monitor)(own, spec, secrets)
+        (run_monitor or _monitor)(own, spec, secrets)
         if not (spec.get("order") or own.has(ORDERED)):
             return []
         alive.release()
@@ -123,10 +123,10 @@ def _work(folder: JobFolder, spec: Spec, secrets: dict[str, str], watch_over: Mo
     return Work(run, folder.file(_LOG), alive)
 
 
-def _tell(folder: JobFolder, recipient: Recipient) -> list[Work]:
-    from farcast.runner.job import word
+def _report_end(folder: JobFolder, recipient: Recipient) -> list[Work]:
+    from farcast.runner.job import end_reports
 
-    word.send(folder, recipient)
+    end_reports.send(folder, recipient)
     return []
 
 
@@ -135,15 +135,15 @@ def _has_to_listen(steps: Steps, order: Order) -> bool:
 
 
 def _listening(root: Root, steps: Steps, order: Order) -> Work:
-    """One process on each host takes word from the others, for as long as a step of the pipeline expects any."""
+    """One process on each host takes the others' reports, for as long as a step of the pipeline expects any."""
     from farcast.runner.gang.links import listen
-    from farcast.runner.job import word
+    from farcast.runner.job import end_reports
 
     pipeline, log = order["pipeline"], steps.file(order["pipeline"], _LOG)
     listener, listening = listen(order["peers"]), Lock(steps.file(pipeline, "listening"))
     listening.acquire()
 
-    def goes_on() -> bool:
+    def keeps_listening() -> bool:
         with steps.lock():
             if not (is_expecting := steps.is_expecting(pipeline)):
                 listener.close()
@@ -152,12 +152,12 @@ def _listening(root: Root, steps: Steps, order: Order) -> Work:
 
     def receive(link: SSLSocket) -> list[Work]:
         with Lock(steps.file(pipeline, "receiving"), shared=True):
-            folder = word.receive(root, link)
+            folder = end_reports.receive(root, link)
         return after_change(root, lambda steps: steps.pass_on([folder]))
 
     def run() -> Iterator[Work]:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        for link in word.senders(listener, order["peers"], goes_on):
+        for link in end_reports.senders(listener, order["peers"], keeps_listening):
             yield Work(functools.partial(receive, link), log, None, link.fileno())
 
     return Work(run, log, listening, listener.fileno())

@@ -9,11 +9,11 @@ import time
 from farcast.runner.gang.watch import Stopped, Watch
 from farcast.runner.job import relaying
 from farcast.runner.job.admission import Admission
+from farcast.runner.job.client_access import ClientAccess
 from farcast.runner.job.finalize import cancel, close
 from farcast.runner.job.resending import await_files
 from farcast.runner.job.scripts import Scripts
 from farcast.runner.job.variables import RankPlacement, environment
-from farcast.runner.job.visits import Visits
 from farcast.runner.job.workspace import Workspace
 from farcast.runner.protocol import IMAGE_COMMAND, LOGIN_FILE, MANDATE, MANDATE_FILE, PRIVATE, outcomes
 from farcast.runner.resources.processes import family_of
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any, TypeVar
 
-    from farcast.runner.buckets.traffic import Traffic
+    from farcast.runner.buckets.transfers import BucketTransfers
     from farcast.runner.containers.base import Container
     from farcast.runner.environments.job import JobEnvironment
     from farcast.runner.job.stalling import StallWatch
@@ -64,9 +64,9 @@ class Supervisor:
             from farcast.runner.protocol.ray import auth_token
 
             hidden.append(auth_token((ray["joins"]["peers"] if ray["joins"] else spec["peers"])["token"]))
-        self._visits = Visits(folder, spec, self._record)
-        self._watch.rounds.append(self._visits.answer_knock)
-        terminal = self._visits.terminal
+        self._access = ClientAccess(folder, spec, self._record)
+        self._watch.polls.append(self._access.listen_if_asked)
+        terminal = self._access.terminal
         self._capture = Capture(self._record, hidden, terminal.master if terminal else None)
         self._scripts = Scripts(folder, spec, self._watch, self._record, self._capture, self._family, terminal)
         self._ray: RayNode | None = None
@@ -82,11 +82,11 @@ class Supervisor:
         self._container: Container | None = None
         self._environment: JobEnvironment | None = None
         self._has_layer: bool | None = None
-        self._traffic: Traffic | None = None
+        self._buckets: BucketTransfers | None = None
         if spec["remote_inputs"] or spec["remote_outputs"]:
-            from farcast.runner.buckets import traffic
+            from farcast.runner.buckets import transfers
 
-            self._traffic = traffic.Traffic(folder, spec, self._private, self._watch, self._record)
+            self._buckets = transfers.BucketTransfers(folder, spec, self._private, self._watch, self._record)
 
     def run(self) -> None:
         relaying.to_script(self._scripts.relay)
@@ -102,9 +102,9 @@ class Supervisor:
             result, attempt = TrialWorker(self, self._folder, self._spec, worker, *tools).run(), self._spec["attempt"]
         else:
             result, attempt = self._run_attempts()
-        self._visits.close()
-        if self._traffic:
-            self._traffic.flush()
+        self._access.close()
+        if self._buckets:
+            self._buckets.flush()
         if self._folder.is_gone():  # There is nowhere to say how it ended.
             return
         if (notify := self._private["notify"]) and not self._spec["rank"]:
@@ -133,8 +133,8 @@ class Supervisor:
         self._from_store(lambda: inputs.restore_outside(folder, spec, beat, self._notice_once))
         if not self._from_store(lambda: inputs.place_code(folder.root, spec, workspace, beat, keeps_edits=True)):
             self._workspace.setup.forget()
-        if self._traffic:
-            self._traffic.restore_inputs(self._workspace.path, self._notice_once)
+        if self._buckets:
+            self._buckets.restore_inputs(self._workspace.path, self._notice_once)
 
     def _from_store(self, place: Callable[[], Placed]) -> Placed:
         """Places files, and asks for those that a purge has taken from the node's store."""
@@ -150,9 +150,9 @@ class Supervisor:
             self._record.notice(message)
 
     def upload_part(self, files: list[OutputEntry]) -> set[int]:
-        return self._traffic.deliver_part(files) if self._traffic else set()
+        return self._buckets.deliver_part(files) if self._buckets else set()
 
-    def dismiss(self, folder: JobFolder) -> None:
+    def cancel_worker(self, folder: JobFolder) -> None:
         """Cancels another trial worker that has not started."""
         cancel(folder)
 
@@ -172,7 +172,7 @@ class Supervisor:
 
     def _close(self, result: Outcome, attempt: int) -> None:
         release = self._workspace.lock.release if self._workspace else None
-        deliver = self._traffic.deliver if self._traffic else lambda: None
+        deliver = self._buckets.deliver if self._buckets else lambda: None
         close(self._folder, self._record, result, attempt, release, deliver, self._watch.beat)
 
     def _attempt(self, number: int, attempt: int, delay: float) -> tuple[Outcome, bool]:
@@ -194,14 +194,14 @@ class Supervisor:
         """Ends everything that an attempt has started."""
         # A job whose folder is gone counts as lost, so its next attempt and its GPUs' next user may be about to start.
         grace = 0 if self._folder.is_gone() else self._spec["grace"]
-        self._visits.dismiss()
+        self._access.end_shells()
         if self._sampler:
             self._sampler.stop()
         if self._stall_watch:
             self._stall_watch.stop()
             self._stall_watch = None
-        if self._traffic:
-            self._traffic.stop_uploading()
+        if self._buckets:
+            self._buckets.stop_uploading()
         if self._container:
             if self._ray:  # Ray ends with the container.
                 self._ray.leave()
@@ -239,8 +239,8 @@ class Supervisor:
             from farcast.runner.containers import registry
 
             env[IMAGE_COMMAND] = registry.own_command(name, self._private["registry"])
-        if self._traffic:
-            self._traffic.start_uploading(placement.workspace, self._container.hand_back if self._container else None)
+        if self._buckets:
+            self._buckets.start_uploading(placement.workspace, self._container.hand_back if self._container else None)
         if spec.get("environment"):
             with watch.own_limit("building its environment", spec["setup"]["timeout"] if spec["setup"] else None):
                 env = self._enter_environment(self._workspace, env)
@@ -253,7 +253,7 @@ class Supervisor:
                 watch.exchange("before ray")
             self._after_setup(env)
             self._watch_for_stalls(placement)
-            self._visits.admit(env, self._container)
+            self._access.allow_shells(env, self._container)
             self._ray.work(env)
             return
         env = self._with_launchers(env)
@@ -261,7 +261,7 @@ class Supervisor:
             watch.exchange(f"before {script['phase']}")
             self._after_setup(env)
             self._watch_for_stalls(placement)
-            self._visits.admit(env, self._container)
+            self._access.allow_shells(env, self._container)
             self._step(script, env)
 
     def _watch_for_stalls(self, placement: RankPlacement) -> None:
@@ -349,7 +349,7 @@ class Supervisor:
         return kind(self._folder, self._spec, attempt, context)
 
     def _helpers(self) -> Iterable[int]:
-        return self._traffic.helpers if self._traffic else ()
+        return self._buckets.helpers if self._buckets else ()
 
     def _get_ready(self, workspace: Workspace) -> None:
         if not self._staged_in:  # Later attempts find what the earlier ones left, checkpoints included.
@@ -382,8 +382,8 @@ class Supervisor:
 
                 share_with(container.share, self._folder, workspace.path)
             self._setup_key = spec["setup_key"] and f"{spec['setup_key']} {container.identity}"
-        if self._traffic:
-            self._traffic.fetch_inputs(workspace.path, only_outside=is_back, meanwhile=self._build_ahead)
+        if self._buckets:
+            self._buckets.fetch_inputs(workspace.path, only_outside=is_back, meanwhile=self._build_ahead)
         inputs.share_outputs(self._folder, spec, self._record.notice)
         baseline.note(self._folder, "start", workspace.path, spec)
         if spec.get("job_inputs") and not is_back:
@@ -394,8 +394,8 @@ class Supervisor:
             from farcast.runner.storage.restoring import bring_back
 
             bring_back(self._folder.root.job(spec["earlier"]), self._folder)
-        if self._traffic:
-            self._traffic.prepare(workspace.path, for_docker=bool(self._container and self._container.runs_as_daemon))
+        if self._buckets:
+            self._buckets.prepare(workspace.path, for_docker=bool(self._container and self._container.runs_as_daemon))
         self._staged_in = True
 
     def _add_job_inputs(self) -> None:

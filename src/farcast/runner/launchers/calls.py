@@ -94,19 +94,19 @@ class Calls:
         own = os.urandom(4).hex()
         tasks = {f"{own}-{number}": task for number, task in enumerate(plan.tasks)}
         sends = {name: functools.partial(self._send, task.node, name) for name, task in tasks.items()}
-        sinks, turns = {}, {1: threading.Lock(), 2: threading.Lock()}
+        sinks, locks = {}, {1: threading.Lock(), 2: threading.Lock()}
         for number, (name, task) in enumerate(tasks.items()):
             label = b"%d: " % number if plan.is_labelled else b"" if plan.tasks[1:] else None
             for stream in (1, 2):
                 pattern = plan.files.get(stream)
                 descriptor = _open(pattern, call, task) if pattern else os.dup(streams[stream])
-                sinks[name, stream] = Receiver(descriptor, stream, sends[name], label, turns[stream])
+                sinks[name, stream] = Receiver(descriptor, stream, sends[name], label, locks[stream])
         inbox = self._inboxes[own] = queue.SimpleQueue()
         for name, task in tasks.items():
             sends[name]({"text": task.text, "env": task.env, "gpus": task.gpus, "is_step": plan.is_step})
         stdin = os.dup(streams[0]) if plan.reads_input else os.open(os.devnull, os.O_RDONLY)
         source = Sender(stdin, 0, list(sends.values()))
-        threading.Thread(target=_hear_signals, args=(reader, inbox), daemon=True).start()
+        threading.Thread(target=_read_signals, args=(reader, inbox), daemon=True).start()
         statuses: dict[str, int] = {}
         unended = set(sinks)
         while len(statuses) < len(tasks) or unended:
@@ -138,10 +138,10 @@ class Calls:
         return max(statuses.values(), default=255)
 
     def _send(self, node: int, task: str, message: Message) -> None:
-        self._gang.tell(node, {**message, "task": task, "to": "task"})
+        self._gang.send_about_task(node, {**message, "task": task, "to": "task"})
 
 
-def _hear_signals(reader: BinaryIO, inbox: queue.SimpleQueue[Message]) -> None:
+def _read_signals(reader: BinaryIO, inbox: queue.SimpleQueue[Message]) -> None:
     """The tasks of a caller that has been killed are stopped."""
     with reader, contextlib.suppress(OSError, ValueError):
         for line in reader:

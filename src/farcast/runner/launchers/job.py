@@ -61,11 +61,11 @@ class Launchers:
             names = [[hosts[n], spec["hosts"][n], node[1], node[1].partition(".")[0]] for n, node in enumerate(nodes)]
             with contextlib.suppress(OSError):  # On a disk that has no sockets, the real programs are called.
                 self._calls = Calls(gang, self._bin, env, names)
-        gang.on_task, self._watch.errand = self._receive, self._tasks.tend
+        gang.on_task, self._watch.on_wake = self._receive, self._tasks.poll
         return env
 
     def close(self) -> None:
-        self._watch.gang.on_task = self._watch.errand = None
+        self._watch.gang.on_task = self._watch.on_wake = None
         for part in (self._calls, self._tasks):
             if part:
                 part.close()

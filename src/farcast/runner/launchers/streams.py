@@ -62,10 +62,10 @@ class Receiver:
     """Writes the pieces of one stream to a descriptor, and closes it at their end."""
 
     def __init__(
-        self, descriptor: int, stream: int, send: Send, label: bytes | None = None, turns: threading.Lock | None = None
+        self, descriptor: int, stream: int, send: Send, label: bytes | None = None, lock: threading.Lock | None = None
     ) -> None:
-        """With a `label`, only whole lines are written, each after it, in `turns` with those of other tasks."""
-        self._writing = turns or threading.Lock()
+        """With a `label`, only whole lines are written, each after it. Tasks that write to one place share `lock`."""
+        self._writing = lock or threading.Lock()
         self._descriptor = descriptor
         self._stream = stream
         self._send = send

@@ -49,7 +49,7 @@ class Tasks:
     def receive(self, message: Message) -> None:
         self._inbox.put(message)
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Is called by the supervisor's own thread, which alone can wait for its children."""
         while not self._inbox.empty():
             message = self._inbox.get()
@@ -112,4 +112,4 @@ class Tasks:
         return re.sub(pattern, lambda found: self._paths[found[0]], text)
 
     def _send(self, task: str, message: Message) -> None:
-        self._gang.tell(0, {**message, "task": task, "to": "call"})
+        self._gang.send_about_task(0, {**message, "task": task, "to": "call"})

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from farcast.runner.protocol.pods import PodRequest
     from farcast.runner.storage.root import JobFolder, Root
 
-_LOOK_EVERY = 0.2
+_POLL_INTERVAL = 0.2
 _WAIT_FOR_FIRST_JOB = 3600
 
 
@@ -62,7 +62,7 @@ class PodInit:
             self._show_log()
             if not needed:
                 break
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_POLL_INTERVAL)
         if self._request["durable"] and self._request["cluster"]:
             with contextlib.suppress(NodeError, OSError):
                 cleaning.remove_workspaces(self._root, self._request["cluster"])
@@ -90,7 +90,7 @@ class PodInit:
             while path and (secrets := read_json(path)) is None:
                 if self._leaving:
                     return
-                time.sleep(_LOOK_EVERY)
+                time.sleep(_POLL_INTERVAL)
             spec = contents["specs"][self._rank]
             if self._request["durable"] and not (spec["lane"] or spec["ray"]):
                 resuming.start(self._ranks, spec, secrets)

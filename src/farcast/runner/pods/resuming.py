@@ -79,8 +79,8 @@ class _ResumableSupervisor(Supervisor):
         self._record.event("stopping")
         clear_leftovers(folder, self._record, supervised=True)
         sealing.seal_last(folder, self._watch.beat)
-        if self._traffic:
-            self._traffic.deliver()
+        if self._buckets:
+            self._buckets.deliver()
         if self._workspace and not outputs.holds_workspace(folder):
             remove_tree(os.path.dirname(self._workspace.path))
         folder.mark("scheduled")

@@ -102,9 +102,9 @@ class Channel:
                 return
             self._file.write(FRAME.pack(kind, len(data)) + data)
             self._file.flush()
-            self.turn_page()
+            self.rotate()
 
-    def turn_page(self) -> None:
+    def rotate(self) -> None:
         """Starts the next file if this one is large. A client can only fetch a file whole."""
         with self._changed:
             size, age = self._file.tell(), time.monotonic() - self._begun
@@ -150,7 +150,7 @@ def serve(name: str) -> None:
             elif channel in channels:
                 channels[channel].take(kind, data)
         for own in channels.values():
-            own.turn_page()
+            own.rotate()
         for channel in [channel for channel, own in channels.items() if time.monotonic() - own.heard > _SILENCE]:
             channels.pop(channel).close()
         if not channels and time.monotonic() - busy > _IDLE:

@@ -82,8 +82,8 @@ class RayControl:
         for number in request.get("remove", ()):
             self._membership.release(number)
         workers = {
-            number: {"group": place.group, "scaled": place.scaled, "address": place.address if place.up else None}
-            for number, place in self._membership.places().items()
+            number: {"group": member.group, "scaled": member.scaled, "address": member.address if member.up else None}
+            for number, member in self._membership.members().items()
         }
         return {"head": self._membership.address, "workers": workers}
 

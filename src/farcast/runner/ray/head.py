@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from farcast.runner.ray.node import NodeContext
     from farcast.runner.storage.root import JobFolder
 
-_LOOK_EVERY = 0.5
+_POLL_INTERVAL = 0.5
 _CLIENT_SERVER_TIMEOUT = 120
 
 
@@ -37,7 +37,7 @@ class Head(RayNode):
             links.connect(self._membership, self._membership_peers())
         for group in self._ray["apart"]:
             self._membership.request_worker(group)
-        threading.Thread(target=self._look_out, daemon=True).start()
+        threading.Thread(target=self._monitor, daemon=True).start()
 
     def work(self, env: dict[str, str]) -> None:
         ray, watch = self._ray, self._watch
@@ -52,7 +52,7 @@ class Head(RayNode):
             self._start_head(env, gcs, dashboard, client, control)
             watch.until(lambda: 1 + self._membership.count_up() >= ray["wait_for"])
         self._membership.ready = True
-        watch.gang.forgiving = ray["elastic"]
+        watch.gang.tolerates_lost_nodes = ray["elastic"]
         env["FARCAST_RAY_DASHBOARD"] = f"http://127.0.0.1:{dashboard}"
         for script in self._spec["scripts"]:
             with watch.own_limit(script["phase"], script["timeout"]):
@@ -77,7 +77,7 @@ class Head(RayNode):
         self._gcs = gcs
         folders = {"temporary": temporary, "workspace": env["FARCAST_WORKSPACE"]}
         self._membership.open({"address": self._address, "port": gcs, **folders})
-        lacking = self._ray["wait_for"] - 1 - len(self._membership.places())
+        lacking = self._ray["wait_for"] - 1 - len(self._membership.members())
         room = [number for number, group in enumerate(plan["groups"] if plan else ()) for _ in range(group["most"])]
         for group in room[: max(0, lacking)]:  # No task would ask for them before the script has begun.
             self._membership.request_worker(group, scaled=True)
@@ -99,16 +99,16 @@ class Head(RayNode):
         if driver.status:
             raise watch.stop(of_script(script["phase"], driver.status, 0, memory_ran_out=False))
 
-    def _look_out(self) -> None:
-        while not self._over.wait(_LOOK_EVERY):
+    def _monitor(self) -> None:
+        while not self._over.wait(_POLL_INTERVAL):
             if self._gcs and not (self._is_up() and listens(self._address, self._gcs)) and not self._over.is_set():
                 stopped = outcome("node_failure", "Ray's head stopped there", 0)
                 self._watch.gang.fail(self._watch.outside_reason() or stopped)
                 self._watch.wake()
                 return
             self._membership.request_replacements()
-            for number, place in self._membership.places().items():
-                refusal = None if place.send else read_file(self._folder.file(protocol.refusal(self._attempt, number)))
+            for number, member in self._membership.members().items():
+                refusal = None if member.send else read_file(self._folder.file(protocol.refusal(self._attempt, number)))
                 if refusal is not None:
                     self._membership.lost(number, refusal.decode(errors="replace"))
 

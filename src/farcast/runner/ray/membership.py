@@ -25,7 +25,7 @@ _MOST_FAILURES = 3
 _PAUSE_AFTER_FAILURE = 30
 
 
-class Place:
+class Member:
     """One worker's entry in the membership."""
 
     def __init__(self, group: int, *, scaled: bool = False) -> None:
@@ -55,27 +55,27 @@ class Membership:
         self._watch = watch
         self._record = record
         self._lock = threading.RLock()
-        self._places = {rank: Place(group) for rank, group in enumerate(self._ray["members"], 1)}
-        self._last = len(self._places)
+        self._members = {rank: Member(group) for rank, group in enumerate(self._ray["members"], 1)}
+        self._last = len(self._members)
         self._greeting: dict[str, Any] | None = None
-        self._owed: list[tuple[float, int]] = []
+        self._replacements: list[tuple[float, int]] = []
         self._failures = 0
         self._closed = False
 
-    def places(self) -> dict[int, Place]:
+    def members(self) -> dict[int, Member]:
         with self._lock:
-            return dict(self._places)
+            return dict(self._members)
 
     def count_up(self) -> int:
-        return sum(place.up for place in self.places().values())
+        return sum(member.up for member in self.members().values())
 
     def request_worker(self, group: int, *, scaled: bool = False, replaces: int | None = None) -> None:
         with self._lock:
             if self._failures < _MOST_FAILURES:
                 self._last += 1
-                self._places[self._last] = Place(group, scaled=scaled)
-                place = {"leader": self.address, "ports": self._peers["ports"], "timeout": self._peers["timeout"]}
-                self._note("wanted", self._last, group=group, replaces=replaces, **place)
+                self._members[self._last] = Member(group, scaled=scaled)
+                head = {"leader": self.address, "ports": self._peers["ports"], "timeout": self._peers["timeout"]}
+                self._note("wanted", self._last, group=group, replaces=replaces, **head)
 
     def open(self, greeting: dict[str, Any]) -> None:
         """Tells the workers that Ray's head is up. `greeting` says where."""
@@ -85,10 +85,10 @@ class Membership:
 
     def release(self, number: int) -> None:
         with self._lock:
-            if place := self._places.pop(number, None):
+            if member := self._members.pop(number, None):
                 self._note("released", number)
-                if place.send:
-                    place.send({"end": True})
+                if member.send:
+                    member.send({"end": True})
 
     def close(self) -> None:
         with self._lock:
@@ -98,31 +98,31 @@ class Membership:
     def request_replacements(self) -> None:
         """Requests replacements for workers that never came up, once their pause is over."""
         with self._lock:
-            while self._owed and self._owed[0][0] <= time.monotonic():
-                self.request_worker(self._owed.pop(0)[1])
+            while self._replacements and self._replacements[0][0] <= time.monotonic():
+                self.request_worker(self._replacements.pop(0)[1])
 
     def absent(self) -> list[int]:
         return [] if self._closed else [self._last + 1]
 
     def linked(self, rank: int, send: Callable[[dict[str, Any]], None]) -> bool:
         with self._lock:
-            place = None if self._closed else self._places.get(rank)
-            if place is None or place.send:
+            member = None if self._closed else self._members.get(rank)
+            if member is None or member.send:
                 return False
-            place.send = send
+            member.send = send
             if self._greeting:
                 send(self._greeting)
         return True
 
     def received(self, rank: int, message: dict[str, Any]) -> None:
         with self._lock:
-            if self._closed or (place := self._places.get(rank)) is None:
+            if self._closed or (member := self._members.get(rank)) is None:
                 return
             if "up" in message:
-                place.address, place.up, place.was_up, self._failures = message["up"], True, True, 0
+                member.address, member.up, member.was_up, self._failures = message["up"], True, True, 0
                 self._note("joined", rank)
             elif "down" in message:
-                place.up = False
+                member.up = False
                 if not self._ray["elastic"]:
                     self._fail(rank, "node_failure", "Ray stopped there")
             else:
@@ -131,23 +131,23 @@ class Membership:
 
     def lost(self, rank: int, how: str) -> None:
         with self._lock:
-            if self._closed or (place := self._places.pop(rank, None)) is None:
+            if self._closed or (member := self._members.pop(rank, None)) is None:
                 return
             self._note("lost", rank)
             if not (self._ray["elastic"] and self.ready):
                 if rank >= len(self._hosts):  # The gang reports on its own ranks, in more detail.
-                    self._fail(rank, "node_failure" if place.was_up else "infrastructure", how)
+                    self._fail(rank, "node_failure" if member.was_up else "infrastructure", how)
                 return
-            if not place.was_up:
+            if not member.was_up:
                 self._failures += 1
             if self._failures >= _MOST_FAILURES:
                 how += f". After {_MOST_FAILURES} such in a row, no more are asked for"
-            name = self._hosts[rank] if rank < len(self._hosts) else place.address or rank
+            name = self._hosts[rank] if rank < len(self._hosts) else member.address or rank
             self._record.notice(f"lost the Ray worker {name}: {how}")
-            if place.was_up and not place.scaled:
-                self.request_worker(place.group, replaces=rank)
-            elif not place.scaled:
-                self._owed.append((time.monotonic() + _PAUSE_AFTER_FAILURE, place.group))
+            if member.was_up and not member.scaled:
+                self.request_worker(member.group, replaces=rank)
+            elif not member.scaled:
+                self._replacements.append((time.monotonic() + _PAUSE_AFTER_FAILURE, member.group))
 
     def _fail(self, number: int, cause: str, how: str) -> None:
         is_member = number < len(self._hosts)
@@ -161,6 +161,6 @@ class Membership:
             self._record.event("ray", what=what, worker=number, attempt=self._attempt, **details)
 
     def _send_all(self, message: dict[str, Any]) -> None:
-        for place in self._places.values():
-            if place.send:
-                place.send(message)
+        for member in self._members.values():
+            if member.send:
+                member.send(message)

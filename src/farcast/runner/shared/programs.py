@@ -12,8 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
-_LOOK_EVERY = 0.25
-_LAST_WORDS = 1
+_POLL_INTERVAL = 0.25
+_GRACE = 1
 
 
 class Result:
@@ -44,7 +44,7 @@ def run(
         try:
             while time.monotonic() < deadline:
                 try:
-                    output, errors = process.communicate(timeout=_LOOK_EVERY)
+                    output, errors = process.communicate(timeout=_POLL_INTERVAL)
                 except subprocess.TimeoutExpired:
                     if check:
                         check()
@@ -54,7 +54,7 @@ def run(
         finally:
             process.terminate()  # On this, rclone removes its half-written files.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_LAST_WORDS)
+                process.wait(_GRACE)
             process.kill()
 
 

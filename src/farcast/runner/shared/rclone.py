@@ -19,18 +19,18 @@ if TYPE_CHECKING:
 REMOTE = "bucket"
 
 _FOREIGN = ("RCLONE_", "AWS_", "AZURE_", "GOOGLE_")
-_PATIENT = ["--contimeout=15s", "--timeout=2m", "--low-level-retries=5", "--retries=2", "--retries-sleep=1s"]
-_HASTY = ["--contimeout=10s", "--timeout=20s", "--low-level-retries=1", "--retries=1"]
+_LONG_TIMEOUTS = ["--contimeout=15s", "--timeout=2m", "--low-level-retries=5", "--retries=2", "--retries-sleep=1s"]
+_SHORT_TIMEOUTS = ["--contimeout=10s", "--timeout=20s", "--low-level-retries=1", "--retries=1"]
 _ONE_NAME = ["--no-traverse", "--s3-list-chunk=100", "--azureblob-list-chunk=100"]
 """These flags keep rclone, when it is given the name of one file, from listing all the others beside it."""
-_FIRST_LOOK, _LOOK_EVERY, _LONGEST_OUTAGE = 3, 30, 600
+_FIRST_POLL, _POLL_INTERVAL, _LONGEST_OUTAGE = 3, 30, 600
 _MISSING = r"NoSuchBucket|ContainerNotFound|directory not found|bucket does not exist|Error 404|StatusCode: 404"
 _REJECTED = (
     r"InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|InvalidToken|AuthenticationFailed|invalid_grant"
     r"|NoCredentialProviders|failed to refresh cached credentials|could not find default credentials"
 )
 _DENIED = r"AccessDenied|Authorization\w*(Failure|Mismatch)|Forbidden|(Error|StatusCode:|RESPONSE|status code:) 40[13]"
-_AWAY = r"dial tcp|connection reset|no such host|i/o timeout|\bEOF\b|broken pipe|no answer in|server closed|x509"
+_UNREACHABLE = r"dial tcp|connection reset|no such host|i/o timeout|\bEOF\b|broken pipe|no answer in|server closed|x509"
 
 
 class BucketError(Exception):
@@ -62,7 +62,7 @@ class Bucket:
         dropped = _FOREIGN[:1] if own_chain else _FOREIGN
         env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         env.update({f"RCLONE_CONFIG_{REMOTE}_{name}".upper(): value for name, value in settings.items()})
-        command = [self._program, "--config=", *(_HASTY if hasty else _PATIENT), *arguments]
+        command = [self._program, "--config=", *(_SHORT_TIMEOUTS if hasty else _LONG_TIMEOUTS), *arguments]
         with contextlib.ExitStack() as stack:
             keep = []
             if self._store["key_file"]:
@@ -75,13 +75,13 @@ class Bucket:
 
     def run(self, verb: str, *arguments: str, hasty: bool = False) -> str:
         """`verb` is `read` or `write`, for the message of the BucketError."""
-        lookout = Lookout(self)
+        outages = OutageWatch(self)
 
         def check() -> None:
             if self._check:
                 self._check()
             if not hasty:
-                lookout.check()
+                outages.check()
 
         with self.prepared(*arguments, hasty=hasty) as (command, env, keep):
             done = programs.run(command, check, env=env, keep=keep, seconds=60 if hasty else float("inf"))
@@ -171,18 +171,18 @@ class Bucket:
             return BucketError("denied", f"no permission to {doing} {self.url} with {whose}. {self._store['advice']}")
         if re.search(_MISSING, log):
             return BucketError("missing", f"the bucket `{bucket}` of {self.url} does not exist. Check its name")
-        if re.search(_AWAY, log):
+        if re.search(_UNREACHABLE, log):
             return BucketError("away", f"cannot reach the store of {self.url}: {said.rpartition(': ')[2]}")
         return BucketError("other", f"cannot {doing} {self.url}: {said}")
 
 
-class Lookout:
+class OutageWatch:
     """Notices that a store is down. rclone would go on trying each of a million files for a minute."""
 
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
         self._began = time.monotonic()
-        self._next = self._began + _FIRST_LOOK
+        self._next = self._began + _FIRST_POLL
         self._down_since: float | None = None
 
     def check(self) -> None:
@@ -198,4 +198,4 @@ class Lookout:
                     raise
                 self._next = time.monotonic() + 1
                 return
-        self._down_since, self._next = None, time.monotonic() + min(_LOOK_EVERY, 2 * (now - self._began))
+        self._down_since, self._next = None, time.monotonic() + min(_POLL_INTERVAL, 2 * (now - self._began))

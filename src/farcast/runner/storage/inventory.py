@@ -25,7 +25,7 @@ _UNSETTLED = 2 * 10**9
 """A folder that changed within this many nanoseconds may change again without its time moving."""
 
 
-def survey(top: str, without: Collection[str] = ()) -> Listing:
+def scan(top: str, without: Collection[str] = ()) -> Listing:
     """Lists a tree, apart from byte code, the paths in `without`, and other file systems such as a mounted bucket."""
     listing: Listing = {}
     device, pending = os.stat(top).st_dev, [""]

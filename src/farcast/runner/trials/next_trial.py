@@ -24,14 +24,14 @@ class NextTrialPipes:
         self._path = path
         self._advance = advance
         self._done, self._next = self._pipe("done"), self._pipe("next")
-        self._bell, self._rope = os.pipe()
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        os.close(self._rope)
+        os.close(self._wakeup_writer)
         self._thread.join()
-        for descriptor in (self._done, self._next, self._bell):
+        for descriptor in (self._done, self._next, self._wakeup_reader):
             os.close(descriptor)
         remove_tree(self._path)
 
@@ -41,7 +41,7 @@ class NextTrialPipes:
         return os.open(path, os.O_RDWR)
 
     def _serve(self) -> None:
-        while self._done in select.select([self._done, self._bell], [], [])[0]:
+        while self._done in select.select([self._done, self._wakeup_reader], [], [])[0]:
             os.read(self._done, 4096)
             number = None
             try:

@@ -66,7 +66,7 @@ class TrialQueue:
         self._left: list[int] = []
 
     def has_more(self) -> bool:
-        while self._left or self._look():
+        while self._left or self._add_new_shares():
             if not os.path.exists(os.path.join(self._taken, str(self._left[-1]))):
                 return True
             self._left.pop()
@@ -74,7 +74,7 @@ class TrialQueue:
 
     def take(self) -> int | None:
         """Takes the lowest number that is free."""
-        self._look()
+        self._add_new_shares()
         while self.has_more():
             if take(self._root, self._worker["pool"], number := self._left.pop()):
                 return number
@@ -91,7 +91,7 @@ class TrialQueue:
             if folder.has("spec.json") and not any(event["event"] in ("started", "ended") for event in folder.events())
         ]
 
-    def _look(self) -> bool:
+    def _add_new_shares(self) -> bool:
         """Adds the shares of workers that have joined since the last call.
 
         Returns True if there were trials in them.

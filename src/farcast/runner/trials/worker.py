@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _DROPPED = "dropped"
 """Among the nodes, the cause of a trial that the user has cancelled alone. Its record says `cancelled`."""
 _LATEST_EVERY = 0.9
-_ITS_OWN = ("succeeded", "failure", "out_of_memory", "timeout", "stall", _DROPPED)
+_TRIAL_CAUSES = ("succeeded", "failure", "out_of_memory", "timeout", "stall", _DROPPED)
 """After a trial ends with one of these causes, the worker goes on to the next."""
 
 
@@ -75,15 +75,15 @@ class TrialWorker:
             except (NodeError, OSError) as error:
                 result = outcome("infrastructure", str(error), self._spec["rank"])
             self._record.is_quiet = False
-        if result["cause"] in _ITS_OWN and not self._spec["rank"] and not self._watch.outside_reason():
-            self._dismiss_idle_workers()
+        if result["cause"] in _TRIAL_CAUSES and not self._spec["rank"] and not self._watch.outside_reason():
+            self._cancel_idle_workers()
         return result
 
     def _set_up(self) -> Outcome:
         changes: dict[str, Any] = {"scripts": [], "ray": None}
         for attempt in itertools.count(1):
             result, can_go_on = self._supervisor.run_round(next(self._rounds), self._spec["attempt"], changes)
-            if not (can_go_on and self._deserves_another(result, attempt)):
+            if not (can_go_on and self._is_retried(result, attempt)):
                 break
             self._record.event("retrying", **result, attempt=self._spec["attempt"])
         return result
@@ -93,15 +93,15 @@ class TrialWorker:
         self._record.event("phase", phase="run")
         self._record.is_quiet = True
         if not self._spec["rank"]:
-            self._watch.rounds.append(self._look_at_trial)
+            self._watch.polls.append(self._poll_trial)
         assignment = self._agreed(None if self._spec["rank"] else self._resumed() or self._next(first=True))
         while isinstance(assignment, list):
             self._begin(*assignment)
             result = self._attempt()
-            is_own = result["cause"] in _ITS_OWN
-            if self._trial and is_own and self._deserves_another(result, self._trial["attempts"]):
+            is_own = result["cause"] in _TRIAL_CAUSES
+            if self._trial and is_own and self._is_retried(result, self._trial["attempts"]):
                 self._note(None, {"last": result})
-                self._rest(self._worker["retry"]["delay"])
+                self._sleep(self._worker["retry"]["delay"])
             elif self._trial and (is_own or result["cause"] in ("cancelled", "infrastructure")):
                 self._end(result)
             if not is_own:
@@ -128,7 +128,7 @@ class TrialWorker:
         told = (event for event in reversed(self._folder.events()) if event["event"] == "retrying")
         why = trial.get("last") or next(told, None) or outcome("node_failure", "its node was lost")
         has_attempts = trial["attempts"] < self._worker["retry"]["attempts"]
-        if self._deserves_another(why, trial["attempts"]) or (own is None and has_attempts):
+        if self._is_retried(why, trial["attempts"]) or (own is None and has_attempts):
             return [trial["number"], trial["attempts"] + 1]
         self._trial = trial
         self._end(why)
@@ -195,7 +195,7 @@ class TrialWorker:
         pipes = None
         if self._worker["resident"] and len(self._spec["hosts"]) == 1:
             env["FARCAST_NEXT_TRIAL"] = os.path.join(outputs.output_dir(self._folder), ".next")
-            pipes = NextTrialPipes(env["FARCAST_NEXT_TRIAL"], self._go_on_inside)
+            pipes = NextTrialPipes(env["FARCAST_NEXT_TRIAL"], self._advance_resident_script)
         *before, script = self._spec["scripts"]
         changes = {"env": env, "scripts": [*before, {**script, "text": run or script["text"]}]}
         try:
@@ -204,7 +204,7 @@ class TrialWorker:
             if pipes:
                 pipes.close()
 
-    def _look_at_trial(self) -> None:
+    def _poll_trial(self) -> None:
         """Stops the trial if the user has asked for that, and notes the metrics that it has written so far."""
         if (trial := self._trial) is None:
             return
@@ -220,7 +220,7 @@ class TrialWorker:
                     write_json(self._folder.file(LATEST), latest)
                     self._latest = latest
 
-    def _go_on_inside(self) -> int | None:
+    def _advance_resident_script(self) -> int | None:
         if self._trial is None:
             return None
         self._capture.catch_up()
@@ -261,10 +261,10 @@ class TrialWorker:
         if self._trial and not self._spec["rank"]:
             records.append(self._folder, {**self._trial, **progress, "cause": cause})
 
-    def _deserves_another(self, result: Outcome, attempt: int) -> bool:
+    def _is_retried(self, result: Outcome, attempt: int) -> bool:
         return is_retried(self._worker["retry"], result, attempt)
 
-    def _rest(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0 and not self._watch.outside_reason():
             self._watch.pause(min(1, left))
@@ -272,8 +272,8 @@ class TrialWorker:
     def _own_folder(self, number: int) -> str:
         return os.path.join(outputs.output_dir(self._folder), str(number))
 
-    def _dismiss_idle_workers(self) -> None:
+    def _cancel_idle_workers(self) -> None:
         """Cancels the workers that have not started. They would find nothing to do, or fail in the same `setup`."""
         for folder in (self._queue or TrialQueue(self._folder.root, self._worker, [])).idle_workers():
             with contextlib.suppress(NodeError, OSError):
-                self._supervisor.dismiss(folder)
+                self._supervisor.cancel_worker(folder)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _INPUTS_AT_ONCE = 4
 
 
-class _Over(Exception):
+class _Cancelled(Exception):
     """Another thread has found that the work is not needed any more."""
 
 
@@ -42,7 +42,7 @@ def prefetch(root: Root, spec: Spec, private: Private, check: Callable[[], None]
                 mirror.update(Access(root, private), spec["peers"]["token"], check)
 
 
-class Traffic:
+class BucketTransfers:
     def __init__(self, folder: JobFolder, spec: Spec, private: Private, watch: Watch, record: Record) -> None:
         self._folder = folder
         self._spec = spec
@@ -53,7 +53,7 @@ class Traffic:
         self._outputs = [] if spec["offline"] else spec["remote_outputs"]
         """The outputs that this node uploads itself."""
         self._mounts: list[mounts.Mount] = []
-        self._over = threading.Event()
+        self._cancelled = threading.Event()
         self._uploader: threading.Thread | None = None
 
     @property
@@ -66,7 +66,7 @@ class Traffic:
         from concurrent.futures import ThreadPoolExecutor
 
         copied = [given for given in self._copied if not only_outside or outside_path(given["path"])]
-        self._over.clear()
+        self._cancelled.clear()
         if copied:
             self._record.event("phase", phase="inputs")
         with _explained(), ThreadPoolExecutor(_INPUTS_AT_ONCE) as pool:
@@ -82,7 +82,7 @@ class Traffic:
                 for task in filter(lambda task: task.done(), tasks):
                     task.result()
             finally:
-                self._over.set()
+                self._cancelled.set()
 
     def restore_inputs(self, workspace: str, warn: Callable[[str], None]) -> None:
         """Puts back what a trial has changed of the copied inputs, from the mirrors as they are."""
@@ -120,12 +120,12 @@ class Traffic:
             if output["every"]
         ]
         if periodic:
-            self._over.clear()
+            self._cancelled.clear()
             self._uploader = threading.Thread(target=self._upload, args=(periodic, hand_back), daemon=True)
             self._uploader.start()
 
     def stop_uploading(self) -> None:
-        self._over.set()
+        self._cancelled.set()
         if self._uploader:
             self._uploader.join()
 
@@ -157,18 +157,18 @@ class Traffic:
             uploads.agree_on_names(self._folder, spec, watch.gather)
         if spec["offline"]:
             return None
-        if any(uploads.chosen(self._folder, output) for output in spec["remote_outputs"]):
+        if any(uploads.files_of(self._folder, output) for output in spec["remote_outputs"]):
             self._record.event("uploading")
         problems = uploads.deliver(self._folder, spec, self._access, watch.beat)
         is_first = spec["attempt"] == 1 and not (spec["rank"] or (spec["lane"] and spec["lane"]["index"]))
         if is_first and not problems:
-            for warning in uploads.strangers(self._folder, spec, self._access, watch.beat):
+            for warning in uploads.warnings_of_other_objects(self._folder, spec, self._access, watch.beat):
                 self._record.notice(warning)
         everywhere = watch.gather("uploaded", problems) or [problems]
         return next((problem for theirs in everywhere for problem in theirs), None)
 
     def _copy(self, given: RemoteInput, workspace: str) -> None:
-        theirs = self._place_copy(given, workspace, self._check_over, self._spec["peers"]["token"])
+        theirs = self._place_copy(given, workspace, self._check_cancelled, self._spec["peers"]["token"])
         report_theirs(given["path"], theirs, keep=given["existing"] == "keep", warn=self._record.notice)
 
     def _place_copy(
@@ -188,15 +188,15 @@ class Traffic:
         failing: set[str] = set()
         while True:
             output = min(periodic, key=lambda one: one.due)
-            if self._over.wait(max(0, output.due - time.monotonic())):
+            if self._cancelled.wait(max(0, output.due - time.monotonic())):
                 return
             url = output.output["url"]
             try:
                 if hand_back:
                     hand_back([output.path])
-                output.upload(self._access.bucket(output.output["store"], self._check_over))
+                output.upload(self._access.bucket(output.output["store"], self._check_cancelled))
                 failing.discard(url)
-            except _Over:
+            except _Cancelled:
                 return
             except (BucketError, NodeError, OSError) as error:
                 # The job may have replaced or deleted a file meanwhile, which the next round makes up for.
@@ -205,9 +205,9 @@ class Traffic:
                     failing.add(url)
             output.due = time.monotonic() + (output.output["every"] or 0)
 
-    def _check_over(self) -> None:
-        if self._over.is_set():
-            raise _Over
+    def _check_cancelled(self) -> None:
+        if self._cancelled.is_set():
+            raise _Cancelled
 
 
 def _place(workspace: str, path: str) -> str:

@@ -1,16 +1,16 @@
-"""The supervisor's side of a client's visits. A job that gets none imports and opens nothing for them."""
+"""Lets clients attach to the script's terminal or start shells. Until one asks, nothing is imported or opened."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 
-from farcast.runner.storage.root import ENTERABLE, KNOCK
+from farcast.runner.storage.root import ENTERABLE, SOCKET_WANTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from farcast.runner.access.door import Door
-    from farcast.runner.access.guests import Start
+    from farcast.runner.access.control_socket import ControlSocket
+    from farcast.runner.access.shells import Start
     from farcast.runner.access.terminal import Terminal
     from farcast.runner.containers.base import Container
     from farcast.runner.protocol.spec import Spec
@@ -18,27 +18,27 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 
-class Visits:
+class ClientAccess:
     def __init__(self, folder: JobFolder, spec: Spec, record: Record) -> None:
         self.terminal: Terminal | None = None
         """The standard input of the `run` script, on an interactive job's first node."""
         self._folder = folder
-        self._door: Door | None = None
+        self._socket: ControlSocket | None = None
         self._start: Start | None = None
         self._is_marked = False
         if (interactive := spec.get("interactive")) and not spec["rank"]:
             from farcast.runner.access import terminal
 
             self.terminal = terminal.Terminal(interactive)
-            record.listener = self.terminal.hear
+            record.listener = self.terminal.on_frame
 
-    def admit(self, env: dict[str, str], container: Container | None) -> None:
-        """Until `dismiss`, a shell gets these variables and this container."""
+    def allow_shells(self, env: dict[str, str], container: Container | None) -> None:
+        """Until `end_shells`, a shell gets these variables and this container."""
 
         def start(script: str, more: dict[str, str], has_terminal: bool) -> tuple[list[str], dict[str, str]]:
             import shlex
 
-            from farcast.runner.access.guests import on_node
+            from farcast.runner.access.shells import on_node
 
             if container is None:
                 return on_node(f"cd {shlex.quote(env['FARCAST_WORKSPACE'])} || exit\n{script}", {**env, **more})
@@ -52,19 +52,19 @@ class Visits:
             with contextlib.suppress(OSError):  # The disk is full, which the job itself may not mind.
                 self._folder.mark(ENTERABLE)
 
-    def answer_knock(self) -> None:
-        if self._door is None and self._is_marked and self._folder.has(KNOCK):
-            from farcast.runner.access import door
+    def listen_if_asked(self) -> None:
+        if self._socket is None and self._is_marked and self._folder.has(SOCKET_WANTED):
+            from farcast.runner.access import control_socket
 
             with contextlib.suppress(OSError):
-                self._door = door.Door(self._folder, self.terminal, lambda: self._start)
+                self._socket = control_socket.ControlSocket(self._folder, self.terminal, lambda: self._start)
 
-    def dismiss(self) -> None:
-        """Ends the shells with their attempt."""
+    def end_shells(self) -> None:
+        """Shells end with their attempt."""
         self._start = None
-        if self._door:
-            self._door.guests.end()
+        if self._socket:
+            self._socket.shells.end()
 
     def close(self) -> None:
-        if self._door:
-            self._door.close()
+        if self._socket:
+            self._socket.close()

@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 
 _FRESH = 2.0
 """Seconds for which all of a user's commands share one answer."""
-_LONGEST_REST = 60
+_LONGEST_BACKOFF = 60
 _CANCEL_TIMEOUT = 30
 """Seconds beyond its grace after which a runner that ignores a cancellation is left to the scheduler."""
 
 
-class Open:
+class OpenLaunch:
     """A launch that has been handed over and has not ended on every node."""
 
     def __init__(self, folders: list[JobFolder], allocation: Allocation) -> None:
@@ -47,14 +47,14 @@ class Open:
             finalize(folder, reason)
 
 
-def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str, str]:
+def update(root: Root, launches: list[OpenLaunch], seconds: float | None) -> dict[str, str]:
     """Returns what each waiting launch waits for, by its first folder."""
     waiting: dict[str, str | None] = {}
     for name in {launch.request["system"] for launch in launches}:
         system, own = system_named(name), [launch for launch in launches if launch.request["system"] == name]
         system.timeout = seconds * 0.7 if seconds else system.timeout
         try:
-            job_statuses = _look(root, system, sorted({launch.handle for launch in own if launch.handle}))
+            job_statuses = _ask_scheduler(root, system, sorted({launch.handle for launch in own if launch.handle}))
         except (NoAnswer, Missing) as error:
             waiting.update((launch.folders[0].name, str(error)) for launch in own if not launch.folders[0].events())
             continue
@@ -65,7 +65,7 @@ def survey(root: Root, launches: list[Open], seconds: float | None) -> dict[str,
     return {name: words for name, words in waiting.items() if words}
 
 
-def _look(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus]:
+def _ask_scheduler(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus]:
     """Asks the scheduler about these jobs.
 
     A cached answer only ever says that a job is alive. After a failure, the scheduler is left alone for a while.
@@ -82,22 +82,22 @@ def _look(root: Root, system: System, handles: list[str]) -> dict[str, JobStatus
     try:
         found = system.look(handles)
     except NoAnswer as error:
-        if system.timeout > _LONGEST_REST:  # A listing's short wait proves nothing.
-            rest = min(_LONGEST_REST, 2 * kept["rest"] or _FRESH)
-            _keep(path, {"time": time.time(), "rest": rest, "problem": str(error), "jobs": {}})
+        if system.timeout > _LONGEST_BACKOFF:  # A listing's short wait proves nothing.
+            rest = min(_LONGEST_BACKOFF, 2 * kept["rest"] or _FRESH)
+            _cache(path, {"time": time.time(), "rest": rest, "problem": str(error), "jobs": {}})
         raise
     alive = {handle: [one.phase, one.detail] for handle, one in found.items() if one.phase != "over"}
-    _keep(path, {"time": time.time(), "rest": 0, "jobs": alive})
+    _cache(path, {"time": time.time(), "rest": 0, "jobs": alive})
     return found
 
 
-def _keep(path: str, answer: object) -> None:
+def _cache(path: str, answer: object) -> None:
     with contextlib.suppress(OSError):  # A disk that is full or read-only only costs more questions.
         private_folder(os.path.dirname(path))
         write_json(path, answer)
 
 
-def _review(system: System, launch: Open, job_statuses: dict[str, JobStatus]) -> str | None:
+def _review(system: System, launch: OpenLaunch, job_statuses: dict[str, JobStatus]) -> str | None:
     if launch.handle is None and launch.request["by_hand"]:
         return f"not submitted; `cd {launch.allocation.path} && {system.submitter} job.sh` does that"
     if launch.handle is None and launch.folders[0].is_at_work():  # Its allocation's folder has been purged.
@@ -115,14 +115,14 @@ def _review(system: System, launch: Open, job_statuses: dict[str, JobStatus]) ->
     return _follow_up(system, launch, launch.handle, job_status)
 
 
-def _follow_up(system: System, launch: Open, handle: str, job_status: JobStatus | None) -> str | None:
+def _follow_up(system: System, launch: OpenLaunch, handle: str, job_status: JobStatus | None) -> str | None:
     first, allocation, job = launch.folders[0], launch.allocation, f"{system.title} job {handle}"
     events = [folder.events() for folder in launch.folders]
     if job_status is None or job_status.phase == "over":
         reason = endings.explain(system, handle, job_status, allocation.log(), events)
         if launch.request["cluster"]:
             allocation.mark("closed")
-            if _is_owed_a_step(launch, reason, events[0]):
+            if _needs_new_allocation(launch, reason, events[0]):
                 return _move(system, launch)
         launch.close(reason)
         return None
@@ -162,7 +162,7 @@ def _has_left(system: System, handle: str) -> bool:
     return job_status is not None and job_status.phase == "waiting"
 
 
-def _is_owed_a_step(launch: Open, reason: Outcome, events: list[Event]) -> bool:
+def _needs_new_allocation(launch: OpenLaunch, reason: Outcome, events: list[Event]) -> bool:
     """Whether the launch moves to a new allocation. Jobs do not fail because a held allocation has run out."""
     first, spec = launch.folders[0], launch.folders[0].spec()
     if spec is None or first.has("cancel") or first.ending() or not launch.allocation.has("hosts.json"):
@@ -172,7 +172,7 @@ def _is_owed_a_step(launch: Open, reason: Outcome, events: list[Event]) -> bool:
     return reason["cause"] != "cancelled" and launch.allocation.request()["folders"] != launch.request["folders"]
 
 
-def _move(system: System, launch: Open) -> str | None:
+def _move(system: System, launch: OpenLaunch) -> str | None:
     try:
         handle = dispatch(system, launch.folders[0], launch.request, anew=True).handle()
     except (Rejected, Missing) as error:

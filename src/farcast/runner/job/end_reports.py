@@ -1,4 +1,4 @@
-"""Carries word of a step's end, with its outputs, to the other hosts on which steps wait for it.
+"""Reports a step's end, with its outputs, to the other hosts on which steps wait for it.
 
 If it does not arrive, those steps stay where they are, and the next command submits them anew.
 """
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder, Root
 
 _FACTS, _EVERYTHING, _NOTHING = b"f", b"e", b"n"
-_LOOK_EVERY = 0.5
+_POLL_INTERVAL = 0.5
 
 
 def send(folder: JobFolder, recipient: Recipient) -> None:
@@ -40,11 +40,11 @@ def send(folder: JobFolder, recipient: Recipient) -> None:
             return
 
 
-def senders(listener: socket.socket, peers: Peers, goes_on: Callable[[], bool]) -> Iterator[ssl.SSLSocket]:
-    """Yields the connection of each host that has word to give."""
+def senders(listener: socket.socket, peers: Peers, keeps_listening: Callable[[], bool]) -> Iterator[ssl.SSLSocket]:
+    """Yields the connection of each host that has an end to report."""
     context = tls.server_context()
-    listener.settimeout(_LOOK_EVERY)
-    while goes_on():
+    listener.settimeout(_POLL_INTERVAL)
+    while keeps_listening():
         try:
             link = tls.admit(context, listener.accept()[0], peers["token"])
         except OSError:
@@ -54,7 +54,7 @@ def senders(listener: socket.socket, peers: Peers, goes_on: Callable[[], bool]) 
 
 
 def receive(root: Root, link: ssl.SSLSocket) -> JobFolder:
-    """Returns the folder that the word is about. Hosts that share Farcast's folder need no copy of it."""
+    """Returns the folder that the report is about. Hosts that share Farcast's folder need no copy of it."""
     with link, tls.stream(link) as stream:
         kind, name = stream.read(1), os.fsdecode(stream.readline(200).strip())
         if not re.fullmatch(r"\w+-\d+-\d+", name):

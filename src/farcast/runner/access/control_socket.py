@@ -1,4 +1,4 @@
-"""The socket at which a supervisor takes visits from an agent on the same node. It exists only once one has knocked.
+"""The socket at which an agent on the same node reaches a supervisor. It exists only once an agent has asked for it.
 
 It is a Unix socket with a random name, which only the job's private folder tells, and it admits only the job's user.
 """
@@ -13,31 +13,32 @@ import sys
 import threading
 import time
 
-from farcast.runner.access.guests import Guests
+from farcast.runner.access.shells import Shells
 from farcast.runner.protocol.wire import Wire
 from farcast.runner.shared.files import read_file, remove_file, replace_file
-from farcast.runner.storage.root import ENTERABLE, KNOCK, NodeError
+from farcast.runner.storage.root import ENTERABLE, SOCKET_WANTED, NodeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from farcast.runner.access.guests import Start
+    from farcast.runner.access.shells import Start
     from farcast.runner.access.terminal import Terminal
     from farcast.runner.protocol.access import Visit
     from farcast.runner.storage.root import JobFolder
 
 _ADDRESS = "door"
+"""In the job's folder: the socket's name."""
 _TIMEOUT = 60
 _CREDENTIALS = struct.Struct("3I")
 
 
-class Door:
-    def __init__(self, folder: JobFolder, terminal: Terminal | None, inside: Callable[[], Start | None]) -> None:
-        """`inside` gives the way to start a shell in the job, or None between two attempts."""
-        self.guests = Guests(folder.name)
+class ControlSocket:
+    def __init__(self, folder: JobFolder, terminal: Terminal | None, get_start: Callable[[], Start | None]) -> None:
+        """`get_start` gives the way to start a shell in the job, or None between two attempts."""
+        self.shells = Shells(folder.name)
         self._terminal = terminal
-        self._inside = inside
+        self._get_start = get_start
         # On Linux the name is no file, so it needs no file system that has sockets, and ends with the process.
         self._address = ("\0" if sys.platform == "linux" else "/tmp/") + f"farcast-{os.urandom(12).hex()}"
         self._listener = socket.socket(socket.AF_UNIX)
@@ -63,16 +64,16 @@ class Door:
                 return
             wire = Wire(link.fileno(), link.fileno())
             visit: Visit = wire.receive()[0]  # type: ignore[assignment]
-            start = None if visit["attaches"] else self._inside()
+            start = None if visit["attaches"] else self._get_start()
             wire.send({"admitted": bool(self._terminal if visit["attaches"] else start)})
             if start:
                 refused.pop_all()
-                self.guests.welcome(link, visit, start)
+                self.shells.start(link, visit, start)
             elif visit["attaches"] and self._terminal:
-                self._terminal.attend(link)
+                self._terminal.serve(link)
 
 
-def enter(folder: JobFolder, visit: Visit) -> socket.socket | None:
+def connect(folder: JobFolder, visit: Visit) -> socket.socket | None:
     """Returns the connection to the job's supervisor, or None unless its scripts are running on this node."""
     deadline = time.monotonic() + _TIMEOUT
     while folder.has(ENTERABLE) and folder.is_here() and folder.uses_its_files():
@@ -88,7 +89,7 @@ def enter(folder: JobFolder, visit: Visit) -> socket.socket | None:
                 return link
         if time.monotonic() > deadline:
             raise NodeError("its runner does not answer")
-        folder.mark(KNOCK)
+        folder.mark(SOCKET_WANTED)
         folder.nudge()
         time.sleep(0.01)
     return None

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     Start = Callable[[str, Dict[str, str], bool], Tuple[List[str], Dict[str, str]]]
     """Given a script, more variables and whether it has a terminal, it returns the command and its variables."""
 
-_GUEST = "FARCAST_GUEST"
+_SHELL_MARKER = "FARCAST_GUEST"
 _SHELL = 'exec "$(command -v "${SHELL:-bash}" || echo sh)"'
 _CANNOT_START = 126
-_LOOK_EVERY = 0.2
+_POLL_INTERVAL = 0.2
 
 
 def on_node(script: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -37,14 +37,14 @@ def on_node(script: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]
     return [*([bash, "--norc"] if (bash := which("bash")) else ["/bin/sh"]), "-c", script], env
 
 
-class Guests:
+class Shells:
     def __init__(self, job: str | None = None) -> None:
         """`job` is the folder of the job whose processes they count as."""
-        self._marks = {MARKER: job, _GUEST: job} if job else {}
+        self._marks = {MARKER: job, _SHELL_MARKER: job} if job else {}
         self._running: set[int] = set()
 
-    def welcome(self, link: socket.socket, visit: Visit, start: Start) -> None:
-        """Runs the visit in a thread, which closes the link."""
+    def start(self, link: socket.socket, visit: Visit, start: Start) -> None:
+        """Runs a shell or command in a thread, which closes the link."""
         threading.Thread(target=self._serve, args=(link, visit, start), daemon=True).start()
 
     def hang_up(self) -> None:
@@ -53,14 +53,14 @@ class Guests:
 
     def end(self) -> None:
         """Kills them, and what they have left in the background."""
-        for pid in {*self._running, *marked(f"{_GUEST}={self._marks[_GUEST]}")}:
+        for pid in {*self._running, *marked(f"{_SHELL_MARKER}={self._marks[_SHELL_MARKER]}")}:
             send_signal(pid, signal.SIGKILL, to_descendants=True)
 
     def _serve(self, link: socket.socket, visit: Visit, start: Start) -> None:
         wire = Wire(link.fileno(), link.fileno())
         with link, contextlib.suppress(EOFError):
             try:
-                pid, stdin, outputs = self._start(visit, start)
+                pid, stdin, outputs = self._spawn(visit, start)
             except (NodeError, OSError) as error:
                 wire.send({"output": 2}, os.fsencode(f"{error}\n"))
                 wire.send({"status": _CANNOT_START})
@@ -70,7 +70,7 @@ class Guests:
             feeding.start()
             with contextlib.suppress(EOFError):
                 wire.send({"output": 0})
-            status = _pass_on(wire, pid, outputs)
+            status = _forward_output(wire, pid, outputs)
             self._running.discard(pid)
             with contextlib.suppress(EOFError):
                 wire.send({"status": 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)})
@@ -78,7 +78,7 @@ class Guests:
                 link.shutdown(socket.SHUT_RDWR)
             feeding.join()
 
-    def _start(self, visit: Visit, start: Start) -> tuple[int, int, dict[int, int]]:
+    def _spawn(self, visit: Visit, start: Start) -> tuple[int, int, dict[int, int]]:
         """Returns the process, its input, and which of the client's streams each of its outputs is."""
         terminal = visit.get("terminal")
         script = _sftp() if visit.get("sftp") else visit.get("script") or _SHELL
@@ -116,12 +116,12 @@ class Guests:
             send_signal(pid, signal.SIGHUP, to_descendants=True)
 
 
-def _pass_on(wire: Wire, pid: int, outputs: dict[int, int]) -> int:
+def _forward_output(wire: Wire, pid: int, outputs: dict[int, int]) -> int:
     """Sends the output, and returns the wait status. What the process leaves in the background is not waited for."""
     poll, status = select.poll(), None
     for descriptor in outputs:
         poll.register(descriptor, select.POLLIN)
-    while outputs and ((ready := poll.poll(_LOOK_EVERY * 1000)) or status is None):
+    while outputs and ((ready := poll.poll(_POLL_INTERVAL * 1000)) or status is None):
         for descriptor, _ in ready:
             try:
                 data = os.read(descriptor, CHUNK)
