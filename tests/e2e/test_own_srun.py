@@ -94,3 +94,9 @@ def test_a_pbs_script_runs_elsewhere_and_says_what_it_leaves_behind(farcast, ssh
 def test_on_a_login_node_a_native_jobs_srun_is_the_real_one(farcast, slurm):
     done = farcast("run", "--on", f"ssh://{slurm.login.name}", "--", "srun", "--nodes=2", "hostname")
     assert sorted(done.stdout.split()) == sorted(node.name for node in slurm.nodes)
+
+
+def test_an_srun_that_cannot_write_its_file_lets_go_of_the_scripts_pipe(run):
+    lines, said = run("set -o pipefail; srun --error=no/such/folder hostname | cat || echo refused", timeout=20)
+    assert lines == ["refused"]
+    assert "`srun` cannot write" in said

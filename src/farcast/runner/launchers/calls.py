@@ -94,13 +94,12 @@ class Calls:
         own = os.urandom(4).hex()
         tasks = {f"{own}-{number}": task for number, task in enumerate(plan.tasks)}
         sends = {name: functools.partial(self._send, task.node, name) for name, task in tasks.items()}
+        descriptors = _open_outputs(plan, tasks, call, streams)
         sinks, locks = {}, {1: threading.Lock(), 2: threading.Lock()}
-        for number, (name, task) in enumerate(tasks.items()):
+        for number, name in enumerate(tasks):
             label = b"%d: " % number if plan.is_labelled else b"" if plan.tasks[1:] else None
             for stream in (1, 2):
-                pattern = plan.files.get(stream)
-                descriptor = _open(pattern, call, task) if pattern else os.dup(streams[stream])
-                sinks[name, stream] = Receiver(descriptor, stream, sends[name], label, locks[stream])
+                sinks[name, stream] = Receiver(descriptors[name, stream], stream, sends[name], label, locks[stream])
         inbox = self._inboxes[own] = queue.SimpleQueue()
         for name, task in tasks.items():
             sends[name]({"text": task.text, "env": task.env, "gpus": task.gpus, "is_step": plan.is_step})
@@ -147,6 +146,18 @@ def _read_signals(reader: BinaryIO, inbox: queue.SimpleQueue[Message]) -> None:
         for line in reader:
             inbox.put({"signal": int(line), "is_relayed": True})
     inbox.put({"signal": signal.SIGTERM})
+
+
+def _open_outputs(plan: Plan, tasks: dict[str, Task], call: Message, streams: list[int]) -> dict[tuple[str, int], int]:
+    """Opens all or none. Whoever reads the caller's output would wait for ever for a copy of it that stayed open."""
+    descriptors = {}
+    with contextlib.ExitStack() as on_failure:
+        for (name, task), stream in itertools.product(tasks.items(), (1, 2)):
+            pattern = plan.files.get(stream)
+            descriptors[name, stream] = _open(pattern, call, task) if pattern else os.dup(streams[stream])
+            on_failure.callback(os.close, descriptors[name, stream])
+        on_failure.pop_all()
+    return descriptors
 
 
 def _open(pattern: str, call: Message, task: Task) -> int:
