@@ -195,6 +195,14 @@ def test_a_link_in_a_container_means_the_containers_paths(farcast, use_engine, r
     assert said.startswith("/output/users is a link to '/etc/passwd'")
 
 
+def test_a_link_into_a_mounted_folder_of_the_workspace_arrives_as_its_content(farcast, use_engine, results):
+    use_engine("podman")
+    farcast.write("weights/base", "w")
+    image = {"name": containers.IMAGE, "mounts": ["weights:/weights"]}
+    farcast.job_file(image=image, outputs=OUT, run="mkdir out; ln -s /weights/base out/best")
+    assert (warnings(farcast("run", "--on", "box")), results()) == ([], {"best": "w"})
+
+
 class Killed(BaseException):
     pass
 

@@ -11,14 +11,14 @@ from farcast.runner.protocol.manifest import EMPTY_FOLDER
 from farcast.runner.shared import programs
 from farcast.runner.shared.entries import DIGEST, MTIME, SIZE, TARGET
 from farcast.runner.shared.files import remove_tree, temporary_name
-from farcast.runner.storage import baseline, outputs, trees
+from farcast.runner.storage import baseline, container_paths, outputs, trees
 from farcast.runner.storage.root import CONTAINER, read_json
 from farcast.runner.storage.trees import within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from farcast.runner.protocol.answers import CopyListing, OutputEntry
-    from farcast.runner.protocol.spec import ImageSpec, Spec
+    from farcast.runner.protocol.spec import Spec
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.storage.root import JobFolder
 
@@ -52,7 +52,7 @@ def _find(
     if within(path, _OUTPUT_DIR):
         return _walk(os.path.normpath(own + path[len(_OUTPUT_DIR) :]), warnings)
     if image and path.startswith(("/", "~")) and not within(path, folder.root.path):
-        if outside := _mounted(image, workspace, path):
+        if outside := container_paths.on_node(container_paths.mounted(image, workspace), path):
             path = outside
         elif container := read_json(folder.file(CONTAINER)):
             programs.run([container["program"], "cp", f"{container['name']}:{path}", scratch])
@@ -75,14 +75,6 @@ def _find(
     if owner and (later := owner.name.partition("-")[0]) != spec["job"]:
         warnings.append(f"job {later} has used the workspace since, so these files may be its own")
     return {**_walk(top, warnings), **sealed}
-
-
-def _mounted(image: ImageSpec, workspace: str, path: str) -> str | None:
-    """Returns where a path of the container lies on the node, if it does."""
-    places = {inside: os.path.join(workspace, at) for inside, at in image["places"].items()}
-    places.update((rest[0] if rest else source, source) for source, *rest in (m.split(":") for m in image["mounts"]))
-    inside = max((one for one in places if within(path, one)), key=len, default=None)
-    return inside and places[inside] + path[len(inside.rstrip("/")) :]
 
 
 def _walk(top: str, warnings: list[str]) -> dict[str, str]:

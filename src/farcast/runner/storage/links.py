@@ -10,7 +10,7 @@ import itertools
 import os
 import stat
 
-from farcast.runner.storage import trees
+from farcast.runner.storage import container_paths, trees
 from farcast.runner.storage.trees import within
 
 TYPE_CHECKING = False
@@ -34,10 +34,8 @@ class Links:
         self._mounts: dict[str, str] | None = None
         """For a job in a container, the node's path for each of the container's."""
         if image := baseline.spec and baseline.spec["image"]:
-            places = {path: os.path.join(baseline.workspace, at) for path, at in image["places"].items()}
-            self._mounts = {path.replace("~", "/root", 1): at for path, at in places.items()}
-            for source, *rest in (mount.split(":") for mount in image["mounts"]):
-                self._mounts[rest[0] if rest else source] = os.path.expanduser(source)
+            mounted = container_paths.mounted(image, baseline.workspace)
+            self._mounts = {f"/root{path[1:]}" if path.startswith("~") else path: at for path, at in mounted.items()}
             self._mounts.update((path, path) for path in self._own)
 
     def text_of(self, top: str, name: str, arrives: Callable[[str], bool]) -> str | None:
@@ -87,10 +85,9 @@ class Links:
         """Returns the file or folder on this node that the link means, if there is one."""
         text = os.readlink(link)
         if self._mounts is not None and text.startswith("/"):
-            inside = max((path for path in self._mounts if within(text, path)), key=len, default=None)
-            if inside is None:
+            if (outside := container_paths.on_node(self._mounts, text)) is None:
                 return None
-            text = self._mounts[inside] + text[len(inside.rstrip("/")) :]
+            text = outside
         real = os.path.realpath(os.path.join(os.path.dirname(link), text))
         if self._mounts is not None and not any(within(real, os.path.realpath(at)) for at in self._mounts.values()):
             return None
