@@ -120,10 +120,18 @@ def holds_results(root: str) -> bool:
     for spec in glob.glob(os.path.join(glob.escape(os.path.expanduser(os.path.expandvars(root))), "jobs/*/spec.json")):
         folder = os.path.dirname(spec)
         if not os.path.exists(f"{folder}/delivered"):
-            with contextlib.suppress(OSError, ValueError), open(f"{folder}/events.jsonl") as events:
-                if next((event["files"] for event in map(json.loads, events) if event["event"] == "ended"), True):
+            with contextlib.suppress(OSError), open(f"{folder}/events.jsonl") as events:
+                if not any(map(_is_end_without_files, events)):
                     return True
     return False
+
+
+def _is_end_without_files(line: str) -> bool:
+    try:
+        event = json.loads(line)
+    except ValueError:  # A kill or a full disk has torn it.
+        return False
+    return bool(event["event"] == "ended" and not event["files"])
 
 
 def serve(name: str) -> None:
