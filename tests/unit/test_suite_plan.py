@@ -42,7 +42,7 @@ def test_slots_go_to_different_clusters_first_and_then_to_copies():
 def test_a_test_is_submitted_until_it_has_a_job_and_judged_once_that_has_ended():
     plan, progress = begun("a", 1)
     assert steps(plan, progress, {}) == [("submit", 0, "p-a-1")]
-    assert steps(plan, progress, job("0", "running"), 0) == []
+    assert steps(plan, progress, job("0", "running")) == []
     assert steps(plan, progress, job("0", "failed")) == [("judge", 0, "p-a-1")]
 
 
