@@ -9,7 +9,7 @@ import pytest
 
 from driver import eventually
 from farcast.model.job import Job
-from farcast.model.resources import Resources
+from farcast.model.resources import Gpus, Resources
 from farcast.schedulers.ray import nodes
 from farcast.transport.ray.api import Dashboard, Refused
 from farcast.transport.ray.routes import RayLink, RayRoute
@@ -78,3 +78,12 @@ def test_a_node_with_room_is_chosen_before_a_warm_one():
     chosen = [nodes.choose(job, alive, usage, ["a"], (), pinned=pinned)[0].host for pinned in (False, True)]
     assert chosen == ["b", "a"]
     assert [placements[0].host for placements in nodes.spread(job, alive, usage, 3)] == ["b", "b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "fits"), [(["A100"], True), (["A100", "A100-80G"], True), (["A100", "A100-40G"], False)]
+)
+def test_a_gpu_of_another_announced_size_does_not_fit(labels, fits):
+    node = {"node_id": "id", "resources_total": {"GPU": 1} | {f"accelerator_type:{label}": 1 for label in labels}}
+    job = Job(run="true", resources=Resources(gpus=Gpus(names=("A100-80GB",))))
+    assert bool(nodes.choose(job, {"a": node}, {}, (), (), pinned=False)) is fits

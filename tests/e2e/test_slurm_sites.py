@@ -1,11 +1,13 @@
 """What sites do to jobs on a real Slurm: grace times, warning signals, moved limits, and GPUs with their CPUs."""
 
+import contextlib
 import json
 import re
+from pathlib import Path
 
 import pytest
 
-from driver import eventually
+from driver import eventually, processes
 
 RESUMES = (
     "mkdir -p out; [ -e out/step ] && { echo resumed; exit; }\n"
@@ -27,7 +29,17 @@ def started(farcast, slurm, times):
     """Returns the job's number once it has a step, which is where Slurm sends its warnings."""
     farcast.await_log(farcast.submit("--on", "hpc"), "ready", times)
     eventually(lambda: re.search(r"\d\.\d", slurm.run("squeue --steps -h -o %i")))
-    return slurm.queue()[0]
+    number = slurm.queue()[0]
+    if times == 1:  # A lone runner's step is a shell, which squeue lists before it has set its traps and forked.
+        eventually(lambda: sum(is_shell_of(number, pid) for pid in processes("while read -r _")) >= 2)
+    return number
+
+
+def is_shell_of(number, pid):
+    with contextlib.suppress(OSError):
+        own = f"SLURM_JOB_ID={number}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+        return own and Path(f"/proc/{pid}/comm").read_text() == "sh\n"
+    return False
 
 
 @pytest.fixture

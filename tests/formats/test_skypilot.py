@@ -1,8 +1,7 @@
 import pytest
 
 from farcast.model.job import Input, Retry, Volume, Workdir
-from farcast.model.resources import Gpus
-from farcast.planning.needs import choices
+from farcast.model.resources import Gpus, choices
 
 BASE = "num_nodes: 1\nrun: x\n"
 

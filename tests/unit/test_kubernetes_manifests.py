@@ -113,6 +113,13 @@ def test_gpu_names_become_node_labels(render, wanted, good, bad):
     assert {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"} in pod["tolerations"]
 
 
+def test_a_user_whose_name_starts_with_root_is_no_uid(farcast, render):
+    pod = render("image.name=python", "image.user=root:root")[0]["spec"]["template"]["spec"]
+    assert pod["securityContext"].items() >= {"runAsUser": 0, "runAsGroup": 0}.items()
+    refusal = farcast("render", "--on", "kube", "image.name=python", "image.user=root1", status=2).stderr
+    assert "takes a user by number" in refusal
+
+
 def test_a_patch_reaches_anything(render):
     patch = {
         "spec": {

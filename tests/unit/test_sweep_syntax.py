@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farcast.formats.sweeps import split_sweep
+from farcast.formats.sweeps import split_sweep, sweep_overrides
 from farcast.model.errors import InputError
 
 SWEEPS = [
@@ -13,6 +13,7 @@ SWEEPS = [
     *("range(3)", "range(1,10,4)", "range(3,0,-1)", "range(0,1,0.25)", "range(0.5,2,0.5)", "range(start=1,stop=3)"),
     *("sort(3,10,2)", "sort(b,a,reverse=true)", "sort(range(3),reverse=true)", "tag(log,choice(1,2))"),
     *("int(1.5,2.5)", "float(range(2))", "str(choice(a,b))", "bool(0,1)", "int(3.5),4"),
+    r"'a\\','b\c','d\\\'e'",
 ]
 
 
@@ -26,6 +27,13 @@ def test_hydra_finds_the_same_values(text):
     parser = pytest.importorskip("hydra.core.override_parser.overrides_parser").OverridesParser.create()
     theirs = parser.parse_override(f"key={text.replace(': ', ':')}").sweep_iterator()
     assert list(map(yaml.safe_load, values(text))) == [getattr(value, "text", value) for value in theirs]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.text("a,'\"\\ ("), min_size=2, max_size=3, unique=True))
+def test_the_items_of_a_steps_sweep_are_literal(items):
+    (override,) = sweep_overrides({"key": items})
+    assert values(override.removeprefix("key=")) == items
 
 
 def test_values_keep_their_text():

@@ -14,7 +14,7 @@ from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.events import Notice
 from farcast.model.job import Job
 from farcast.model.launch import Cluster, Target
-from farcast.planning import needs
+from farcast.model.resources import choices
 from farcast.planning.advice import describe
 from farcast.providers.base import CloudError, Quoting, Scope
 
@@ -35,7 +35,7 @@ def rent(fleet: Fleet, job: Job, request: Rental) -> Cluster:
     while waiting:
         launches.require_wanted(fleet, request.cluster)
         offer = waiting.pop(0)
-        machine, provider = needs.choices(job.resources)[offer.choice], fleet.provider(offer.target)
+        machine, provider = choices(job.resources)[offer.choice], fleet.provider(offer.target)
         try:
             if isinstance(provider, Quoting) and offer not in quoted:
                 price = provider.quote(offer)

@@ -6,14 +6,14 @@ from farcast.model import layout
 from farcast.model.clouds import Rental
 from farcast.model.errors import InputError
 from farcast.model.job import Job
-from farcast.model.resources import Gpus, Resources
+from farcast.model.resources import Gpus, Resources, choices
 from farcast.planning import needs
 
 
 def demands(job: Job, rental: Rental) -> Job:
     """The job as its machines see it. Their drivers do not name a GPU as the catalog does, so only counts are left."""
     offer, job = rental.offer, layout.first_rental(job)
-    for machine in needs.choices(job.resources):
+    for machine in choices(job.resources):
         gpus = machine.gpus if machine.gpus and machine.gpus.count != 0 else None
         whole = gpus and ((gpus.total and job.nodes == 1) or needs.tpu_hosts(offer.gpu))
         nodes = offer.nodes if whole else job.nodes

@@ -12,8 +12,8 @@ from farcast.fleet.context import Fleet
 from farcast.model.clouds import GpuPrice, Offer, Plan, Traits
 from farcast.model.errors import FarcastError, InputError, UnreachableError
 from farcast.model.job import Job, is_url
-from farcast.model.resources import Machine, Resources
-from farcast.planning import needs, ranking
+from farcast.model.resources import Machine, Resources, choices
+from farcast.planning import ranking
 from farcast.planning.catalog import Catalog, Prices
 from farcast.providers.base import Quoting, Screening
 
@@ -88,7 +88,7 @@ def _find(fleet: Fleet, job: Job, on: str | None, clouds: Sequence[str], most: i
     resources, notes = job.resources, []
     if on and on != CLOUD:
         clouds, resources = [on], replace(resources, clouds=())
-    machines = needs.choices(resources)
+    machines = choices(resources)
     unsuited = {cloud: why for cloud in clouds if (why := _unsuited(job, machines, fleet.provider(cloud).traits))}
     wanted = [cloud for cloud in clouds if any(cloud in (one.clouds or [cloud]) for one in machines)]
     notes += [f"{cloud} is left out: {unsuited[cloud]}." for cloud in wanted if cloud in unsuited]
@@ -121,7 +121,7 @@ def _find(fleet: Fleet, job: Job, on: str | None, clouds: Sequence[str], most: i
 
 
 def _plan(fleet: Fleet, job: Job, found: _Found, shown: tuple[Offer, ...]) -> Plan:
-    machines, notes = needs.choices(found.resources), list(found.notes)
+    machines, notes = choices(found.resources), list(found.notes)
     if found.blocked:
         from farcast.fleet.screening import obstacles
 

@@ -144,11 +144,15 @@ def _split(text: str) -> list[str]:
 
 def _literal(text: str) -> str:
     if len(text) > 1 and text[0] in "'\"" and _TOKEN.findall(text) == [text]:
-        return text[1:-1].replace("\\" + text[0], text[0])
+        # As in Hydra, backslashes escape only before a quote, the closing one included.
+        return re.sub(rf"(\\+)(?={text[0]})", lambda found: found[1][: len(found[1]) // 2], text[1:])[:-1]
     return text if text.startswith(("[", "{")) else re.sub(r"\\([\\()\[\]{}:=, \t])", r"\1", text)
 
 
 def sweep_overrides(values: Mapping[str, Sequence[str]]) -> list[str]:
     """Turns a step's `sweep` into overrides. A lone value may use sweep syntax; the items of a list are literal."""
-    quoted = {key: ",".join("'" + value.replace("'", "\\'") + "'" for value in own) for key, own in values.items()}
-    return [f"{key}={own[0] if len(own) == 1 else quoted[key]}" for key, own in values.items()]
+    return [f"{key}={own[0] if len(own) == 1 else ','.join(map(_quoted, own))}" for key, own in values.items()]
+
+
+def _quoted(value: str) -> str:
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), value) + "'"

@@ -58,3 +58,17 @@ class Machine(Struct, frozen=True, kw_only=True):
 class Resources(Machine, frozen=True, kw_only=True):
     any_of: Annotated[tuple[Machine, ...], doc("Choices. Each adds its keys to those above, or replaces them.")] = ()
     ordered: Annotated[bool, doc("Try `any_of` in its order, not by price.")] = False
+
+
+def choices(resources: Resources) -> list[Machine]:
+    """Returns a machine for each entry of `any_of`, completed with the job's other `resources`."""
+    base = Machine(**{name: getattr(resources, name) for name in Machine.__struct_fields__})
+    plain, found = Machine(), []
+    for other in resources.any_of or (plain,):
+        given = {n: value for n in Machine.__struct_fields__ if (value := getattr(other, n)) != getattr(plain, n)}
+        for name in given.keys() & {"cpus", "memory", "disk"}:
+            given[name] = max(given[name], getattr(base, name) or 0)
+        if "max_price" in given and base.max_price is not None:
+            given["max_price"] = min(given["max_price"], base.max_price)
+        found.append(replace(base, **given | {"gpus": combined(base.gpus, other.gpus)}))
+    return found

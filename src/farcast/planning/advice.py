@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from farcast.model.clouds import Offer
 from farcast.model.errors import suggest
-from farcast.model.resources import Gpus, Machine, Resources
+from farcast.model.resources import Gpus, Machine, Resources, choices
 from farcast.planning import needs
 from farcast.planning.ranking import Markets, shortlist
 
@@ -25,7 +25,7 @@ def refusal(markets: Markets, resources: Resources, nodes: int) -> str:
     sold = {shape.gpu for market in markets.values() for shape in market.shapes if shape.gpu}
     lines = ["no cloud offers what this job asks for."]
     lines += _restrictions(markets, resources, nodes)
-    for machine in needs.choices(resources):
+    for machine in choices(resources):
         for name in machine.gpus.names if machine.gpus else ():
             if not any(needs.is_called(gpu, name) for gpu in sold):
                 lines.append(f"None has a `{name}`.{suggest(name, sold)} `farcast gpus` lists what they have.")
@@ -43,7 +43,7 @@ def refusal(markets: Markets, resources: Resources, nodes: int) -> str:
 def _restrictions(markets: Markets, resources: Resources, nodes: int) -> list[str]:
     """Says why machines that the catalog lists for the job were not offered."""
     said: dict[str, str] = {}
-    for machine in needs.choices(resources):
+    for machine in choices(resources):
         for cloud, market in markets.items():
             if machine.clouds and cloud not in machine.clouds:
                 continue

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from farcast.model.accelerators import ACCELERATORS, Accelerator, satisfies
 from farcast.model.clouds import Restriction, Traits
-from farcast.model.resources import Gpus, Machine, Resources, combined
+from farcast.model.resources import Gpus, Machine
 from farcast.planning.shapes import Shape
 
 LEAST_MEMORY = 8
 """Gigabytes, for a job that does not set `memory`. With less, installing PyTorch may fail."""
-_PLAIN = Machine()
 _VARIANTS = {
     "A100-80GB-SXM": "A100-80GB",
     "H100-SXM": "H100",
@@ -23,20 +22,6 @@ _VARIANTS = {
 }
 """A job that asks for the value accepts the key."""
 _SAME = {"A6000": "RTXA6000", "A5000": "RTXA5000", "A4000": "RTXA4000", "H100-80GB": "H100", "A100-40GB": "A100"}
-
-
-def choices(resources: Resources) -> list[Machine]:
-    """Returns a machine for each entry of `any_of`, completed with the job's other `resources`."""
-    base = Machine(**{name: getattr(resources, name) for name in Machine.__struct_fields__})
-    found = []
-    for other in resources.any_of or (_PLAIN,):
-        given = {n: value for n in Machine.__struct_fields__ if (value := getattr(other, n)) != getattr(_PLAIN, n)}
-        for name in given.keys() & {"cpus", "memory", "disk"}:
-            given[name] = max(given[name], getattr(base, name) or 0)
-        if "max_price" in given and base.max_price is not None:
-            given["max_price"] = min(given["max_price"], base.max_price)
-        found.append(replace(base, **given | {"gpus": combined(base.gpus, other.gpus)}))
-    return found
 
 
 def is_called(gpu: str, name: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from farcast.model.clouds import Offer, Traits
-from farcast.model.resources import Machine, Resources
+from farcast.model.resources import Machine, Resources, choices
 from farcast.planning import extras, needs
 from farcast.planning.areas import is_within
 from farcast.planning.shapes import Shape
@@ -36,7 +36,7 @@ def candidates(markets: Markets, resources: Resources, nodes: int, most: int | N
     """For each cloud, choice and way to pay, every zone of the cheapest `most` pairs of machine and region."""
     return [
         offer
-        for choice, machine in enumerate(needs.choices(resources))
+        for choice, machine in enumerate(choices(resources))
         for cloud, market in markets.items()
         if not machine.clouds or cloud in machine.clouds
         for spot in (True, False)
@@ -65,7 +65,7 @@ def best(
 
     Each row comes with its other zones, if they cost no more than the dearest row.
     """
-    machines = needs.choices(resources)
+    machines = choices(resources)
 
     def rank(offer: Offer) -> tuple[object, ...]:
         machine = machines[offer.choice]

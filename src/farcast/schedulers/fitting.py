@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from farcast.model.job import Job
 from farcast.model.launch import RankPlacement
-from farcast.model.resources import Gpus, Machine, combined
+from farcast.model.resources import Gpus, Machine, choices
 from farcast.model.units import counted
 from farcast.runner.protocol.machine import Demand, Facts, Gpu
 
@@ -21,13 +21,8 @@ _ARM = ("aarch64", "arm64")
 
 def shapes(job: Job, most_nodes: int) -> Iterator[tuple[int, Machine]]:
     """Each number of nodes and kind of machine that would satisfy the job, best first. `gpus.count` is always set."""
-    base = job.resources
-    for other in base.any_of or (Machine(),):
-        least = {
-            name: max(getattr(base, name) or 0, getattr(other, name) or 0) or None
-            for name in ("cpus", "memory", "disk")
-        }
-        machine = replace(Machine(gpus=combined(base.gpus, other.gpus), arch=other.arch or base.arch), **least)
+    for choice in choices(job.resources):
+        machine = Machine(**{name: getattr(choice, name) for name in ("gpus", "cpus", "memory", "disk", "arch")})
         gpus = machine.gpus
         if gpus is None or gpus.count == 0:
             yield job.nodes, replace(machine, gpus=None)

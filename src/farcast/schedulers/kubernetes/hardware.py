@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from farcast.model.accelerators import ACCELERATORS, satisfies
 from farcast.model.errors import InputError
 from farcast.model.job import Job
-from farcast.model.resources import Gpus, Machine, combined
+from farcast.model.resources import Gpus, Machine, choices, combined
 
 Expression = dict[str, Any]
 
@@ -129,9 +129,9 @@ def devices(job: Job) -> dict[str, str]:
 
 def resources(job: Job) -> dict[str, dict[str, str]]:
     """The job's numbers are minimums, so they are requests. Only devices need a limit."""
-    machines: tuple[Machine, ...] = (job.resources, *job.resources.any_of[:1])
-    cpus, memory, disk = (max(getattr(one, name) or 0 for one in machines) for name in ("cpus", "memory", "disk"))
-    amounts = {"cpu": f"{cpus:g}" if cpus else "", "memory": size(memory), "ephemeral-storage": size(disk)}
+    first = choices(job.resources)[0]
+    amounts = {"cpu": f"{first.cpus:g}" if first.cpus else "", "memory": size(first.memory)}
+    amounts["ephemeral-storage"] = size(first.disk)
     limits = devices(job)
     requests = {name: amount for name, amount in amounts.items() if amount} | limits
     return {name: part for name, part in {"requests": requests, "limits": limits}.items() if part}

@@ -141,8 +141,15 @@ def _placement(host: str, machine: Machine) -> RankPlacement:
 def _suits(node: Node, machine: Machine) -> bool:
     if any(node["resources_total"].get(name, 0) < need for name, need in demand(_placement("", machine)).items()):
         return False
-    names, words = machine.gpus.names if machine.gpus else (), re.findall(r"[A-Z0-9]+", _model(node).upper())
-    return not names or any(name.upper().partition("-")[0] in words for name in names)
+    return not (machine.gpus and machine.gpus.names) or any(_has_model(node, name) for name in machine.gpus.names)
+
+
+def _has_model(node: Node, name: str) -> bool:
+    """Ray finds the model by itself. It knows the size only from a label such as `A100-40G`, which an admin has set."""
+    labels = " ".join(key.removeprefix(_MODEL).upper() for key in node["resources_total"] if key.startswith(_MODEL))
+    wanted, announced = (re.findall(r"-(\d+)GB?\b", text) for text in (name.upper(), labels))
+    is_other_size = wanted and announced and wanted[0] not in announced
+    return name.upper().partition("-")[0] in re.findall(r"[A-Z0-9]+", labels) and not is_other_size
 
 
 def _model(node: Node) -> str:
