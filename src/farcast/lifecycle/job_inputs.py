@@ -55,11 +55,13 @@ def for_resending(context: NodeContext, launch: Launch, ranks: Collection[int]) 
     problems: dict[str, str] = {}
     submission = _completed(context, launch.job, context.jobs.submission(launch.job), problems)
     offer(context, submission)
-    word = {key: {"snapshot": snapshot.id} for key, snapshot in submission.parts.items()}
-    word |= {key: {"problem": problem} for key, problem in problems.items()}
-    text = json.dumps({"format": FORMAT, "inputs": word})
+    inputs = {key: {"snapshot": snapshot.id} for key, snapshot in submission.parts.items()}
+    inputs |= {key: {"problem": problem} for key, problem in problems.items()}
+    text = json.dumps({"format": FORMAT, "inputs": inputs})
     for rank in ranks:
-        context.agent(context.route(launch, rank)).leave_word(folder=launch.folder(rank), name=JOB_INPUTS, text=text)
+        context.agent(context.route(launch, rank)).write_job_file(
+            folder=launch.folder(rank), name=JOB_INPUTS, text=text
+        )
     return submission
 
 

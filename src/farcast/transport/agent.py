@@ -143,8 +143,8 @@ class AgentClient:
         """The channels on which the caller, and nobody else, is to send this event."""
         return self._ask("claim_message", request, answers.Channels)["channels"]
 
-    def leave_word(self, **request: Unpack[requests.LeaveWord]) -> None:
-        self._ask("leave_word", request, answers.Empty)
+    def write_job_file(self, **request: Unpack[requests.WriteJobFile]) -> None:
+        self._ask("write_job_file", request, answers.Empty)
 
     def remove_workspaces(self, **request: Unpack[requests.Cluster]) -> int:
         """Returns the bytes freed."""
@@ -235,9 +235,9 @@ class AgentSession:
         """In place of a digest, a file that has stayed as it was listed has an empty text."""
         return self._ask("copy", request, answers.CopyListing), Download(self._session, self._timeout)
 
-    def read_word(self, **request: Unpack[requests.ReadWord]) -> tuple[str, bytes] | None:
+    def read_job_file(self, **request: Unpack[requests.ReadJobFile]) -> tuple[str, bytes] | None:
         """Returns the file's stamp and content, unless it is missing or still has that stamp."""
-        self._send("read_word", request)
+        self._send("read_job_file", request)
         answer, content = self._session.receive(self._timeout)
         stamp = decode(self._session.route, answer, answers.Stamp)["stamp"]
         return (stamp, bytes(content)) if stamp else None

@@ -145,4 +145,6 @@ def _free_host(context: NodeContext, launch: Launch, head: NodeReport, job: Job,
 
 def _refuse(context: NodeContext, launch: Launch, request: Request, why: str) -> None:
     name = protocol.refusal(request["attempt"], request["worker"])
-    context.agent(context.route(launch, 0), may_prompt=False).leave_word(folder=launch.folder(0), name=name, text=why)
+    context.agent(context.route(launch, 0), may_prompt=False).write_job_file(
+        folder=launch.folder(0), name=name, text=why
+    )

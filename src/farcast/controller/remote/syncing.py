@@ -85,15 +85,16 @@ def _exchange(context: Context, control: Control, record: JobRecord, *, quick: b
     timeout = QUICK_TIMEOUT if quick else ANSWER_TIMEOUT
     agent = context.agent(route, may_prompt=not quick, timeout=timeout)
     for cancelled in control.cancels:
-        agent.leave_word(folder=folder, name=files.CANCEL + cancelled, text="")
+        agent.write_job_file(folder=folder, name=files.CANCEL + cancelled, text="")
     stamp = read_file(path := context.job_file(control.job, files.PROGRESS))
     with context.sessions.borrow(route, may_prompt=not quick) as session:
-        request = AgentSession(session, timeout=timeout).read_word
-        word = request(folder=folder, name=files.PROGRESS, unless=stamp.decode() if stamp else None)
-    if word:
-        with transfer.unpacked(word[1], context.home.folder()) as source:
+        copy = AgentSession(session, timeout=timeout).read_job_file(
+            folder=folder, name=files.PROGRESS, unless=stamp.decode() if stamp else None
+        )
+    if copy:
+        with transfer.unpacked(copy[1], context.home.folder()) as source:
             _copy(source, context, control, is_final=False)
-        replace_file(path, word[0].encode())
+        replace_file(path, copy[0].encode())
 
 
 def _take_over(context: Context, control: Control, record: JobRecord, *, quick: bool) -> None:

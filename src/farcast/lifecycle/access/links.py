@@ -12,7 +12,7 @@ from farcast.transport.parallel import Task
 from farcast.transport.tunnel import Tunnel
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.access import Destination, Visit
+    from farcast.runner.protocol.access import AccessRequest, Destination
 
 
 class NodeLink:
@@ -54,10 +54,10 @@ class NodeLink:
         with link:
             return self.connect().carry(to, link)
 
-    def visit(self, visit: "Visit") -> "Connection":
-        """The visit's `folder` is filled in."""
+    def enter(self, request: "AccessRequest") -> "Connection":
+        """The request's `folder` is filled in."""
         tunnel = self.connect()
-        return Connection(tunnel, {"visit": {**visit, "folder": self._folder}})
+        return Connection(tunnel, {"access": {**request, "folder": self._folder}})
 
     def close(self) -> None:
         """Does not wait for a thread that is connecting."""
@@ -70,7 +70,7 @@ class NodeLink:
 
 
 class Connection:
-    """The messages of one visit. Any thread may send, and one receives."""
+    """The messages of one stream into a job. Any thread may send, and one receives."""
 
     def __init__(self, tunnel: Tunnel, to: "Destination") -> None:
         self._link, theirs = socket.socketpair()
@@ -81,7 +81,7 @@ class Connection:
         """Raises EOFError at the end."""
 
     def send(self, message: dict[str, object], payload: bytes | bytearray = b"") -> bool:
-        """Returns False once the visit has ended."""
+        """Returns False once the stream has ended."""
         with self._sending:
             try:
                 if is_open := self._link.fileno() >= 0:
@@ -91,11 +91,11 @@ class Connection:
         return is_open
 
     def refusal(self) -> str | None:
-        """After the end: why the node did not take the visit."""
+        """After the end: why the node did not take the request."""
         return self._carrying.result()
 
     def hang_up(self) -> None:
-        """Ends the visit, also for a thread that is sending or receiving."""
+        """Ends the stream, also for a thread that is sending or receiving."""
         with contextlib.suppress(OSError):
             self._link.shutdown(socket.SHUT_RDWR)
 

@@ -17,7 +17,7 @@ def run(context: NodeContext, job: str, node: int, script: str | None, *, termin
     with contextlib.closing(NodeLink(context, job, node)) as link, Keyboard(raw=terminal) as keyboard:
         link.connect(may_prompt=True)
         size = msgspec.to_builtins(window()) if keyboard.is_raw else None
-        connection = link.visit({"folder": "", "attaches": False, "script": script, "terminal": size})
+        connection = link.enter({"folder": "", "attaches": False, "script": script, "terminal": size})
 
         def show(stream: int, data: bytes) -> None:
             if stream == 0:  # Only now is it certain that no other shell will need the input.

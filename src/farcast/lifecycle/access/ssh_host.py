@@ -19,7 +19,7 @@ from farcast.model.errors import FarcastError
 from farcast.runner.protocol.wire import CHUNK
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.access import Destination, TerminalSpec, Visit
+    from farcast.runner.protocol.access import AccessRequest, Destination, TerminalSpec
 
 _NO_STATUS = 255
 _WINDOW = 2**24
@@ -113,11 +113,13 @@ class _Server(paramiko.ServerInterface):
 
     def _start(self, channel: paramiko.Channel, script: str | None, *, sftp: bool = False) -> bool:
         terminal = self._terminals.pop(channel.chanid, None)
-        visit: Visit = {"folder": "", "attaches": False, "script": script, "sftp": sftp, "terminal": terminal}
-        threading.Thread(target=self._run, args=(channel, {**visit, "otherwise": self._otherwise}), daemon=True).start()
+        request: AccessRequest = {"folder": "", "attaches": False, "script": script, "sftp": sftp, "terminal": terminal}
+        threading.Thread(
+            target=self._run, args=(channel, {**request, "otherwise": self._otherwise}), daemon=True
+        ).start()
         return True
 
-    def _run(self, channel: paramiko.Channel, visit: "Visit") -> None:
+    def _run(self, channel: paramiko.Channel, request: "AccessRequest") -> None:
         def feed() -> None:
             while (data := channel.recv(CHUNK)) and shell.feed(connection, data):
                 continue
@@ -130,7 +132,7 @@ class _Server(paramiko.ServerInterface):
 
         with contextlib.closing(channel), contextlib.suppress(OSError, EOFError):
             try:
-                connection = self._connections[channel.chanid] = self._link.visit(visit)
+                connection = self._connections[channel.chanid] = self._link.enter(request)
                 threading.Thread(target=feed, daemon=True).start()
                 status = shell.outcome(connection, show)
             except FarcastError as error:

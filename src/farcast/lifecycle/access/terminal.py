@@ -99,7 +99,7 @@ class Terminal:
         failures = 0
         while not self._over.is_set():
             with contextlib.suppress(FarcastError, EOFError, OSError):
-                with contextlib.closing(connection := self._link.visit({"folder": "", "attaches": True})):
+                with contextlib.closing(connection := self._link.enter({"folder": "", "attaches": True})):
                     self._greet(connection, connection.receive()[0])
                     failures = 0
                     while "replaced" not in (received := connection.receive())[0]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from farcast.runner.access.shells import Start
     from farcast.runner.access.terminal import Terminal
-    from farcast.runner.protocol.access import Visit
+    from farcast.runner.protocol.access import AccessRequest
     from farcast.runner.storage.root import JobFolder
 
 _ADDRESS = "door"
@@ -63,17 +63,17 @@ class ControlSocket:
             if not _is_own(link):
                 return
             wire = Wire(link.fileno(), link.fileno())
-            visit: Visit = wire.receive()[0]  # type: ignore[assignment]
-            start = None if visit["attaches"] else self._get_start()
-            wire.send({"admitted": bool(self._terminal if visit["attaches"] else start)})
+            request: AccessRequest = wire.receive()[0]  # type: ignore[assignment]
+            start = None if request["attaches"] else self._get_start()
+            wire.send({"admitted": bool(self._terminal if request["attaches"] else start)})
             if start:
                 refused.pop_all()
-                self.shells.start(link, visit, start)
-            elif visit["attaches"] and self._terminal:
+                self.shells.start(link, request, start)
+            elif request["attaches"] and self._terminal:
                 self._terminal.serve(link)
 
 
-def connect(folder: JobFolder, visit: Visit) -> socket.socket | None:
+def connect(folder: JobFolder, request: AccessRequest) -> socket.socket | None:
     """Returns the connection to the job's supervisor, or None unless its scripts are running on this node."""
     deadline = time.monotonic() + _TIMEOUT
     while folder.has(ENTERABLE) and folder.is_here() and folder.uses_its_files():
@@ -82,7 +82,7 @@ def connect(folder: JobFolder, visit: Visit) -> socket.socket | None:
             link.connect((read_file(folder.file(_ADDRESS)) or b"\0").decode())
             if _is_own(link):
                 wire = Wire(link.fileno(), link.fileno())
-                wire.send(visit)
+                wire.send(request)
                 if not wire.receive()[0]["admitted"]:
                     return None
                 failed.pop_all()

@@ -21,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable, Dict, List, Tuple
 
-    from farcast.runner.protocol.access import Visit
+    from farcast.runner.protocol.access import AccessRequest
 
     Start = Callable[[str, Dict[str, str], bool], Tuple[List[str], Dict[str, str]]]
     """Given a script, more variables and whether it has a terminal, it returns the command and its variables."""
@@ -43,9 +43,9 @@ class Shells:
         self._marks = {MARKER: job, _SHELL_MARKER: job} if job else {}
         self._running: set[int] = set()
 
-    def start(self, link: socket.socket, visit: Visit, start: Start) -> None:
+    def start(self, link: socket.socket, request: AccessRequest, start: Start) -> None:
         """Runs a shell or command in a thread, which closes the link."""
-        threading.Thread(target=self._serve, args=(link, visit, start), daemon=True).start()
+        threading.Thread(target=self._serve, args=(link, request, start), daemon=True).start()
 
     def hang_up(self) -> None:
         for pid in list(self._running):
@@ -56,11 +56,11 @@ class Shells:
         for pid in {*self._running, *marked(f"{_SHELL_MARKER}={self._marks[_SHELL_MARKER]}")}:
             send_signal(pid, signal.SIGKILL, to_descendants=True)
 
-    def _serve(self, link: socket.socket, visit: Visit, start: Start) -> None:
+    def _serve(self, link: socket.socket, request: AccessRequest, start: Start) -> None:
         wire = Wire(link.fileno(), link.fileno())
         with link, contextlib.suppress(EOFError):
             try:
-                pid, stdin, outputs = self._spawn(visit, start)
+                pid, stdin, outputs = self._spawn(request, start)
             except (NodeError, OSError) as error:
                 wire.send({"output": 2}, os.fsencode(f"{error}\n"))
                 wire.send({"status": _CANNOT_START})
@@ -78,10 +78,10 @@ class Shells:
                 link.shutdown(socket.SHUT_RDWR)
             feeding.join()
 
-    def _spawn(self, visit: Visit, start: Start) -> tuple[int, int, dict[int, int]]:
+    def _spawn(self, request: AccessRequest, start: Start) -> tuple[int, int, dict[int, int]]:
         """Returns the process, its input, and which of the client's streams each of its outputs is."""
-        terminal = visit.get("terminal")
-        script = _sftp() if visit.get("sftp") else visit.get("script") or _SHELL
+        terminal = request.get("terminal")
+        script = _sftp() if request.get("sftp") else request.get("script") or _SHELL
         command, env = start(script, {"TERM": terminal["term"]} if terminal else {}, bool(terminal))
         if terminal:
             master, slave = ptys.open_pty(terminal["size"])

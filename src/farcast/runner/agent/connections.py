@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from farcast.runner.protocol.access import Destination, Visit
+    from farcast.runner.protocol.access import AccessRequest, Destination
     from farcast.runner.protocol.wire import Wire
     from farcast.runner.shared.streams import Stream
     from farcast.runner.storage.root import Root
@@ -39,7 +39,7 @@ def serve(root: Root, wire: Wire) -> None:
 
     def connect(stream: Stream, to: Destination) -> None:
         try:
-            link = _enter_job(root, to["visit"], own) if "visit" in to else _connect_port(to["addresses"], to["port"])
+            link = _enter_job(root, to["access"], own) if "access" in to else _connect_port(to["addresses"], to["port"])
         except (NodeError, OSError) as error:
             stream.refuse(str(error))
         else:
@@ -69,11 +69,11 @@ def _connect_port(addresses: Sequence[str], port: int) -> socket.socket:
     raise NodeError(f"nothing listens on port {port}")
 
 
-def _enter_job(root: Root, visit: Visit, own: shells.Shells) -> socket.socket:
-    if link := control_socket.connect(root.job(visit["folder"]), visit):
+def _enter_job(root: Root, request: AccessRequest, own: shells.Shells) -> socket.socket:
+    if link := control_socket.connect(root.job(request["folder"]), request):
         return link
-    if (before := visit.get("otherwise")) is None:
+    if (before := request.get("otherwise")) is None:
         raise NodeError("its script is not running")
     ours, theirs = socket.socketpair()
-    own.start(theirs, visit, lambda text, env, _: shells.on_node(before + text, {**os.environ, **env}))
+    own.start(theirs, request, lambda text, env, _: shells.on_node(before + text, {**os.environ, **env}))
     return ours

@@ -348,7 +348,7 @@ class Agent:
             channels = notifications.claim(job, request["event"], channels) if job.exists() else channels
         return {"channels": channels}
 
-    def leave_word(self, request: requests.LeaveWord) -> answers.Empty:
+    def write_job_file(self, request: requests.WriteJobFile) -> answers.Empty:
         """Writes a file into the job's folder, and wakes its supervisor."""
         if (job := self._job(request)).exists():
             with faults.UnlessReadOnly():
@@ -356,7 +356,7 @@ class Agent:
             job.nudge()
         return {}
 
-    def read_word(self, request: requests.ReadWord) -> None:
+    def read_job_file(self, request: requests.ReadJobFile) -> None:
         """Sends a file of the job's folder, unless the client has this version of it."""
         try:
             with open(self._job(request).file(request["name"]), "rb") as file:

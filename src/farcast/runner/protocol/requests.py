@@ -166,13 +166,13 @@ class ClaimMessage(Folder):
     channels: Sequence[str]
 
 
-class ReadWord(Folder):
+class ReadJobFile(Folder):
     name: str
     unless: str | None
     """The stamp of the file as the client has it."""
 
 
-class LeaveWord(Folder):
+class WriteJobFile(Folder):
     name: str
     """A file in the job's folder that its runner looks for."""
     text: str

@@ -115,7 +115,10 @@ class Syncer:
     def _mend_folders(self) -> None:
         for path, status in odd_folders(self._target, self._ledger):
             with contextlib.suppress(FileNotFoundError):
-                trees.open_folder(os.fsdecode(path), status) if stat.S_ISDIR(status.st_mode) else os.unlink(path)
+                if stat.S_ISDIR(status.st_mode):
+                    trees.open_folder(os.fsdecode(path), status)
+                else:
+                    os.unlink(path)
 
     def _full(self, path: bytes) -> bytes:
         return self._target if path == ITSELF else self._target + b"/" + path

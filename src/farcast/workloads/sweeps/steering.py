@@ -29,7 +29,7 @@ def cancel_trial(context: Context, group: Group, number: int) -> None:
 
     def tell(index: int) -> None:
         agent = context.agent(context.route(workers[index], 0))
-        agent.leave_word(folder=workers[index].folder(0), name=f"{CANCEL}{number}", text="")
+        agent.write_job_file(folder=workers[index].folder(0), name=f"{CANCEL}{number}", text="")
 
     try:
         do_each(tell, range(len(workers)))
