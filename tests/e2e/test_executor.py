@@ -6,6 +6,7 @@ import itertools
 import os
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -97,3 +98,15 @@ def test_a_lost_node_costs_only_the_call_that_it_was_making(executor, own_pool, 
         host.power_off()
         host.boot()
         assert (type(futures[1].exception()), futures[2].result()) == (CallError, "2")
+
+
+class SlowToPickle:
+    def __reduce__(self):
+        time.sleep(0.1)
+        return int, ()
+
+
+def test_calls_that_are_slow_to_pickle_still_run_as_one_sweep(executor):
+    with executor(1) as pool:
+        futures = [pool.submit(abs, SlowToPickle()) for _ in range(3)]
+    assert ([future.result() for future in futures], len({future.sweep for future in futures})) == ([0, 0, 0], 1)

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import math
 import os
 import shlex
@@ -66,7 +67,7 @@ class Executor(concurrent.futures.Executor):
         self._sending: list[Future] = []
         self._batches: dict[str, Batch] = {}
         self._unfinished: dict[Future, None] = {}
-        self._threads = 0
+        self._threads = self._arrivals = 0
         self._is_dispatching = self._is_shut_down = False
         self._last_call = 0.0
 
@@ -75,14 +76,15 @@ class Executor(concurrent.futures.Executor):
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
         future = Future([], getattr(fn, "__name__", type(fn).__name__), self._withdraw)
-        try:
-            future.call = self._pickles.call(fn, args, kwargs)
-        except Exception as error:  # Pickling may raise anything.
-            future.set_exception(error)
-            return future
-        self._unfinished[future] = None
-        future.add_done_callback(lambda _: self._unfinished.pop(future, None))
-        self._enqueue([future])
+        with self._arriving():
+            try:
+                future.call = self._pickles.call(fn, args, kwargs)
+            except Exception as error:  # Pickling may raise anything.
+                future.set_exception(error)
+                return future
+            self._unfinished[future] = None
+            future.add_done_callback(lambda _: self._unfinished.pop(future, None))
+            self._enqueue([future])
         return future
 
     def map(self, fn: Callable[..., Result], *iterables: Iterable[Any], **options: Any) -> Iterator[Result]:
@@ -97,6 +99,17 @@ class Executor(concurrent.futures.Executor):
         with self._changed:
             self._close_if_done()
             self._changed.wait_for(lambda: not (wait and self._threads))
+
+    @contextlib.contextmanager
+    def _arriving(self) -> Iterator[None]:
+        """The time that a call takes to pickle is no pause, so the calls before it wait for it."""
+        with self._changed:
+            self._arrivals += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._arrivals -= 1
 
     def _enqueue(self, futures: Iterable[Future]) -> None:
         with self._changed:
@@ -142,7 +155,9 @@ class Executor(concurrent.futures.Executor):
         """Waits for free workers, and takes their share of the calls. Returns none once no call waits."""
         with self._changed:
             deadline = time.monotonic() + _LONGEST_HELD
-            while not self._is_shut_down and (left := min(deadline, self._last_call + _QUIET) - time.monotonic()) > 0:
+            while not self._is_shut_down and (now := time.monotonic()) < deadline:
+                if (left := _QUIET if self._arrivals else self._last_call + _QUIET - now) <= 0:
+                    break
                 self._changed.wait(left)
             self._changed.wait_for(lambda: self._free_workers() != 0 or not self._waiting)
             share = (self._free_workers() or 1) / (self._most or 1)

@@ -93,10 +93,10 @@ def digest_of_file(
             state.update(os.pread(descriptor, min(2**18, size - offset), offset))
         return state.digest()
 
-    return _digest_of_pieces([piece(0)] if size <= PIECE else list(spread(piece, range(0, size, PIECE))))
+    return digest_of_pieces([piece(0)] if size <= PIECE else list(spread(piece, range(0, size, PIECE))))
 
 
-def _digest_of_pieces(pieces: list[bytes]) -> str:
+def digest_of_pieces(pieces: list[bytes]) -> str:
     """The digest of a file, from the SHA-256 of each of its pieces."""
     return digest_of(b"pieces" + b"".join(pieces)) if pieces[1:] else pieces[0].hex()[:32]
 
@@ -120,7 +120,7 @@ class Digest:
         self._room -= len(data)
 
     def result(self) -> str:
-        return _digest_of_pieces([piece.digest() for piece in self._pieces])
+        return digest_of_pieces([piece.digest() for piece in self._pieces])
 
 
 def is_log(name: str) -> bool:
