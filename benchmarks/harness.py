@@ -105,7 +105,8 @@ def copy_first_job(database: Path, times: int) -> None:
     with sqlite3.connect(database) as store:
         columns = ", ".join(f'"{row[1]}"' for row in store.execute("PRAGMA table_info(jobs)").fetchall()[2:])
         copy = f"INSERT INTO jobs (id, {columns}) SELECT ?, {columns} FROM jobs WHERE seq = 1"
-        store.executemany(copy, [(f"j{number:07}",) for number in range(times)])
+        store.executemany(copy, ids := [(f"j{number:07}",) for number in range(times)])
+        store.executemany("INSERT INTO launches SELECT ?, attempt, body FROM launches WHERE rowid = 1", ids)
     store.close()
 
 

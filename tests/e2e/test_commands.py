@@ -177,3 +177,8 @@ def test_wait_ends_with_an_error_if_the_store_refuses_every_write(farcast, signa
         assert "state.db: disk I/O error. Check its disk" in farcast("wait", job, status=125).stderr
         store.execute("DROP TRIGGER broken")
     farcast("wait", job)
+
+
+def test_a_target_whose_name_is_no_text_is_refused_like_any_unknown_one(farcast):
+    farcast("run", "--", "true")
+    assert "there is no target" in farcast("run", "--on", "\udcff", "--", "true", status=2).stderr

@@ -93,7 +93,7 @@ class Context(NodeContext):
         The target comes from the record, because reading `config.yaml` is part of the work that this overlaps.
         """
         with contextlib.suppress(FarcastError):  # If it matters, the launch reports it.
-            if (job := self.jobs.latest_on(name)) is None or is_for_rent(target := self.jobs.latest_launch(job).target):
+            if (target := self.jobs.last_target(name)) is None or is_for_rent(target):
                 return
             if route := scheduler_class(target).only_route(target, self.scheduler_context):
                 self.sessions.open_ahead(route)

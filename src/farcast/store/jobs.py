@@ -10,7 +10,7 @@ from farcast.model.status import JobStatus
 from farcast.store.database import Database, decoded, encoded, within
 
 if TYPE_CHECKING:
-    from farcast.model.launch import Launch, Snapshot
+    from farcast.model.launch import Launch, Snapshot, Target
     from farcast.model.listing import JobFilter
     from farcast.model.record import JobRecord
     from farcast.model.submission import Submission
@@ -134,10 +134,14 @@ class Jobs:
     def newest(self, limit: int | None = None) -> list[JobStatus]:
         return self._select("1", limit=limit)
 
-    def latest_on(self, target: str | None) -> str | None:
-        """Returns the id of the newest job on this target, or of the newest of all."""
-        found = self._select("target = ?", target, limit=1, order="created") if target else self.newest(1)
-        return found[0].id if found else None
+    def last_target(self, name: str | None) -> "Target | None":
+        """Returns the target of the newest job that was sent to this name, or of the newest of all."""
+        from farcast.model.launch import Target
+
+        condition, values = ("target = ?", (name.encode(errors="replace").decode(),)) if name else ("1", ())
+        newest = f"SELECT id FROM jobs WHERE {condition} ORDER BY created DESC LIMIT 1"
+        rows = self._database.query(f"SELECT body FROM launches WHERE job = ({newest}) ORDER BY attempt", values)
+        return msgspec.convert(decoded(rows[-1][0])["target"], Target) if rows else None
 
     def ungrouped(self, limit: int | None = None) -> list[JobStatus]:
         return self._select('"group" IS NULL', limit=limit, order="created")
