@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -104,9 +105,14 @@ def _copy_bucket(report: Report, bucket: str, shape: str, script: str) -> None:
         _remove(top / "data")
         _run_on(host, run="'true'")
         Path("farcast.yaml").write_text(f"inputs: {{data: 's3://{bucket}'}}\nrun: 'true'\n")
-        ours, theirs = in_turns(
+        run = (FARCAST, "run", "--on", f"ssh://{host.name}")
+        # On one ext4, a commit to the client's store waits for the journal, and so for all that the host has written.
+        apart = ("env", f"FARCAST_HOME={(memory := tempfile.mkdtemp(dir='/dev/shm'))}", *run)
+        command(*apart, "inputs={}")()
+        ours, ours_apart, theirs = in_turns(
             3,
-            command(FARCAST, "run", "--on", f"ssh://{host.name}"),
+            command(*run),
+            command(*apart),
             # Linux shares busy processors out by session, and a runner has its own.
             lambda: host.run(f"{remote} setsid -w {buckets.RCLONE} copy {FLAGS} lab:{bucket} bare"),
             before=lambda: _remove(*copies, sync=False),
@@ -114,7 +120,8 @@ def _copy_bucket(report: Report, bucket: str, shape: str, script: str) -> None:
         )
     report.ratio(f"Copying {shape} into a workspace", statistics.median(_copy_times(host)), "bare rclone", theirs, 1.15)
     report.ratio("The whole `run`", ours, "bare rclone", theirs, 1.15)
-    _remove(*copies)
+    report.ratio("The same, with the client's store off the host's disk", ours_apart, "bare rclone", theirs, 1.15)
+    _remove(*copies, Path(memory))
     host.shut_down()
 
 
