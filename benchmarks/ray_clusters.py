@@ -7,7 +7,7 @@ from lab import hosts
 
 
 def four_nodes(report: Report) -> None:
-    head, *workers = started = hosts.start(4)
+    head, *workers = started = hosts.start(4, path=hosts.EQUIPPED)
     with scratch() as top:
         target = "ssh://" + ",".join(host.name for host in started)
         following: list[subprocess.Popen[bytes]] = []
