@@ -11,11 +11,12 @@ import typing
 import msgspec
 import pytest
 
+from driver import eventually
 from farcast.model.errors import InfrastructureError
 from farcast.runner.agent.server import Agent
 from farcast.runner.protocol import events
 from farcast.runner.protocol.trial_records import TrialRecord
-from farcast.transport import agent, bootstrap
+from farcast.transport import agent, bootstrap, session
 from farcast.transport.events import decode_events
 from farcast.transport.local import LocalRoute
 from farcast.transport.session import Sessions
@@ -92,3 +93,15 @@ def test_a_request_goes_to_the_agent_that_was_started_ahead(tmp_path, monkeypatc
             sessions.open_ahead(route)
             patch.delattr(LocalRoute, "open")
             assert agent.AgentClient(sessions, route).holding() == []
+
+
+def test_an_agent_that_was_started_ahead_in_vain_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_AHEAD_FOR", 0)
+    route = LocalRoute(str(tmp_path))
+    channels, opened = [], LocalRoute.open
+    monkeypatch.setattr(
+        LocalRoute, "open", lambda *given, **keys: channels.append(opened(*given, **keys)) or channels[0]
+    )
+    with contextlib.closing(Sessions()) as sessions:
+        sessions.open_ahead(route)
+        eventually(lambda: channels[0]._process.returncode is not None)

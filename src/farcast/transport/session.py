@@ -8,7 +8,7 @@ import contextlib
 import json
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from farcast.model.errors import InfrastructureError, InputError, UnreachableError
@@ -18,6 +18,8 @@ from farcast.transport.channel import Route, is_connected
 
 _LONGEST_BANNER = 2**20
 _GREETING_TIMEOUT = 60
+_AHEAD_FOR = 5
+"""Seconds after which an agent that was started ahead in vain is ended."""
 
 
 class Session:
@@ -33,6 +35,10 @@ class Session:
         self._channel = route.open(bootstrap.program(), may_prompt=may_prompt)
         self._wire = Wire(self._channel.incoming, self._channel.outgoing)
         self._has_loader = self._ready = False
+
+    @property
+    def was_asked(self) -> bool:
+        return self._ready
 
     def send_loader(self) -> None:
         """Lets the agent start up before there is a request for it."""
@@ -171,6 +177,9 @@ class Sessions:
         if is_connected(route) and not self._idle.get(route):
             with self.borrow(route, may_prompt=False) as session:
                 session.send_loader()
+            expiry = threading.Timer(_AHEAD_FOR, self._close_idle, [lambda one: one is session and not one.was_asked])
+            expiry.daemon = True
+            expiry.start()
 
     def ask(self, route: Route, do: str, *, may_prompt: bool = True, **arguments: Any) -> dict[str, Any]:
         """Sends one request, which must be safe to repeat. It is repeated if a kept session turns out to have died."""
@@ -192,9 +201,12 @@ class Sessions:
                 session.interrupt()
 
     def close_idle(self, seconds: float) -> None:
+        moment = time.monotonic() - seconds
+        self._close_idle(lambda session: session.last_used < moment)
+
+    def _close_idle(self, is_stale: Callable[[Session], bool]) -> None:
         with self._lock:
-            moment = time.monotonic() - seconds
-            stale = [session for sessions in self._idle.values() for session in sessions if session.last_used < moment]
+            stale = [session for sessions in self._idle.values() for session in sessions if is_stale(session)]
             for session in stale:
                 self._idle[session.route].remove(session)
         for session in stale:

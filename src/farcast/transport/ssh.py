@@ -49,7 +49,11 @@ class SshRoute(Struct, frozen=True):
 
     @property
     def is_connected(self) -> bool:
-        return _listens(self._socket())
+        """A shared connection that is full does not count, since one more channel would take another login."""
+        slot = _free_slot(f"{path}.channel", _CHANNELS) if _listens(path := self._socket()) else None
+        if slot:
+            slot.release()
+        return slot is not None
 
     def open(self, program: str, *, may_prompt: bool) -> Link:
         command = for_any_shell(find_python(program, self.python))
