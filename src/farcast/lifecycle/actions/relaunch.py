@@ -87,10 +87,10 @@ def _blocked(context: NodeContext, launch: Launch, action: Relaunch, code: WaitC
 
 def _place(context: NodeContext, launch: Launch, ended: Assessment, submission: Submission) -> placing.Placement:
     known = context.clusters.get(launch.cluster) or Cluster(name=launch.cluster, target=launch.target, implicit=True)
-    if submission.trial_worker and not (
-        ended.silent or isinstance(context.scheduler(launch.target), WithTransientNodes)
-    ):
-        # Elsewhere, it would run the trials that other workers go on taking from its share here.
+    # A trial queue lies on its workers' first host. Elsewhere, a worker would run the trials that the others go on
+    # taking from its share there. So it leaves that host only if the host is lost.
+    is_tied = submission.trial_worker and not isinstance(context.scheduler(launch.target), WithTransientNodes)
+    if is_tied and not ended.silent:
         return replace(known, target=launch.target), launch.placements
     avoid = [] if ended.blamed is None else [launch.placements[ended.blamed].host]
     if known.implicit:  # Later jobs may have moved it to other hosts.
@@ -98,7 +98,11 @@ def _place(context: NodeContext, launch: Launch, ended: Assessment, submission: 
     cluster, placements = placing.place(
         context, submission.job, [known], placing.known_snapshots(context, submission), avoid
     )
-    return cluster, placements if is_mixed(submission.job) else _in_earlier_ranks(placements, launch.placements)
+    if not is_mixed(submission.job):
+        placements = _in_earlier_ranks(placements, launch.placements)
+    if is_tied and 0 not in ended.silent and placements[0].host != (first := launch.placements[0]).host:
+        placements = (first, *(placements[0] if one.host == first.host else one for one in placements[1:]))
+    return cluster, placements
 
 
 def _in_earlier_ranks(
