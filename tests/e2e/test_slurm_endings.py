@@ -172,6 +172,29 @@ def test_a_killed_runner_leaves_no_process_on_a_further_node_and_is_retried(farc
     assert (farcast.status()["attempts"], processes(word)) == (2, [])
 
 
+@pytest.mark.parametrize("directive", ["--requeue", "--no-requeue"], ids=["by-slurm", "by-the-client"])
+def test_a_retry_ends_what_a_killed_runner_left_when_the_batch_script_died_too(farcast, new_slurm, word, directive):
+    slurm = new_slurm(nodes=3)
+    farcast.job_file(
+        nodes=2,
+        retry=2,
+        slurm={"directives": [directive]},
+        run=f"""[ $FARCAST_ATTEMPT = 1 ] || {{ ! pgrep -f '^{word}'; exit; }}
+        [ $FARCAST_NODE_RANK = 0 ] || setsid bash -c 'exec -a {word} sleep 999' &
+        echo ready $(ps -o ppid= -p $PPID) $PPID; sleep 999""",
+    )
+    started(farcast, slurm, times=2)
+    names = slurm.run(f"scontrol show hostnames {slurm.queue('%N')[0]}").split()
+    first, second = (next(node for node in slurm.nodes if node.name == name) for name in names)
+    runners = farcast("logs", "last", "--node", "1").stdout.split()[1:]
+    eventually(lambda: processes(word))
+    first.power_off()
+    second.run(f"kill -KILL {' '.join(runners)}")
+    slurm.admin(f"scontrol update node={first.name} state=down reason=dead")
+    assert ending(farcast, 0) == ("succeeded", None)
+    assert (farcast.status()["attempts"], processes(word)) == (2, [])
+
+
 @pytest.mark.parametrize(
     "said",
     [

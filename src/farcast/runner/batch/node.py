@@ -11,6 +11,7 @@ from farcast.runner.job import relaying, starting
 from farcast.runner.job.finalize import clear_leftovers
 from farcast.runner.protocol.outcomes import outcome
 from farcast.runner.resources.processes import Family
+from farcast.runner.resources.recovery import end_earlier_attempts
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.record import Record
 from farcast.runner.storage.root import read_json, write_json
@@ -72,6 +73,8 @@ def run(root: Root, step: Step, rank: int) -> None:
         if step["after"]:
             _note(folder, "retrying", **step["after"], attempt=attempt - 1)
         _note(folder, "arrived", attempt=attempt, host=step["hosts"][rank])
+    if attempt > 1:  # If the batch script died as well as a runner, nobody has cleared up after that runner.
+        end_earlier_attempts(folder)
     spec["attempt"], spec["hosts"], spec["peers"]["leader"] = attempt, step["hosts"], step["leader"]
     if step["gpus"]:  # Where whole nodes are handed out, nothing else says how many there are.
         os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(step["gpus"]))))

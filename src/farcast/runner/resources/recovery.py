@@ -1,4 +1,4 @@
-"""Finds out again what runs on a host, after its queue or the folders of its jobs have been deleted."""
+"""Finds out again what runs on a host, after its queue, the folders of its jobs or their runners have gone."""
 
 from __future__ import annotations
 
@@ -13,21 +13,28 @@ if TYPE_CHECKING:
 
     from farcast.runner.protocol.machine import Ticket
     from farcast.runner.protocol.spec import Spec
-    from farcast.runner.storage.root import Root
+    from farcast.runner.storage.root import JobFolder, Root
 
 
 def end_orphans(root: Root) -> None:
     """Kills the processes of jobs whose folders are gone, before their own supervisors have noticed."""
-    if sys.platform != "linux":
-        return
-    names: set[bytes] = set()
-    marker = f"{MARKER}=".encode()
-    for environment in read_each("environ").values():
-        if b"FARCAST_OUTPUT_DIR=" + os.fsencode(root.path) + b"/jobs/" in environment:
-            names.update(one[len(marker) :] for one in environment.split(b"\0") if one.startswith(marker))
-    for name in map(os.fsdecode, names):
+    for name in _folders_with_processes(f"FARCAST_OUTPUT_DIR={root.path}/jobs/"):
         if root.job(name).is_gone():
             Family(name, adopting=False).end(0)
+
+
+def end_earlier_attempts(folder: JobFolder) -> None:
+    """Kills what any rank of this job has left on this host. It is called before the new attempt starts a script."""
+    for name in _folders_with_processes(f"{MARKER}={folder.name.rsplit('-', 2)[0]}-"):
+        Family(name, adopting=False).end(0)
+
+
+def _folders_with_processes(text: str) -> set[str]:
+    """Returns the job folders that the processes with this text among their variables belong to."""
+    environments = read_each("environ").values() if sys.platform == "linux" else ()
+    wanted, marker = os.fsencode(text), f"{MARKER}=".encode()
+    variables = (one for environment in environments if wanted in environment for one in environment.split(b"\0"))
+    return {os.fsdecode(one[len(marker) :]) for one in variables if one.startswith(marker)}
 
 
 def tickets(root: Root) -> Iterator[Ticket]:
