@@ -11,15 +11,18 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from farcast.data import selection
+from farcast.data.git import files as git_files
 from farcast.data.listing import Exclusions, list_workdir
+from farcast.data.rules import IgnoreFiles
 from farcast.data.snapshots import Snapshots
-from farcast.data.stat_cache import UNCHANGED
 from farcast.model.job import Workdir
 from farcast.runner.job import surveying, workspace
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.shared import blocks
 from farcast.runner.shared.files import replace_file
 from farcast.runner.shared.objects import Objects
+from farcast.runner.storage import sync
 from farcast.runner.storage.root import Root
 from farcast.runner.storage.survey import Survey
 from farcast.runner.storage.sync import Syncer
@@ -90,12 +93,14 @@ class Project:
         return self.snapshots.take(cache, self.listing)
 
     def examined(self):
-        return {path for path, found in self.listing.files.items() if found is not UNCHANGED}
+        return set(self.listing.files.examined)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(blocks, "_SIZE", 150)
+    monkeypatch.setattr(selection, "_RUN", 3)
+    monkeypatch.setattr(sync, "_WRITING", seed % 2)  # With 0, the ledger is saved as seldom as it can be.
     draw, project, work = random.Random(seed), Project(tmp_path), tmp_path / "work"
     objects, held, encoded, placed = Objects(project.store), None, b"", set()
     work.mkdir()
@@ -114,9 +119,9 @@ def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, monkey
         assert snapshot.files == len(wanted)
         assert snapshot.bytes == sum((project.top / name).lstat().st_size for name in wanted)
         assert project.listing.dirty == bool(git(project.top, "status", "--porcelain"))
-        due = Survey(str(work), str(ledger)).due(encoded)
-        syncer = Syncer(objects, str(work), str(ledger), lambda: None, own=True, only=due)
-        syncer.place(blocks.Blocks(encoded).part(due))
+        due = (survey := Survey(str(work), str(ledger))).due(encoded)
+        syncer = Syncer(objects, str(work), str(ledger), lambda: None, own=True, only=(survey.ledger, due))
+        syncer.place(manifests.patched({}, due))
         assert contents(work) == {name: left[name] for name in left.keys() - placed} | wanted
         held, placed = snapshot.id, wanted.keys()
 
@@ -138,6 +143,93 @@ def test_blocks_agree_with_dictionaries_even_where_paths_look_like_entries(monke
         assert cut.part(words) == old
         assert cut.difference(manifests.encode(new)) == changes
         assert cut.patched(changes) == manifests.encode(new)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_warm_snapshot_is_the_cold_one_whatever_happens_to_ignore_files_and_links(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(selection, "_RUN", 3)
+    draw, project = random.Random(seed), Project(tmp_path)
+    for number in range(25):
+        edit(draw, project.top)
+        path = project.top / draw.choice(["", "a", "b", "a/c"]) / draw.choice([".farcastignore"] * 3 + [".gitignore"])
+        with contextlib.suppress(OSError):
+            if lines := draw.sample(["x", "!x", "y", "c/", "!c/", "a", "/b", "link", ".*"], draw.choice([0, 1, 2])):
+                path.write_text("\n".join(lines))
+            else:
+                path.unlink()
+        if draw.random() < 0.3:
+            (link := project.top / "link").unlink(missing_ok=True)
+            link.symlink_to(draw.choice(["a", "a/c", project.top / "b", project.top / "a/x"]))
+        time.sleep(TICK)
+        warm, store, project.store = project.take(), project.store, str(tmp_path / f"cold{number}")
+        assert warm == project.take()
+        project.store = store
+
+
+def test_files_that_an_ignore_file_leaves_out_or_has_passed_cost_nothing_more(tmp_path, monkeypatch):
+    project, asked = Project(tmp_path), []
+    (project.top / ".farcastignore").write_text("b/\n")
+    time.sleep(TICK)
+    project.take()
+    (project.top / "a/x").write_text("edited")
+    for owner, name in ((IgnoreFiles, "verdict"), (os, "lstat")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *a, real=real, name=name, **k: asked.append((name, a[-1])) or real(*a, **k)
+        )
+    project.take()
+    assert {path for name, path in asked if name == "verdict"} == {b"a", b"b", b"a/x"}
+    assert [path for _, path in asked if os.fsencode(path).endswith(b"b/x")] == []
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_sorted_lists_are_split_as_sets_are(monkeypatch, seed):
+    draw = random.Random(seed)
+    for _ in range(1000):
+        monkeypatch.setattr(selection, "_RUN", draw.randrange(1, 5))
+        paths, known = (
+            sorted(draw.choices(range(9), k=draw.randrange(9))),
+            sorted(draw.sample(range(9), draw.randrange(9))),
+        )
+        assert selection.split(paths, known) == (
+            sorted({*paths} & {*known}),
+            [one for one in paths if one not in known],
+        )
+
+
+def test_a_small_edit_leaves_a_large_ledger_as_it_is_and_a_setups_edit_is_still_kept(tmp_path):
+    objects, work, ledger = Objects(str(tmp_path / "objects")), tmp_path / "work", tmp_path / "ledger"
+    digest = manifests.digest_of(b"new")
+    objects.add_contents({digest: b"new"})
+    files = dict.fromkeys((b"%d" % number for number in range(2000)), b"644 %s 0" % manifests.digest_of(b"").encode())
+
+    def syncer(only=None):
+        return Syncer(objects, str(work), str(ledger), lambda: None, own=True, only=only)
+
+    syncer().place(files)
+    time.sleep(TICK)
+    syncer().place(files)
+    before, files[b"7"] = ledger.read_bytes(), b"644 %s 3" % digest.encode()
+    due = (survey := Survey(str(work), str(ledger))).due(manifests.encode(files))
+    syncer((survey.ledger, due)).place(due)
+    assert ((work / "7").read_text(), ledger.read_bytes()) == ("new", before)
+    (work / "7").write_text("by setup")
+    (adopting := syncer()).adopt(adopting.changed(files))
+    syncer().place(files)
+    assert (work / "7").read_text() == "by setup"
+
+
+def test_git_lists_unmerged_and_sparse_files_as_tracked(tmp_path):
+    top = Project(tmp_path).top
+    for branch in ("one", "two"):
+        git(top, "checkout", "-b", branch, *(["one~"] if branch == "two" else []))
+        (top / "x").write_text(branch)
+        git(top, "commit", "-am", branch)
+    git(top, "merge", "one")
+    git(top, "update-index", "--skip-worktree", "y")
+    (top / "H new").touch()
+    found = git_files(bytes(top))
+    assert (sorted(map(os.fsdecode, found.tracked)), found.untracked) == (sorted([*NAMES, "x", "x"]), [b"H new"])
 
 
 def test_only_the_edited_file_is_examined(tmp_path):
@@ -184,5 +276,5 @@ def test_a_survey_holds_only_for_the_next_job_and_only_for_a_moment(tmp_path, mo
     if meanwhile == "a new ledger":
         replace_file(str(ledger), manifests.encode({}))
     survey = (taken := run("next")).take_survey()
-    assert (survey and survey.due(wanted)) == ([b"deleted"] if meanwhile == "nothing" else None)
+    assert (survey and survey.due(wanted)) == ({b"deleted": b"644 0 0"} if meanwhile == "nothing" else None)
     assert taken.take_survey() is None

@@ -1,7 +1,6 @@
 """Asks git which files a folder has, and what its state is."""
 
 import os
-import re
 import subprocess
 from collections.abc import Callable
 
@@ -34,8 +33,10 @@ def files(folder: bytes, empty_repository: str | None = None, meanwhile: Callabl
     with _start(folder, *elsewhere, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard") as process:
         meanwhile()
         listed = b"\0" + _output(process)
-    untracked = [path.rstrip(b"/") for path in re.findall(rb"\0\? ([^\0]+)", listed)]
-    return GitFiles(re.findall(rb"\0[^?] ([^\0]+)", listed), untracked)
+    # Git lists the untracked files first. A tracked one is marked H, or S or M if it is sparse or unmerged.
+    end = listed.index(b"\0", last + 1) if (last := listed.rfind(b"\0? ")) >= 0 else 0
+    tracked = listed[end:-1].replace(b"\0S ", b"\0H ").replace(b"\0M ", b"\0H ").split(b"\0H ")[1:]
+    return GitFiles(tracked, [path.rstrip(b"/") for path in listed[:end].split(b"\0? ")[1:]])
 
 
 def is_ignored(folder: bytes) -> bool:

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from farcast.data.stat_cache import Files
+from farcast.data.selection import Files, Selection
 
 Kind = Literal["workdir", "input", "checkout"]
 
@@ -24,7 +24,7 @@ class Links:
     checkout's links are never followed, since its author is not entitled to this machine's files.
     """
 
-    def __init__(self, top: bytes, files: Files, kind: Kind, list_folder: Callable[[bytes], Files]) -> None:
+    def __init__(self, top: bytes, files: Selection, kind: Kind, list_folder: Callable[[bytes], Files]) -> None:
         self.followed: set[bytes] = set()
         """The paths whose content comes from the far side of a link."""
         self._inside = top.rstrip(b"/") + b"/"
@@ -32,15 +32,16 @@ class Links:
         self._kind = kind
         self._list_folder = list_folder
         self._left: dict[bytes, str] = {}
-        self._folders = {b".", *(above for folder in {os.path.dirname(p) for p in files} for above in _upwards(folder))}
-        self._links = set(links_in(files))
+        folders = set(map(os.path.dirname, files.examined))
+        self._folders = {b".", *(above for folder in folders for above in _upwards(folder))}
+        self._links = set(links_in(files.examined))
         pending = sorted(self._links)
         while pending:
             pending += self._settle(pending.pop())
 
-    def warning(self, files: Files) -> str | None:
-        """Names those of `files` that may dangle on a node."""
-        named = [f"{os.fsdecode(path)} ({why})" for path, why in sorted(self._left.items()) if path in files]
+    def warning(self) -> str | None:
+        """Names those of the files that may dangle on a node."""
+        named = [f"{os.fsdecode(path)} ({why})" for path, why in sorted(self._left.items()) if path in self._files]
         if not named:
             return None
         more = f", and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
@@ -59,19 +60,20 @@ class Links:
         if why := self._reason_to_stay(path, target, real):
             self._left[path] = f"to {os.fsdecode(target)}, {why}"
             return []
-        del self._files[path]
+        del self._files.examined[path]
         if not os.path.isdir(real):
             found = {path: os.stat(real)}
         else:
             found = {path + b"/" + name: status for name, status in self._list(real).items()} or {path: os.stat(real)}
-        self._files.update(found)
+        self._files.examined.update(found)
         self._folders.update(above for name in found for above in _upwards(os.path.dirname(name)))
         self.followed.update(found)
         self._links.update(added := links_in(found))
         return added
 
     def _is_sent(self, path: bytes) -> bool:
-        return path in self._files or path in self._folders or not self._links.isdisjoint(_upwards(path))
+        is_folder = path in self._folders or bool(self._files.unchanged[self._files.under(path)])
+        return path in self._files or is_folder or not self._links.isdisjoint(_upwards(path))
 
     def _reason_to_stay(self, path: bytes, target: bytes, real: bytes) -> str | None:
         if self._kind == "checkout":
@@ -90,8 +92,10 @@ class Links:
     def _list(self, real: bytes) -> Files:
         if self._kind == "input" or not real.startswith(self._inside):
             return self._list_folder(real)
-        prefix = real[len(self._inside) :] + b"/"
-        return {path[len(prefix) :]: found for path, found in self._files.items() if path.startswith(prefix)}
+        files, prefix = self._files, real[len(self._inside) :] + b"/"
+        known = {path: os.lstat(self._inside + path) for path in files.unchanged[files.under(prefix[:-1])]}
+        known |= {path: found for path, found in files.examined.items() if path.startswith(prefix)}
+        return {path[len(prefix) :]: found for path, found in known.items()}
 
 
 def links_in(files: Files) -> list[bytes]:

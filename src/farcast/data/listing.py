@@ -10,10 +10,11 @@ from msgspec import Struct
 
 from farcast.data import git
 from farcast.data.rules import IgnoreFiles
-from farcast.data.stat_cache import UNCHANGED, Files, StatCache
+from farcast.data.selection import Files, Selection, kept_of, split
+from farcast.data.stat_cache import StatCache
 from farcast.model.errors import InputError
 from farcast.model.job import Workdir
-from farcast.runner.protocol.manifest import ITSELF
+from farcast.runner.protocol.manifest import ITSELF, digest_of
 from farcast.runner.shared.filters import Filters
 
 if TYPE_CHECKING:
@@ -21,14 +22,16 @@ if TYPE_CHECKING:
 
 
 class Listing(Struct, frozen=True):
-    files: Files
-    """The files by their path in the snapshot. An entry that is a folder stands for an empty folder."""
+    files: Selection
+    """The files, by their paths in the snapshot."""
     elsewhere: dict[bytes, bytes] = {}
     """Where to read the files that do not lie at their path."""
     commit: str | None = None
     dirty: bool | None = None
     modified: bytes | None = None
     """A tracked file that differs from the commit."""
+    rules: str = ""
+    """A digest of the ignore files and filters that all the files have passed."""
 
 
 class Exclusions(Struct, frozen=True):
@@ -36,6 +39,42 @@ class Exclusions(Struct, frozen=True):
 
     folders: Sequence[bytes]
     delivered: Mapping[bytes, tuple[int, int, str]]
+
+
+class _Rules:
+    """A workdir's own ignore files and filters. `paths` are searched for ignore files."""
+
+    def __init__(self, top: bytes, workdir: Workdir, paths: Collection[bytes], passed: str = "") -> None:
+        self._top, self._workdir = top, workdir
+        self._filters = Filters(workdir.filters)
+        self.passed = passed
+        """The digest of the rules that the unchanged files have passed, which they need not be tested by again."""
+        self.ignore_files = IgnoreFiles(top, workdir.ignore_files)
+        self.listed = _ending_in(paths, workdir.ignore_files)
+        """The ignore files among the paths."""
+
+    def may_keep(self, paths: list[bytes]) -> list[bytes]:
+        """Leaves out what lies in an ignored folder, which then need not be examined."""
+        return list(itertools.filterfalse(self.ignore_files.ignores_folder_of, paths)) if self._has_files() else paths
+
+    def narrow(self, files: Selection) -> None:
+        has_files = self._has_files() or bool(_ending_in(files.examined, self._workdir.ignore_files))
+        if not (has_files or self._workdir.filters):
+            self.passed = ""
+            return
+
+        def is_kept(path: bytes) -> bool:
+            return not (has_files and self.ignore_files.ignores(path)) and self._filters.keep(os.fsdecode(path))
+
+        lines = self.ignore_files.lines_for(files) if has_files else []
+        digest = digest_of(repr((lines, list(self._workdir.filters))).encode(errors="backslashreplace"))
+        files.examined = kept_of(files.examined, is_kept)
+        if digest != self.passed:
+            files.unchanged, self.passed = list(filter(is_kept, files.unchanged)), digest
+
+    def _has_files(self) -> bool:
+        at_top = (os.path.join(self._top, os.fsencode(name)) for name in self._workdir.ignore_files)
+        return bool(self.listed) or any(map(os.path.exists, at_top))
 
 
 def list_workdir(
@@ -46,39 +85,45 @@ def list_workdir(
     state = _state(top, cache.modified)
     if workdir.use_gitignore:
         found = _as_git_sees(top, empty_repository, warn, lambda: cache.unchanged)
-        found.untracked.extend(_brought_back(top, found, workdir.ignore_files))
     else:
         found = git.GitFiles([], list(_walk(top, IgnoreFiles(top, workdir.ignore_files))))
+    rules = _Rules(top, workdir, found.tracked + found.untracked, cache.rules)
+    if workdir.use_gitignore and any(
+        map(rules.ignore_files.has_exceptions, {b"", *map(os.path.dirname, rules.listed)})
+    ):
+        found.untracked.extend(_brought_back(top, found, workdir.ignore_files))
     skipped = tuple(folder + b"/" for folder in own.folders)
     untracked = [path for path in found.untracked if not path.startswith(skipped)]
-    files = _examined(top, found.tracked + untracked, warn, known=cache.unchanged)
-    for path in own.delivered.keys() & untracked:
-        if path in files and _is_as_delivered(_status(top, path, files[path]), *own.delivered[path][:2]):
-            del files[path]
+    delivered = {path for path in own.delivered.keys() & untracked if _is_as_delivered(top, path, own.delivered[path])}
+    untracked = list(itertools.filterfalse(delivered.__contains__, untracked))
+    files = _selected(cache, found.tracked + untracked, warn, wanted=rules.may_keep)
+    rules.narrow(files)
     names = [*([".gitignore"] if workdir.use_gitignore else []), *workdir.ignore_files]
-    files = _with_links_settled(
+    _settle_links(
         top,
-        _narrowed(top, files, workdir),
+        files,
         "workdir",
         lambda folder: _examined(folder, list(_walk(folder, IgnoreFiles(folder, names))), warn),
-        lambda files: _narrowed(top, files, workdir),
+        lambda: rules.narrow(files),
         warn,
     )
     commit, modified = state.read() if state else (None, None)
-    dirty = modified is not None or not files.keys().isdisjoint(untracked if workdir.use_gitignore else ())
+    dirty = modified is not None or (workdir.use_gitignore and any(map(files.__contains__, untracked)))
     elsewhere = _git_folder(top, warn) if workdir.include_git else {}
-    files |= _examined(b"", list(elsewhere.values()), warn, folders=True, names=list(elsewhere))
+    files.examined |= _examined(b"", list(elsewhere.values()), warn, folders=True, names=list(elsewhere))
     elsewhere = {path: source for path, source in elsewhere.items() if source != top + b"/" + path}
-    return Listing(files, elsewhere, commit, dirty if commit else None, modified)
+    return Listing(files, elsewhere, commit, dirty if commit else None, modified, rules.passed)
 
 
 def list_checkout(cache: StatCache, workdir: Workdir, commit: str, warn: Callable[[str], None]) -> Listing:
     """Lists a fresh checkout: every file that the job's own rules keep, and always those that make it a repository."""
-    top = os.fsencode(cache.source)
-    files = _examined(top, list(_walk(top, None)), warn, folders=True, known=cache.unchanged)
-    own = {path: found for path, found in files.items() if b"/.git/" in b"/" + path + b"/"}
-    files = _with_links_settled(top, _narrowed(top, files, workdir), "checkout", lambda _: {}, dict, warn)
-    return Listing(files | own, {}, commit, False)
+    paths = list(_walk(top := os.fsencode(cache.source), None))
+    files = _selected(cache, paths, warn, folders=True)
+    own = files.keeping(lambda path: b"/.git/" in b"/" + path + b"/")
+    _Rules(top, workdir, paths).narrow(files)
+    _settle_links(top, files, "checkout", lambda _: {}, bool, warn)
+    files = Selection(files.examined | own.examined, sorted({*files.unchanged, *own.unchanged}))
+    return Listing(files, {}, commit, False)
 
 
 def list_input(cache: StatCache, warn: Callable[[str], None], filters: Sequence[str] = ()) -> Listing:
@@ -87,58 +132,55 @@ def list_input(cache: StatCache, warn: Callable[[str], None], filters: Sequence[
         found = os.stat(top)
         if not stat.S_ISREG(found.st_mode):
             raise InputError(f"the input {os.fsdecode(top)} is neither a file nor a folder. Name one of those.")
-        return Listing({ITSELF: found})
+        return Listing(Selection({ITSELF: found}))
+    if not (everything := _selected(cache, list(_walk(top, None)), warn, folders=True)):
+        return Listing(Selection({ITSELF: os.stat(top)}))
     keep = Filters(filters).keep
 
+    def is_kept(path: bytes) -> bool:
+        return keep(os.fsdecode(path))
+
     def whole(folder: bytes) -> Files:
-        known = cache.unchanged if folder == top else {}
-        return _examined(folder, list(_walk(folder, None)), warn, folders=True, known=known)
+        return _examined(folder, list(_walk(folder, None)), warn, folders=True)
 
-    def filtered(files: Files) -> Files:
-        return {path: found for path, found in files.items() if keep(os.fsdecode(path))} if filters else files
+    def narrow() -> None:
+        files.examined = kept_of(files.examined, is_kept)
 
-    if not (everything := whole(top)):
-        return Listing({ITSELF: os.stat(top)})
     # The filters see a link to a folder as that folder.
     links = {
         path: found
-        for path, found in everything.items()
-        if stat.S_ISLNK(found.st_mode) and os.path.isdir(top + b"/" + path) and keep(os.fsdecode(path) + "/")
+        for path, found in everything.examined.items()
+        if stat.S_ISLNK(found.st_mode) and os.path.isdir(top + b"/" + path) and is_kept(path + b"/")
     }
-    files = _with_links_settled(top, filtered(everything) | links, "input", whole, filtered, warn)
+    files = everything.keeping(is_kept) if filters else everything
+    files.examined |= links
+    _settle_links(top, files, "input", whole, narrow, warn)
     return Listing(files)
 
 
-def _with_links_settled(
+def _settle_links(
     top: bytes,
-    files: Files,
+    files: Selection,
     kind: "Kind",
     list_folder: Callable[[bytes], Files],
-    narrow: Callable[[Files], Files],
+    narrow: Callable[[], object],
     warn: Callable[[str], None],
-) -> Files:
-    """Returns the files, with those that links have led to. `narrow` applies the upload's rules to those."""
-    if not any(stat.S_ISLNK(found.st_mode) for found in files.values() if found is not UNCHANGED):
-        return files
+) -> None:
+    """Adds the files that links lead to. `narrow` applies the upload's rules to those."""
+    if not any(stat.S_ISLNK(found.st_mode) for found in files.examined.values()):
+        return
     from farcast.data.links import Links
 
     links = Links(top, files, kind, list_folder)
-    files.update({path: _status(top, path, files[path]) for path in links.followed if path in files})
-    files = narrow(files) if links.followed else files
-    if warning := links.warning(files):
+    if links.followed:
+        narrow()
+    if warning := links.warning():
         warn(warning)
-    return files
-
-
-def _status(top: bytes, path: bytes, listed: os.stat_result) -> os.stat_result:
-    return os.lstat(top + b"/" + path) if listed is UNCHANGED else listed
 
 
 def _brought_back(top: bytes, found: git.GitFiles, names: Sequence[str]) -> list[bytes]:
     """Lists the files that git ignores, and that a `!` line in the job's own ignore files names."""
     own, listed = IgnoreFiles(top, names), found.tracked + found.untracked
-    if not any(map(own.has_exceptions, {b"", *map(os.path.dirname, _ending_in(listed, names))})):
-        return []
     seen = {path.rsplit(b"/", depth)[0] for path in listed for depth in range(path.count(b"/") + 1)}
 
     def is_named(path: bytes, *, is_folder: bool) -> bool:
@@ -157,7 +199,12 @@ def _ending_in(paths: Collection[bytes], names: Sequence[str]) -> list[bytes]:
     return [path for path in paths if path.endswith(endings)] if endings else []
 
 
-def _is_as_delivered(found: os.stat_result, size: int, mtime: int) -> bool:
+def _is_as_delivered(top: bytes, path: bytes, delivered: tuple[int, int, str]) -> bool:
+    try:
+        found = os.lstat(top + b"/" + path)
+    except OSError:
+        return False
+    size, mtime, _ = delivered
     return stat.S_ISLNK(found.st_mode) or (found.st_size == size and abs(found.st_mtime_ns - mtime) < 2 * 10**9)
 
 
@@ -185,6 +232,23 @@ def _as_git_sees(
         return git.GitFiles([], list(_walk(top, IgnoreFiles(top, [".gitignore"]))))
 
 
+def _selected(
+    cache: StatCache,
+    paths: list[bytes],
+    warn: Callable[[str], None],
+    *,
+    folders: bool = False,
+    wanted: Callable[[list[bytes]], list[bytes]] = list,
+) -> Selection:
+    """Examines the `wanted` ones among the paths that the cache does not vouch for."""
+    unchanged, others = split(sorted(paths), cache.unchanged)
+    files = Selection(_examined(os.fsencode(cache.source), wanted(others), warn, folders=folders), unchanged)
+    for path, found in files.examined.items():
+        if stat.S_ISLNK(found.st_mode):  # Git still lists the files of a tracked folder that has become a link.
+            del files.unchanged[files.under(path)]
+    return files
+
+
 def _examined(
     top: bytes,
     paths: list[bytes],
@@ -192,18 +256,9 @@ def _examined(
     *,
     folders: bool = False,
     names: list[bytes] | None = None,
-    known: Files | None = None,
 ) -> Files:
-    """Looks at each path that is not `known`.
-
-    A folder is kept with `folders`. Otherwise it is a repository, whose files are added.
-    """
+    """Looks at each path. A folder is kept with `folders`. Otherwise it is a repository, whose files are added."""
     files: Files = {}
-    if known:
-        files = dict.fromkeys(paths, UNCHANGED)
-        paths = list(itertools.filterfalse(known.__contains__, files))
-        for path in paths:
-            del files[path]
     links = []
     prefix, lstat = top + b"/", os.lstat
     for name, path in zip(names or paths, paths, strict=True):
@@ -219,7 +274,7 @@ def _examined(
             links.append(name + b"/")
         elif kind == stat.S_IFDIR and os.path.lexists(prefix + path + b"/.git"):
             files |= {name + b"/" + inner: status for inner, status in _repository(prefix + path, warn).items()}
-    if links:  # Git still lists the files of a tracked folder that has become a link.
+    if links:
         beneath = tuple(links)
         files = {name: found for name, found in files.items() if not name.startswith(beneath)}
     return files
@@ -232,17 +287,6 @@ def _repository(top: bytes, warn: Callable[[str], None]) -> Files:
         warn(f"going by the .gitignore files alone in {os.fsdecode(top)}, because git said: {error}")
         return _examined(top, list(_walk(top, IgnoreFiles(top, [".gitignore"]))), warn)
     return _examined(top, found.tracked + found.untracked, warn)
-
-
-def _narrowed(top: bytes, files: Files, workdir: Workdir) -> Files:
-    names = workdir.ignore_files
-    if any(os.path.exists(os.path.join(top, os.fsencode(name))) for name in names) or _ending_in(files, names):
-        rules = IgnoreFiles(top, workdir.ignore_files)
-        files = {path: found for path, found in files.items() if not rules.ignores(path)}
-    if workdir.filters:
-        filters = Filters(workdir.filters)
-        files = {path: found for path, found in files.items() if filters.keep(os.fsdecode(path))}
-    return files
 
 
 def _walk(top: bytes, rules: IgnoreFiles | None) -> Iterator[bytes]:

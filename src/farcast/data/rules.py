@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _TOKEN = rb"(?s)(?<![^/])\*{2,}/|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\\.|."
@@ -37,14 +37,18 @@ class IgnoreFiles:
         self._top = top
         self._names = [os.fsencode(name) for name in names]
         self._rules: dict[bytes, list[_Rule]] = {}
+        self._lines: dict[bytes, list[bytes]] = {}
         self._ignored: dict[bytes, bool] = {b"": False}
 
     def ignores(self, path: bytes, *, is_folder: bool = False) -> bool:
         """Nothing inside an ignored folder can be brought back."""
+        return self.ignores_folder_of(path) or bool(self.verdict(path, is_folder=is_folder))
+
+    def ignores_folder_of(self, path: bytes) -> bool:
         folder = path.rpartition(b"/")[0]
         if folder not in self._ignored:
             self._ignored[folder] = self.ignores(folder, is_folder=True)
-        return self._ignored[folder] or bool(self.verdict(path, is_folder=is_folder))
+        return self._ignored[folder]
 
     def verdict(self, path: bytes, *, is_folder: bool = False) -> bool | None:
         """Whether the last line that matches this very path ignores it. None if no line matches."""
@@ -57,10 +61,18 @@ class IgnoreFiles:
         """Whether a line that starts with `!` applies in this folder."""
         return not all(rule.ignores for rule in self._rules_in(folder))
 
+    def lines_for(self, paths: Iterable[bytes]) -> list[tuple[bytes, list[bytes]]]:
+        """Returns all that decides about these paths: each folder above them that has rules, with its lines."""
+        for folder in {path.rpartition(b"/")[0] for path in paths}:
+            self._rules_in(folder)
+        return sorted(self._lines.items())
+
     def _rules_in(self, folder: bytes) -> list[_Rule]:
         """The strongest comes first."""
         if folder not in self._rules:
             lines = [line for name in self._names for line in _lines(os.path.join(self._top, folder, name))]
+            if lines:
+                self._lines[folder] = lines
             own = [rule for line in reversed(lines) if (rule := _rule(folder, line))]
             self._rules[folder] = own + (self._rules_in(folder.rpartition(b"/")[0]) if folder else [])
         return self._rules[folder]

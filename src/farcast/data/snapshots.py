@@ -6,7 +6,6 @@ digested: nobody wants a second copy of a data set in their home folder. Those a
 
 import contextlib
 import functools
-import itertools
 import os
 import stat
 import threading
@@ -14,7 +13,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from farcast.data.stat_cache import UNCHANGED, UNSURE, Files, StatCache, stamp_of
+from farcast.data.selection import Files, split
+from farcast.data.stat_cache import UNSURE, StatCache, stamp_of
 from farcast.model.errors import InputError
 from farcast.model.events import Listener, Notice, Progress
 from farcast.model.launch import Snapshot
@@ -83,24 +83,22 @@ class Snapshots:
     def take(self, cache: StatCache, listing: "Listing") -> Snapshot:
         """Stores the files of a listing that was made with this cache."""
         objects, source, files = Objects(self._folder), cache.source, listing.files
-        examined = {path: found for path, found in files.items() if found is not UNCHANGED}
-        known = {path: cache.get(path) for path in examined}
-        changed = {path: found for path, found in examined.items() if known[path][0] != stamp_of(found)}
+        changed = {path: found for path, found in files.examined.items() if cache.get(path)[0] != stamp_of(found)}
         with objects.new_pack() as pack:
             entries, stamps = self._read_changed(cache, listing, changed, pack)
-        if len(files) - sum(entry is None for _, entry in known.values()) < len(cache.paths):
-            for path in itertools.filterfalse(files.__contains__, cache.paths):
+        for path in split(cache.paths, files.unchanged)[1]:
+            if path not in files.examined:
                 entries[path], stamps[path] = manifests.REMOVED, None
         encoded, size = cache.updated(entries)
         objects.add_manifest(snapshot := manifests.digest_of(encoded), encoded)
         if cache.snapshot:
             self._differences[cache.snapshot, snapshot] = entries
-        if stamps or (snapshot, listing.modified) != (cache.snapshot, cache.modified):
-            cache.save(snapshot, size, stamps, listing.modified)
+        if stamps or (snapshot, listing.modified, listing.rules) != (cache.snapshot, cache.modified, cache.rules):
+            cache.save(snapshot, size, stamps, listing.modified, listing.rules)
             history = list(dict.fromkeys([snapshot, *self.history(source)]))[:_HISTORY]
             replace_file(self._cache_path(source) + ".history", " ".join(history).encode())
-        vanished = sum(stamps[path] is None for path in changed)
-        return Snapshot(id=snapshot, source=source, files=len(files) - vanished, bytes=size)
+        more = sum((entry != manifests.REMOVED) - bool(cache.get(path)[1]) for path, entry in entries.items())
+        return Snapshot(id=snapshot, source=source, files=len(cache.paths) + more, bytes=size)
 
     def add(self, source: str, manifest: Manifest, contents: dict[str, bytes]) -> Snapshot:
         """Stores a snapshot of files that are not on this machine. Those that `contents` lacks need an `offer`."""

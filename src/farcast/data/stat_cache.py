@@ -8,6 +8,7 @@ keeps the size and the modification time is seen. The inode shows that a folder 
 import bisect
 import contextlib
 import functools
+import itertools
 import os
 import stat
 
@@ -18,10 +19,6 @@ from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import private_folder, read_file, replace_file
 from farcast.runner.shared.objects import Objects
 
-Files = dict[bytes, os.stat_result]
-
-UNCHANGED = os.stat_result((stat.S_IFREG, *[0] * 9))
-"""In a listing, this stands for the status of a plain file that the cache vouches for."""
 UNSURE = 0
 """The stamp of a file that has to be read again."""
 
@@ -33,6 +30,7 @@ class _Stored(msgspec.Struct, array_like=True):
     """Version 1 has each path's modification time, change time, size and entry."""
     size: int = 0
     modified: bytes | None = None
+    rules: str = ""
 
 
 def stamp_of(found: os.stat_result) -> int:
@@ -48,53 +46,55 @@ class StatCache:
         try:
             stored = msgspec.msgpack.decode(read_file(path) or b"", type=_Stored)
             # A hit also means that the content is stored, which holds only while that snapshot is.
-            encoded = objects.encoded_manifest(stored.snapshot) or b""
-            self.paths, entries = manifests.columns(encoded)
-            if stored.version > 2 or len(stored.stamps) != len(entries):
+            self._manifest = Blocks(objects.encoded_manifest(stored.snapshot) or b"")
+            self.paths = list(itertools.chain.from_iterable(paths for paths, _ in self._manifest.columns()))
+            if stored.version > 2 or len(stored.stamps) != len(self.paths):
                 raise ValueError("not a cache of this manifest")
         except (msgspec.MsgspecError, ValueError):
-            stored, encoded, self.paths, entries = _Stored(), manifests.encode({}), [], []
-        self._entries = entries
-        self._manifest = Blocks(encoded)
+            stored, self._manifest, self.paths = _Stored(), Blocks(manifests.encode({})), []
         if isinstance(old := stored.stamps, dict):
             self._stamps = [self._migrated(one, old[one][:3]) for one in self.paths]
-            stored.size = sum(map(manifests.size_of, self._entries))
+            stored.size = sum(map(manifests.size_of, map(self._manifest.get, self.paths)))
         else:
             self._stamps = old
         self.snapshot = stored.snapshot
         self.size = stored.size
         self.modified = stored.modified
         """A tracked file that differed from the commit. If it still does, git need not look at the others."""
+        self.rules = stored.rules
+        """A digest of the ignore files and filters that every path has passed."""
 
     def get(self, path: bytes) -> tuple[int, bytes | None]:
         """Returns a path's stamp and its entry in the manifest."""
         at = bisect.bisect_left(self.paths, path)
-        return (self._stamps[at], self._entries[at]) if self.paths[at : at + 1] == [path] else (UNSURE, None)
+        return (self._stamps[at], self._manifest.get(path)) if self.paths[at : at + 1] == [path] else (UNSURE, None)
 
     @functools.cached_property
-    def unchanged(self) -> Files:
-        """The plain files whose stamps still hold. This loop is most of what a large project costs."""
-        files, lstat = dict.fromkeys(self.paths, UNCHANGED), os.lstat
+    def unchanged(self) -> list[bytes]:
+        """The plain files whose stamps still hold, sorted. This loop is most of what a large project costs."""
+        paths, lstat = [], os.lstat
         try:
             top = os.open(self.source, os.O_RDONLY | os.O_DIRECTORY)
         except NotADirectoryError:
-            return {}
+            return []
         for path, stamp in zip(self.paths, self._stamps, strict=True):
             try:
                 found = lstat(path, dir_fd=top)
-                if hash((found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)) != stamp:
-                    del files[path]
             except OSError:
-                del files[path]
+                continue
+            if hash((found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino)) == stamp:
+                paths.append(path)
         os.close(top)
-        return files
+        return paths
 
     def updated(self, changes: "manifests.Manifest") -> tuple[bytes, int]:
         """Returns the encoded manifest after this difference, and the size of its files."""
         growth = (manifests.size_of(entry) - manifests.size_of(self.get(path)[1]) for path, entry in changes.items())
         return self._manifest.patched(changes), self.size + sum(growth)
 
-    def save(self, snapshot: str, size: int, stamps: dict[bytes, int | None], modified: bytes | None) -> None:
+    def save(
+        self, snapshot: str, size: int, stamps: dict[bytes, int | None], modified: bytes | None, rules: str
+    ) -> None:
         """`stamps` are those that have changed, with None for a path that is gone."""
         merged, done = [], 0
         for path in sorted(stamps):
@@ -105,7 +105,7 @@ class StatCache:
                 merged.append(stamp)
         merged += self._stamps[done:]
         private_folder(os.path.dirname(self._path))
-        replace_file(self._path, msgspec.msgpack.encode(_Stored(2, snapshot, merged, size, modified)))
+        replace_file(self._path, msgspec.msgpack.encode(_Stored(2, snapshot, merged, size, modified, rules)))
 
     def _migrated(self, path: bytes, noted: tuple[int, int, int]) -> int:
         with contextlib.suppress(OSError):

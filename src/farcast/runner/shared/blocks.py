@@ -12,7 +12,7 @@ from farcast.runner.protocol import manifest as manifests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable, Iterator
 
     from farcast.runner.protocol.manifest import Manifest
 
@@ -40,11 +40,31 @@ class Blocks:
         self._bounds = [block.split(b"\0", 2)[1] for block in self._blocks[1:]]
         self._blocks = self._blocks or [b""]
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._blocks))
+
     def get(self, path: bytes) -> bytes | None:
         return self._rows(bisect.bisect_right(self._bounds, path)).get(path)
 
     def part(self, paths: Iterable[bytes]) -> Manifest:
         return {path: entry for path in paths if (entry := self.get(path))}
+
+    def columns(self) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """Yields each block's paths and their entries, so that the whole manifest is never decoded at once."""
+        for block in self._blocks:
+            parts = block.split(b"\0")
+            yield parts[1::2], parts[2::2]
+
+    def with_entries(self, change: Callable[[list[bytes], list[bytes]], list[bytes]]) -> Blocks:
+        """Returns a manifest of the same paths. `change` is given each block's columns, and returns its new entries."""
+        changed = Blocks(manifests.encode({}))
+        changed._bounds = self._bounds
+        encoded = (
+            manifests.encode_columns(paths, change(paths, entries)) for paths, entries in self.columns() if paths
+        )
+        changed._blocks = [block[len(_START) :] for block in encoded] or [b""]
+        return changed
 
     def patched(self, changes: Manifest) -> bytes:
         """Returns the encoded manifest after a `difference`."""

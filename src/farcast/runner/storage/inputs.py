@@ -7,8 +7,7 @@ import os
 import time
 
 from farcast.runner.protocol import FORMAT
-from farcast.runner.protocol.manifest import ITSELF, decode, digest_of, encode
-from farcast.runner.shared.blocks import Blocks
+from farcast.runner.protocol.manifest import ITSELF, decode, digest_of, encode, patched
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.disks import ledgers
 from farcast.runner.storage.root import NodeError, Purged, read_json, write_json
@@ -17,12 +16,13 @@ from farcast.runner.storage.trees import within
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
 
     from farcast.runner.gang.watch import Watch
     from farcast.runner.job.workspace import Workspace
     from farcast.runner.protocol.manifest import Manifest
     from farcast.runner.protocol.spec import InputSpec, Spec
+    from farcast.runner.shared.blocks import Blocks
     from farcast.runner.storage.root import JobFolder, Root
     from farcast.runner.storage.survey import Survey
 
@@ -122,13 +122,15 @@ def _ledger(root: Root, target: str) -> str:
     return os.path.join(ledgers(root, target), digest_of(os.fsencode(target)))
 
 
-def _due(root: Root, spec: Spec, survey: Survey | None, edited: set[bytes]) -> tuple[Manifest, set[bytes] | None]:
-    """Returns the files of the workspace to look at. A survey narrows them to some paths, which are returned too."""
+def _due(
+    root: Root, spec: Spec, survey: Survey | None, edited: set[bytes]
+) -> tuple[Manifest, tuple[Blocks, Collection[bytes]] | None]:
+    """Returns the files of the workspace to look at. A survey narrows them, and gives the Syncer its `only`."""
     if survey and spec["snapshot"]:
         is_code_alone = all(outside_path(given["path"]) for given in spec["inputs"])
         wanted = _encoded(root, spec["snapshot"]) if is_code_alone else encode(_code(root, spec))
-        if (due := survey.due(wanted)) is not None:
-            return Blocks(wanted).part(only := edited.union(due)), only
+        if (due := survey.due(wanted, edited)) is not None:
+            return patched({}, due), (survey.ledger, due)
     return _code(root, spec), None
 
 

@@ -6,13 +6,14 @@ import contextlib
 import os
 import stat
 
-from farcast.runner.protocol import manifest as manifests
 from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+
+    from farcast.runner.protocol.manifest import Manifest
 
 
 def stamp_of(found: os.stat_result) -> bytes:
@@ -25,10 +26,28 @@ class Survey:
     def __init__(self, target: str, ledger: str) -> None:
         self._ledger = ledger
         self._ledger_stamp = stamp_of(os.stat(ledger))
-        paths, notes = manifests.columns(read_file(ledger) or b"")
-        self._needs_mending = any(odd_folders(os.fsencode(target), paths))
-        self._altered, entries = [], []
-        lstat, top = os.lstat, os.open(target, os.O_RDONLY | os.O_DIRECTORY)
+        self.ledger = Blocks(read_file(ledger) or b"")
+        self._altered: list[bytes] = []
+        self._folders: set[bytes] = set()
+        top = os.open(target, os.O_RDONLY | os.O_DIRECTORY)
+        self._placed = self.ledger.with_entries(lambda paths, notes: self._examine(top, paths, notes))
+        os.close(top)
+        self._needs_mending = any(odd_folders(os.fsencode(target), self._folders))
+
+    def due(self, wanted: bytes, also: Iterable[bytes] = ()) -> Manifest | None:
+        """Returns the rows of this encoded manifest that may differ from the folder, as a difference has them.
+
+        The paths in `also` count as altered. None means that all have to be looked at.
+        """
+        with contextlib.suppress(FileNotFoundError):
+            if not self._needs_mending and stamp_of(os.stat(self._ledger)) == self._ledger_stamp:
+                return {**self._placed.part([*self._altered, *also]), **self._placed.difference(wanted)}
+        return None
+
+    def _examine(self, top: int, paths: list[bytes], notes: list[bytes]) -> list[bytes]:
+        """Returns the entries of these rows of the ledger. This loop is most of what a large project costs a node."""
+        self._folders.update(folders_of(paths))
+        entries, lstat = [], os.lstat
         for path, noted in zip(paths, notes):
             stamp, _, entry = noted.partition(b" ")
             entries.append(entry)
@@ -38,22 +57,17 @@ class Survey:
                     self._altered.append(path)
             except OSError:
                 self._altered.append(path)
-        os.close(top)
-        self._placed = Blocks(manifests.encode_columns(paths, entries))
-
-    def due(self, wanted: bytes) -> list[bytes] | None:
-        """Returns the paths that may differ from this encoded manifest, or None if all have to be looked at."""
-        with contextlib.suppress(FileNotFoundError):
-            if not self._needs_mending and stamp_of(os.stat(self._ledger)) == self._ledger_stamp:
-                return [*self._altered, *self._placed.difference(wanted)]
-        return None
+        return entries
 
 
-def odd_folders(top: bytes, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
-    """Yields the folders of these paths that a job has closed, or put a link in the place of. Parents come first."""
-    folders = {path.rpartition(b"/")[0] for path in paths}
-    folders.update(one.rsplit(b"/", depth)[0] for one in list(folders) for depth in range(1, one.count(b"/") + 1))
-    for folder in sorted(folders | {b""}):
+def folders_of(paths: Iterable[bytes]) -> set[bytes]:
+    return {path.rpartition(b"/")[0] for path in paths}
+
+
+def odd_folders(top: bytes, folders: set[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+    """Yields those of these folders and their parents that a job has closed or replaced by a link, parents first."""
+    parents = {one.rsplit(b"/", depth)[0] for one in folders for depth in range(1, one.count(b"/") + 1)}
+    for folder in sorted({b"", *folders, *parents}):
         try:
             mode = (status := os.lstat(path := top + b"/" + folder if folder else top)).st_mode
         except (FileNotFoundError, NotADirectoryError):

@@ -15,19 +15,19 @@ import time
 
 from farcast.runner.protocol import manifest as manifests
 from farcast.runner.protocol.manifest import FOLDER, ITSELF, LINK
-from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import read_file, remove_file, remove_tree, replace_file
 from farcast.runner.storage import trees
 from farcast.runner.storage.copying import copy_range
 from farcast.runner.storage.faults import make_link
 from farcast.runner.storage.root import Purged
-from farcast.runner.storage.survey import odd_folders, stamp_of
+from farcast.runner.storage.survey import folders_of, odd_folders, stamp_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterable
 
     from farcast.runner.protocol.manifest import Manifest
+    from farcast.runner.shared.blocks import Blocks
     from farcast.runner.shared.objects import Objects
 
 _UNSURE = b"0"
@@ -36,6 +36,8 @@ _THEIRS = b"="
 """This precedes a stamp when the right file was already there. It is the user's, and is never touched."""
 _PLACED = "user.farcast.placed"
 """Outside a workspace, this attribute of a file repeats its entry, since a purge may take the ledger."""
+_OPENING, _WRITING = 4096, 16
+"""Each file to read again counts this many bytes more, and all may come to this fraction of the ledger's size."""
 
 
 class Syncer:
@@ -47,11 +49,12 @@ class Syncer:
         check: Callable[[], None],
         *,
         own: bool,
-        only: Collection[bytes] | None = None,
+        only: tuple[Blocks, Collection[bytes]] | None = None,
     ) -> None:
         """`own` says that the target is Farcast's own folder, where anything in the way may be removed.
 
-        With `only`, it is given that part of the manifest, and leaves all other paths as they are.
+        `only` is the ledger as it stands, and some paths. It is then given that part of the manifest, and leaves all
+        other paths as they are.
         """
         self._objects = objects
         self._target = os.fsencode(target)
@@ -61,12 +64,12 @@ class Syncer:
         self._folders: set[bytes] = set()
         self.written: Collection[bytes] = ()
         """The paths that `place` has had to write."""
-        try:
-            self._whole = Blocks(encoded := read_file(ledger) or b"")
-        except ValueError:
-            self._whole = Blocks(encoded := manifests.encode({}))
         self._only = only
-        self._ledger = manifests.decode(encoded) if only is None else self._whole.part(only)
+        try:
+            self._ledger = only[0].part(only[1]) if only else manifests.decode(read_file(ledger) or b"")
+        except ValueError:
+            self._ledger = {}
+        self._saved = dict(self._ledger)
 
     def place(self, manifest: Manifest, *, keep_theirs: bool = False) -> list[str]:
         """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then."""
@@ -88,22 +91,22 @@ class Syncer:
                 self._check()
             self._write(path, manifest[path], found)
         self._objects.close()
-        if self._ledger != before:
+        if self._ledger != before and not self._is_cheaper_to_read_again():
             self._distrust_recent([path for path, noted in self._ledger.items() if before.get(path) != noted])
             self._save()
         return in_the_way
 
-    def changed(self, manifest: Manifest) -> list[bytes]:
-        """Returns the paths that are no longer as they were placed."""
-        return list(self._survey(manifest)[0])
+    def changed(self, manifest: Manifest) -> Manifest:
+        """Returns the rows whose files are no longer as they were placed."""
+        return {path: manifest[path] for path in self._survey(manifest)[0]}
 
-    def adopt(self, paths: Iterable[bytes]) -> None:
+    def adopt(self, manifest: Manifest) -> None:
         """Takes these files for right as they are now, until they or their entries change."""
         latest = 0
-        for path in paths:
-            with contextlib.suppress(OSError, KeyError):
+        for path, entry in manifest.items():
+            with contextlib.suppress(OSError):
                 latest = max(latest, (found := os.lstat(self._full(path))).st_ctime_ns)
-                self._ledger[path] = b"%s %s" % (stamp_of(found), self._ledger[path].partition(b" ")[2])
+                self._ledger[path] = b"%s %s" % (stamp_of(found), entry)
         trees.clock_after(self._ledger_path + ".clock", latest)
         self._save()
 
@@ -113,7 +116,7 @@ class Syncer:
         self._save()
 
     def _mend_folders(self) -> None:
-        for path, status in odd_folders(self._target, self._ledger):
+        for path, status in odd_folders(self._target, folders_of(self._ledger)):
             with contextlib.suppress(FileNotFoundError):
                 if stat.S_ISDIR(status.st_mode):
                     trees.open_folder(os.fsdecode(path), status)
@@ -277,9 +280,18 @@ class Syncer:
             if int(stamp.lstrip(_THEIRS).partition(b".")[0]) >= now:
                 self._ledger[path] = (_THEIRS if stamp.startswith(_THEIRS) else b"") + _UNSURE + b" " + entry
 
+    def _is_cheaper_to_read_again(self) -> bool:
+        """A row that is not saved keeps a stamp that no longer holds, so the next job reads that file once more."""
+        if self._only is None or self._ledger.keys() != self._saved.keys():
+            return False
+        unsaved = (noted for path, noted in self._ledger.items() if noted != self._saved[path])
+        return sum(manifests.size_of(noted) + _OPENING for noted in unsaved) * _WRITING < self._only[0].size
+
     def _save(self) -> None:
         if self._only is None:
             encoded = manifests.encode(self._ledger)
         else:
-            encoded = self._whole.patched({path: self._ledger.get(path, manifests.REMOVED) for path in self._only})
+            whole, paths = self._only
+            encoded = whole.patched({path: self._ledger.get(path, manifests.REMOVED) for path in paths})
         replace_file(self._ledger_path, encoded)
+        self._saved = dict(self._ledger)
