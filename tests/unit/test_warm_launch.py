@@ -114,7 +114,8 @@ def test_the_workspace_is_the_project_after_any_edits_to_either(tmp_path, monkey
         time.sleep(draw.choice([0, TICK, TICK]))
         snapshot, wanted, left = project.take(), contents(project.top), contents(work)
         whole = objects.encoded_manifest(snapshot.id)
-        encoded = blocks.Blocks(encoded).patched(project.snapshots.difference(held, snapshot.id)) if held else whole
+        parts = blocks.Blocks(encoded).patched(project.snapshots.difference(held, snapshot.id)) if held else [whole]
+        encoded = b"".join(parts)
         assert manifests.digest_of(encoded) == snapshot.id
         assert snapshot.files == len(wanted)
         assert snapshot.bytes == sum((project.top / name).lstat().st_size for name in wanted)
@@ -142,7 +143,7 @@ def test_blocks_agree_with_dictionaries_even_where_paths_look_like_entries(monke
         cut, changes = blocks.Blocks(manifests.encode(old)), manifests.difference(old, new)
         assert cut.part(words) == old
         assert cut.difference(manifests.encode(new)) == changes
-        assert cut.patched(changes) == manifests.encode(new)
+        assert b"".join(cut.patched(changes)) == manifests.encode(new)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -230,6 +231,13 @@ def test_git_lists_unmerged_and_sparse_files_as_tracked(tmp_path):
     (top / "H new").touch()
     found = git_files(bytes(top))
     assert (sorted(map(os.fsdecode, found.tracked)), found.untracked) == (sorted([*NAMES, "x", "x"]), [b"H new"])
+
+
+def test_a_manifest_of_more_blocks_than_one_write_takes_is_stored_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "_SIZE", 1)
+    rows, objects = {b"%d" % number: b"644 0 0" for number in range(3000)}, Objects(str(tmp_path))
+    objects.add_manifest("new", *blocks.Blocks(manifests.encode(rows)).patched({b"7": b"755 0 0"}))
+    assert objects.manifest("new") == rows | {b"7": b"755 0 0"}
 
 
 def test_only_the_edited_file_is_examined(tmp_path):

@@ -32,11 +32,12 @@ def files(folder: bytes, empty_repository: str | None = None, meanwhile: Callabl
     elsewhere = [f"--git-dir={_made(empty_repository)}", "--work-tree=."] if empty_repository else []
     with _start(folder, *elsewhere, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard") as process:
         meanwhile()
-        listed = b"\0" + _output(process)
-    # Git lists the untracked files first. A tracked one is marked H, or S or M if it is sparse or unmerged.
-    end = listed.index(b"\0", last + 1) if (last := listed.rfind(b"\0? ")) >= 0 else 0
-    tracked = listed[end:-1].replace(b"\0S ", b"\0H ").replace(b"\0M ", b"\0H ").split(b"\0H ")[1:]
-    return GitFiles(tracked, [path.rstrip(b"/") for path in listed[:end].split(b"\0? ")[1:]])
+        listed = _output(process)
+    # A tracked file is marked H, or S or M if it is sparse or unmerged. Git lists the untracked ones first.
+    first, *tracked = listed[:-1].replace(b"\0S ", b"\0H ").replace(b"\0M ", b"\0H ").split(b"\0H ")
+    if first.startswith(b"? "):
+        return GitFiles(tracked, [path.rstrip(b"/") for path in first[2:].split(b"\0? ")])
+    return GitFiles([first[2:], *tracked] if first else [], [])
 
 
 def is_ignored(folder: bytes) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -19,6 +19,8 @@ from farcast.runner.shared.filters import Filters
 
 if TYPE_CHECKING:
     from farcast.data.links import Kind
+
+_SEARCHED = 1024
 
 
 class Listing(Struct, frozen=True):
@@ -44,7 +46,7 @@ class Exclusions(Struct, frozen=True):
 class _Rules:
     """A workdir's own ignore files and filters. `paths` are searched for ignore files."""
 
-    def __init__(self, top: bytes, workdir: Workdir, paths: Collection[bytes], passed: str = "") -> None:
+    def __init__(self, top: bytes, workdir: Workdir, paths: list[bytes], passed: str = "") -> None:
         self._top, self._workdir = top, workdir
         self._filters = Filters(workdir.filters)
         self.passed = passed
@@ -58,7 +60,7 @@ class _Rules:
         return list(itertools.filterfalse(self.ignore_files.ignores_folder_of, paths)) if self._has_files() else paths
 
     def narrow(self, files: Selection) -> None:
-        has_files = self._has_files() or bool(_ending_in(files.examined, self._workdir.ignore_files))
+        has_files = self._has_files() or bool(_ending_in(list(files.examined), self._workdir.ignore_files))
         if not (has_files or self._workdir.filters):
             self.passed = ""
             return
@@ -192,11 +194,14 @@ def _brought_back(top: bytes, found: git.GitFiles, names: Sequence[str]) -> list
     return [path for path in _walk(top, IgnoreFiles(top, [".gitignore", *names])) if is_named(path, is_folder=False)]
 
 
-def _ending_in(paths: Collection[bytes], names: Sequence[str]) -> list[bytes]:
-    """Most projects have no such path, and one search through all of them shows that soonest."""
-    joined = b"\0".join(paths)
-    endings = tuple(name for name in map(os.fsencode, names) if name in joined)
-    return [path for path in paths if path.endswith(endings)] if endings else []
+def _ending_in(paths: list[bytes], names: Sequence[str]) -> list[bytes]:
+    """Most projects have no such path, and a search through many of them at once shows that soonest."""
+    endings, found = tuple(map(os.fsencode, names)), []
+    for start in range(0, len(paths), _SEARCHED):
+        joined = b"\0".join(some := paths[start : start + _SEARCHED])
+        if any(ending in joined for ending in endings):
+            found += [path for path in some if path.endswith(endings)]
+    return found
 
 
 def _is_as_delivered(top: bytes, path: bytes, delivered: tuple[int, int, str]) -> bool:

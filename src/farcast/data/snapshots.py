@@ -90,7 +90,7 @@ class Snapshots:
             if path not in files.examined:
                 entries[path], stamps[path] = manifests.REMOVED, None
         encoded, size = cache.updated(entries)
-        objects.add_manifest(snapshot := manifests.digest_of(encoded), encoded)
+        objects.add_manifest(snapshot := manifests.digest_of(*encoded), *encoded)
         if cache.snapshot:
             self._differences[cache.snapshot, snapshot] = entries
         if stamps or (snapshot, listing.modified, listing.rules) != (cache.snapshot, cache.modified, cache.rules):

@@ -5,6 +5,7 @@ of the file's size, modification time, change time and inode. No program can set
 keeps the size and the modification time is seen. The inode shows that a folder was moved, or a link turned elsewhere.
 """
 
+import array
 import bisect
 import contextlib
 import functools
@@ -19,15 +20,16 @@ from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import private_folder, read_file, replace_file
 from farcast.runner.shared.objects import Objects
 
+_VERSION = 3
 UNSURE = 0
 """The stamp of a file that has to be read again."""
 
 
 class _Stored(msgspec.Struct, array_like=True):
-    version: int = 2
+    version: int = _VERSION
     snapshot: str = ""
-    stamps: list[int] | dict[bytes, tuple[int, int, int, bytes]] = []
-    """Version 1 has each path's modification time, change time, size and entry."""
+    stamps: bytes | list[int] | dict[bytes, tuple[int, int, int, bytes]] = []
+    """Eight bytes each. Version 2 has a list, and version 1 each path's two times, size and entry."""
     size: int = 0
     modified: bytes | None = None
     rules: str = ""
@@ -48,15 +50,16 @@ class StatCache:
             # A hit also means that the content is stored, which holds only while that snapshot is.
             self._manifest = Blocks(objects.encoded_manifest(stored.snapshot) or b"")
             self.paths = list(itertools.chain.from_iterable(paths for paths, _ in self._manifest.columns()))
-            if stored.version > 2 or len(stored.stamps) != len(self.paths):
+            stamps = stored.stamps
+            if isinstance(stamps, dict):
+                stored.size = sum(map(manifests.size_of, map(self._manifest.get, self.paths)))
+                stamps = [self._migrated(one, stamps[one][:3]) for one in self.paths]
+            self._stamps = array.array("q", stamps)
+            if stored.version > _VERSION or len(self._stamps) != len(self.paths):
                 raise ValueError("not a cache of this manifest")
-        except (msgspec.MsgspecError, ValueError):
-            stored, self._manifest, self.paths = _Stored(), Blocks(manifests.encode({})), []
-        if isinstance(old := stored.stamps, dict):
-            self._stamps = [self._migrated(one, old[one][:3]) for one in self.paths]
-            stored.size = sum(map(manifests.size_of, map(self._manifest.get, self.paths)))
-        else:
-            self._stamps = old
+        except (msgspec.MsgspecError, ValueError, KeyError):
+            stored, self._manifest = _Stored(), Blocks(manifests.encode({}))
+            self.paths, self._stamps = [], array.array("q")
         self.snapshot = stored.snapshot
         self.size = stored.size
         self.modified = stored.modified
@@ -87,8 +90,8 @@ class StatCache:
         os.close(top)
         return paths
 
-    def updated(self, changes: "manifests.Manifest") -> tuple[bytes, int]:
-        """Returns the encoded manifest after this difference, and the size of its files."""
+    def updated(self, changes: "manifests.Manifest") -> tuple[list[bytes | memoryview], int]:
+        """Returns the parts of the encoded manifest after this difference, and the size of its files."""
         growth = (manifests.size_of(entry) - manifests.size_of(self.get(path)[1]) for path, entry in changes.items())
         return self._manifest.patched(changes), self.size + sum(growth)
 
@@ -96,7 +99,7 @@ class StatCache:
         self, snapshot: str, size: int, stamps: dict[bytes, int | None], modified: bytes | None, rules: str
     ) -> None:
         """`stamps` are those that have changed, with None for a path that is gone."""
-        merged, done = [], 0
+        merged, done = array.array("q"), 0
         for path in sorted(stamps):
             at = bisect.bisect_left(self.paths, path, done)
             merged += self._stamps[done:at]
@@ -105,7 +108,9 @@ class StatCache:
                 merged.append(stamp)
         merged += self._stamps[done:]
         private_folder(os.path.dirname(self._path))
-        replace_file(self._path, msgspec.msgpack.encode(_Stored(2, snapshot, merged, size, modified, rules)))
+        replace_file(
+            self._path, msgspec.msgpack.encode(_Stored(_VERSION, snapshot, merged.tobytes(), size, modified, rules))
+        )
 
     def _migrated(self, path: bytes, noted: tuple[int, int, int]) -> int:
         with contextlib.suppress(OSError):

@@ -117,12 +117,12 @@ class Agent:
     def snapshot(self, request: requests.Snapshot) -> None:
         self._hold_snapshots()
         data = bytes(self._wire.receive()[1])
-        if (base := request["base"]) is not None:
-            old = self._root.objects.encoded_manifest(base)
-            if old is None:
-                raise NodeError(f"snapshot {base} has disappeared from {self._root.path}. Run the job again.")
-            data = Blocks(old).patched(manifests.decode(data))
-        self._root.objects.add_manifest(request["snapshot"], data)
+        if (base := request["base"]) is None:
+            self._root.objects.add_manifest(request["snapshot"], data)
+        elif (old := self._root.objects.encoded_manifest(base)) is None:
+            raise NodeError(f"snapshot {base} has disappeared from {self._root.path}. Run the job again.")
+        else:
+            self._root.objects.add_manifest(request["snapshot"], *Blocks(old).patched(manifests.decode(data)))
 
     def serve_snapshots(self, request: requests.ServeSnapshots) -> None:
         """Answers with a port, and serves the snapshots to other nodes there until the client's next message."""

@@ -75,10 +75,13 @@ def contents(manifest: Manifest) -> dict[str, tuple[bytes, int]]:
     return found
 
 
-def digest_of(data: bytes) -> str:
+def digest_of(data: bytes | memoryview, *more: bytes | memoryview) -> str:
     import hashlib
 
-    return hashlib.sha256(data).hexdigest()[:32]
+    state = hashlib.sha256(data)
+    for part in more:
+        state.update(part)
+    return state.hexdigest()[:32]
 
 
 def digest_of_file(

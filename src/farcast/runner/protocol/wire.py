@@ -18,6 +18,8 @@ CHUNK = 2**20
 
 _LENGTHS = struct.Struct("!II")
 _LARGEST = 2**29
+_MOST_PARTS = 1024
+"""IOV_MAX, on Linux and on macOS."""
 _SET_PIPE_SIZE = 1031
 
 
@@ -73,7 +75,7 @@ def write_all(descriptor: int, *parts: bytes | bytearray | memoryview) -> None:
     rest = [memoryview(part) for part in parts if part]
     while rest:
         try:
-            count = os.writev(descriptor, rest)
+            count = os.writev(descriptor, rest[:_MOST_PARTS])
         except BlockingIOError:
             select.select([], [descriptor], [])
             continue

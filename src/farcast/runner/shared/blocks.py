@@ -1,7 +1,7 @@
 """Looks into, changes and compares encoded manifests at a cost that follows the paths concerned.
 
 A manifest is cut into blocks of whole rows. Only a block that holds one of those paths is decoded. The others are
-copied or compared as bytes, which is far quicker.
+written or compared as bytes where they lie, because fresh memory for a copy costs more than all the rest.
 """
 
 from __future__ import annotations
@@ -28,16 +28,19 @@ class Blocks:
         """Raises ValueError unless this is a manifest."""
         if not encoded.startswith(_START + b"\0"):
             raise ValueError("not a manifest of this version")
-        self._blocks: list[bytes] = []
+        self._blocks: list[bytes | memoryview] = []
+        self._bounds: list[bytes] = []
+        """The first path of each block but the first."""
         self._decoded: dict[int, Manifest] = {}
-        start = len(_START)
+        start, view = len(_START), memoryview(encoded)
         while start + 1 < len(encoded):
             end = encoded.find(b"\0", start + _SIZE)
             if end > 0 and encoded.count(b"\0", start, end) % 2:
                 end = encoded.find(b"\0", end + 1)
-            self._blocks.append(encoded[start : end if end > 0 else None])
+            if self._blocks:
+                self._bounds.append(encoded[start + 1 : encoded.find(b"\0", start + 1)])
+            self._blocks.append(view[start : end if end > 0 else None])
             start += len(self._blocks[-1])
-        self._bounds = [block.split(b"\0", 2)[1] for block in self._blocks[1:]]
         self._blocks = self._blocks or [b""]
 
     @property
@@ -53,7 +56,7 @@ class Blocks:
     def columns(self) -> Iterator[tuple[list[bytes], list[bytes]]]:
         """Yields each block's paths and their entries, so that the whole manifest is never decoded at once."""
         for block in self._blocks:
-            parts = block.split(b"\0")
+            parts = bytes(block).split(b"\0")
             yield parts[1::2], parts[2::2]
 
     def with_entries(self, change: Callable[[list[bytes], list[bytes]], list[bytes]]) -> Blocks:
@@ -66,16 +69,16 @@ class Blocks:
         changed._blocks = [block[len(_START) :] for block in encoded] or [b""]
         return changed
 
-    def patched(self, changes: Manifest) -> bytes:
-        """Returns the encoded manifest after a `difference`."""
+    def patched(self, changes: Manifest) -> list[bytes | memoryview]:
+        """Returns the encoded manifest after a `difference`, in parts."""
         by_block: dict[int, Manifest] = {}
         for path, entry in changes.items():
             by_block.setdefault(bisect.bisect_right(self._bounds, path), {})[path] = entry
-        blocks = [_START, *self._blocks]
+        blocks: list[bytes | memoryview] = [_START, *self._blocks]
         for number, own in by_block.items():
             rows = manifests.patched(self._rows(number), own)
             blocks[number + 1] = manifests.encode(rows)[len(_START) :] if rows else b""
-        return b"".join(blocks) if any(blocks[1:]) else manifests.encode({})
+        return blocks if any(blocks[1:]) else [manifests.encode({})]
 
     def difference(self, new: bytes) -> Manifest:
         """Returns what turns this manifest into the encoded one."""
@@ -95,7 +98,7 @@ class Blocks:
 
     def _rows(self, number: int) -> Manifest:
         if number not in self._decoded:
-            self._decoded[number] = _decoded(self._blocks[number])
+            self._decoded[number] = _decoded(bytes(self._blocks[number]))
         return self._decoded[number]
 
 

@@ -98,13 +98,13 @@ def temporary_name(path: str) -> str:
     return f"{path}.{os.urandom(6).hex()}.tmp"
 
 
-def replace_file(path: str, data: bytes, *, durable: bool = False) -> None:
+def replace_file(path: str, data: bytes | memoryview, *more: bytes | memoryview, durable: bool = False) -> None:
     """Readers see the old content or the new, never a part."""
     temporary = temporary_name(path)
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         try:
-            write_all(descriptor, data)
+            write_all(descriptor, data, *more)
             if durable:
                 os.fsync(descriptor)
         finally:

@@ -95,9 +95,9 @@ class Objects:
         path = os.path.join(self._manifests, snapshot)
         return read_file(path) or read_file(path + _PARTIAL)
 
-    def add_manifest(self, snapshot: str, encoded: bytes) -> None:
+    def add_manifest(self, snapshot: str, encoded: bytes | memoryview, *more: bytes | memoryview) -> None:
         if not self.has_manifest(snapshot):
-            replace_file(os.path.join(private_folder(self._manifests), snapshot), encoded)
+            replace_file(os.path.join(private_folder(self._manifests), snapshot), encoded, *more)
 
     def notice_losses(self, *, is_known: bool = False) -> None:
         """Sets aside the manifests that have lost contents. They are read if a pack is gone, or with `is_known`."""

@@ -289,9 +289,9 @@ class Syncer:
 
     def _save(self) -> None:
         if self._only is None:
-            encoded = manifests.encode(self._ledger)
+            replace_file(self._ledger_path, manifests.encode(self._ledger))
         else:
             whole, paths = self._only
-            encoded = whole.patched({path: self._ledger.get(path, manifests.REMOVED) for path in paths})
-        replace_file(self._ledger_path, encoded)
+            changes = {path: self._ledger.get(path, manifests.REMOVED) for path in paths}
+            replace_file(self._ledger_path, *whole.patched(changes))
         self._saved = dict(self._ledger)
