@@ -110,7 +110,7 @@ def _copy_bucket(report: Report, bucket: str, shape: str, script: str) -> None:
         apart = ("env", f"FARCAST_HOME={(memory := tempfile.mkdtemp(dir='/dev/shm'))}", *run)
         command(*apart, "inputs={}")()
         ours, ours_apart, theirs = in_turns(
-            3,
+            7,
             command(*run),
             command(*apart),
             # Linux shares busy processors out by session, and a runner has its own.

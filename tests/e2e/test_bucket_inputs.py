@@ -63,6 +63,16 @@ def test_one_object_is_tested_without_listing_the_rest(farcast, bucket, data_hos
     assert bucket.relay.moved < 300 * 200
 
 
+@pytest.mark.parametrize("content", ["some", ""])
+def test_a_sound_input_is_tested_in_one_run_of_rclone(farcast, bucket, data_hosts, tmp_path, content):
+    data_hosts()
+    bucket.put({"set/a": content, "set/b": content})
+    farcast.install("rclone", f'#!/bin/sh\necho "$*" >> {tmp_path}/runs\nexec {buckets.RCLONE} "$@"\n')
+    farcast.job_file(inputs={"data": f"{bucket.url}/set"}, run="cat data/a")
+    assert farcast("run", "--on", "box").stdout == content
+    assert (tmp_path / "runs").read_text().count("bucket:") == 1
+
+
 def test_a_later_job_does_not_change_a_running_ones_copy(farcast, bucket, data_hosts, signals):
     data_hosts()
     bucket.put({"file": "first"})

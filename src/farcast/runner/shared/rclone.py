@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import selectors
+import subprocess
 import tempfile
 import time
 
@@ -102,15 +104,11 @@ class Bucket:
 
     def first_file(self) -> str | None:
         """The name of one file, found without listing what may be millions."""
-        import subprocess
-
-        with self.prepared("lsf", "-R", "--files-only", *_ONE_NAME, self.root, hasty=True) as (command, env, keep):
-            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-            with subprocess.Popen(command, env=env, pass_fds=keep, **pipes) as process:  # type: ignore[call-overload]
-                if line := process.stdout.readline():
-                    process.kill()
-                    return os.fsdecode(line[:-1])
-                errors = process.stderr.read().decode(errors="replace")
+        with self._started("lsf", "-R", "--files-only", *_ONE_NAME, self.root) as process:
+            assert process.stdout is not None
+            if line := process.stdout.readline():
+                return os.fsdecode(line[:-1])
+            errors = process.communicate()[1].decode(errors="replace")
         if process.returncode and "HeadObject" in errors:
             # S3 says why it refuses only in the answer to a listing.
             with self.prepared("lsf", self.at(".farcast-test/"), hasty=True) as (command, env, keep):
@@ -121,6 +119,8 @@ class Bucket:
 
     def test_reading(self, *, may_be_empty: bool, create: bool = False) -> None:
         """Tries to read the location. With `create`, a missing bucket is made."""
+        if not (may_be_empty or create) and self._gives_a_byte():
+            return
         try:
             name = self.first_file()
         except BucketError as error:
@@ -134,6 +134,28 @@ class Bucket:
             return
         itself = name == self._store["path"].rpartition("/")[2] and self.is_file()
         self.run("read", "cat", "--head=1", "--discard", *_ONE_NAME, self.root if itself else self.at(name), hasty=True)
+
+    def _gives_a_byte(self) -> bool:
+        """Lists and reads in one run of rclone, as a sound input allows. It cannot tell what is wrong with another."""
+        words = ("cat", "--head=1", "--separator=.", *_ONE_NAME, self.root)  # The separator speaks for an empty file.
+        with self._started(*words) as process:
+            assert process.stdout is not None
+            with selectors.DefaultSelector() as streams:
+                for stream in filter(None, (process.stdout, process.stderr)):
+                    streams.register(stream, selectors.EVENT_READ)
+                has_spoken = [key.fileobj for key, _ in streams.select(_FIRST_POLL)] == [process.stdout]
+            return has_spoken and bool(process.stdout.read(1))
+
+    @contextlib.contextmanager
+    def _started(self, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+        """Starts a command of which only the first words are wanted."""
+        with self.prepared(*arguments, hasty=True) as (command, env, keep):
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            with subprocess.Popen(command, env=env, pass_fds=keep, **pipes) as process:  # type: ignore[call-overload]
+                try:
+                    yield process
+                finally:
+                    process.kill()
 
     def test_writing(self) -> None:
         may_list = True
