@@ -327,7 +327,7 @@ class Client(Records, Suites, Nodes, SshHosts):
         """Without `targets`, this machine and all of them."""
         from farcast.lifecycle.doctor import examine
 
-        return examine(self._context, targets)
+        return examine(self._context, self._context.fleet, targets)
 
     def is_cloud(self, target: str) -> bool:
         """Returns whether the target's machines are rented. Raises InputError if there is no such target."""

@@ -34,7 +34,7 @@ class Clouds:
         from farcast.lifecycle.plans import plan
 
         found, _, _ = read(job, overrides, ["true"], format, self._context, bare_without_file=True)
-        return plan(self._context, found, on, most=None if everything else _SHOWN, refresh=refresh)
+        return plan(self._context, self._context.fleet, found, on, most=None if everything else _SHOWN, refresh=refresh)
 
     def gpus(
         self, name: str | None = None, *, clouds: Sequence[str] = (), regions: Sequence[str] = (), refresh: bool = False

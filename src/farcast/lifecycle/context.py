@@ -36,16 +36,24 @@ class HomeContext(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-class Context(NodeContext):
-    """All parts together, for what launches jobs. Other code takes a `Store`, `Fleet` or a smaller context."""
+class CommandContext(NodeContext):
+    """It adds what this process was given and no record has, which a job's files and credentials are made from."""
 
-    def __init__(self, home: str | None, listener: Listener, posting: "Posting | None" = None) -> None:
+    def __init__(self, home: str | None, listener: Listener, posting: "Posting | None") -> None:
         super().__init__(home, listener)
         self.posting = posting
+        """Only a controller has one."""
         self.given_secrets: dict[str, Mapping[str, str]] = {}
-        """The secrets that each job's file or overrides spelled out. Only this client has them."""
+        """The secrets that each job's file or overrides spelled out."""
         self.places: dict[str, Mapping[str, str]] = {}
         """By a job file's folder, the lines on which the file that was last read there names its dependencies."""
+
+
+class Context(CommandContext):
+    """All parts together, for what may launch a job or rent a machine. Other code takes a part, or the `Fleet`."""
+
+    def __init__(self, home: str | None, listener: Listener, posting: "Posting | None" = None) -> None:
+        super().__init__(home, listener, posting)
         self._lock = threading.RLock()
         self._scheduler_context: SchedulerContext | None = None
         self._fleet: Fleet | None = None

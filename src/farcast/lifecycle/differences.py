@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.lifecycle.journals.history import history
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.differences import Change, Difference, FileChange
@@ -35,7 +35,7 @@ _File = tuple[Snapshot, bytes, bytes]
 """A file's snapshot, its path there and its entry."""
 
 
-def compare(context: Context, before: str, after: str) -> Difference:
+def compare(context: CommandContext, before: str, after: str) -> Difference:
     jobs = {job: context.jobs.submission(job) for job in (before, after)}
     names = {*context.secrets.names(), *(name for one in jobs.values() for name in one.job.secrets)}
     values = [value for name in names for value in (context.secrets.get(name), os.environ.get(name)) if value]
@@ -86,7 +86,7 @@ def _flat(key: str, value: object) -> Iterator[tuple[str, str]]:
         yield key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _packages(context: Context, job: str, submission: Submission, problems: list[str]) -> dict[str, str] | None:
+def _packages(context: NodeContext, job: str, submission: Submission, problems: list[str]) -> dict[str, str] | None:
     if submission.environment is None:
         return {}
     if (versions := history(context, job, refresh=True).versions) is None:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 
 from farcast.fleet import accounts, is_for_rent
-from farcast.lifecycle.context import Context
+from farcast.fleet.context import Fleet
 from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import FarcastError
@@ -13,7 +13,7 @@ from farcast.model.status import Finding
 from farcast.transport.parallel import try_each
 
 
-def examine(context: Context, names: Sequence[str]) -> list[Finding]:
+def examine(context: NodeContext, fleet: Fleet, names: Sequence[str]) -> list[Finding]:
     """Examines these targets. Without `names`, it examines the client and every target."""
     findings = [] if names else _client(context)
     try:
@@ -28,7 +28,7 @@ def examine(context: Context, names: Sequence[str]) -> list[Finding]:
         if not is_for_rent(target := targets.get(name)):
             return context.scheduler(target).diagnose()
         clouds = accounts.meant_by(name)
-        return [one for cloud in clouds for one in accounts.diagnose(context.fleet, cloud, asked_for=cloud in names)]
+        return [one for cloud in clouds for one in accounts.diagnose(fleet, cloud, asked_for=cloud in names)]
 
     answers = try_each(diagnose, names or dict.fromkeys([*targets.names, *accounts.names()]))
     for name, answer in answers.items():

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.lifecycle.journals.history import history
+from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.validation import secret_values
 from farcast.model.errors import InputError
 from farcast.model.submission import Submission
@@ -15,7 +16,7 @@ from farcast.model.submission import Submission
 _CHECK_TIMEOUT = 60
 
 
-def check_before_renting(context: Context, submission: Submission, given_secrets: Mapping[str, str]) -> None:
+def check_before_renting(context: CommandContext, submission: Submission, given_secrets: Mapping[str, str]) -> None:
     """Raises InputError if the dependencies cannot be solved. An image's own packages could satisfy them."""
     job, environment = submission.job, submission.environment
     if environment is None or job.image or not (environment.requirements or environment.mentions or environment.conda):
@@ -37,7 +38,7 @@ def check_before_renting(context: Context, submission: Submission, given_secrets
         context.warn(f"{problem}. The job's own script will try to install it.")
 
 
-def with_same_versions(context: Context, job: str, submission: Submission) -> Submission:
+def with_same_versions(context: NodeContext, job: str, submission: Submission) -> Submission:
     """Returns the submission with the versions that `job` ran with, if it got far enough to record them."""
     if submission.environment is None:
         return submission

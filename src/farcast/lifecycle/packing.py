@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.environments import Environment
 from farcast.model.errors import InputError
@@ -46,7 +46,7 @@ def sources(job: Job) -> list[str]:
 
 
 def pack(
-    context: Context,
+    context: CommandContext,
     job: Job,
     project: str,
     origin: str,
@@ -141,7 +141,7 @@ def _file_paths(job: Job) -> dict[str, str]:
     }
 
 
-def _environment(context: Context, job: Job, code: Snapshot | None, origin: str) -> Environment | None:
+def _environment(context: CommandContext, job: Job, code: Snapshot | None, origin: str) -> Environment | None:
     from farcast.data import dependencies
 
     manifest = (context.snapshots.manifest(code.id) if code else None) or {}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from farcast.fleet import accounts, is_for_rent
+from farcast.fleet.context import Fleet
 from farcast.fleet.offers import ranked
 from farcast.lifecycle import validation
-from farcast.lifecycle.context import Context
 from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.targets import Targets
 from farcast.model import layout
@@ -18,7 +18,7 @@ from farcast.transport.parallel import try_each
 _TIMEOUT = 10
 
 
-def plan(context: Context, job: Job, on: str | None, *, most: int | None, refresh: bool) -> Plan:
+def plan(context: NodeContext, fleet: Fleet, job: Job, on: str | None, *, most: int | None, refresh: bool) -> Plan:
     """Lists the user's own targets that fit, then the clouds, whether or not they are set up."""
     targets, chosen, job = Targets(context), on or job.target, validation.completed(job, on)
     found = [targets.get(chosen, job)] if chosen else targets.candidates(job)
@@ -31,7 +31,7 @@ def plan(context: Context, job: Job, on: str | None, *, most: int | None, refres
     if len(owned) == len(found):
         return Plan(offers=tuple(own))
     try:
-        rented = ranked(context.fleet, layout.first_rental(job), chosen, accounts.names(), most=most, refresh=refresh)
+        rented = ranked(fleet, layout.first_rental(job), chosen, accounts.names(), most=most, refresh=refresh)
     except FarcastError as error:
         if not own:
             raise

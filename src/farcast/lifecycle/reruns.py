@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from farcast.lifecycle import packing, targets, validation
 from farcast.lifecycle.actions.submit import submit_again, with_input
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.lifecycle.environments import with_same_versions
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InputError
@@ -65,7 +65,7 @@ def rerun(
         return submit_again(context, submission, clusters, yes, given_secrets=secrets)
 
 
-def _repacked(context: Context, earlier: Submission, job: Job, secrets: Mapping[str, str]) -> Submission:
+def _repacked(context: CommandContext, earlier: Submission, job: Job, secrets: Mapping[str, str]) -> Submission:
     """The packages keep their versions unless the job asks for others."""
     project = earlier.project if job.project == earlier.job.project else targets.project_of(job, earlier.origin)
     new = packing.pack(context, job, project, earlier.origin, force_setup=False, given_secrets=secrets, earlier=earlier)

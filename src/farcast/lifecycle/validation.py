@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from farcast.lifecycle.context import Context, HomeContext
+from farcast.lifecycle.context import CommandContext, HomeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Job, is_url
 from farcast.model.resources import Resources
@@ -93,7 +93,7 @@ def unhonoured(job: Job, scheduler: "Scheduler") -> list[str]:
     return warnings + of_ray + launchers.warnings(job, target.name, target.type)
 
 
-def secrets_again(context: Context, job: str) -> dict[str, str]:
+def secrets_again(context: CommandContext, job: str) -> dict[str, str]:
     """For a job that is recorded."""
     return secret_values(context, context.jobs.submission(job).job, context.given_secrets.get(job, {}))
 

@@ -11,7 +11,7 @@ from farcast.controller.remote import ssh
 from farcast.fleet import access, accounts, is_for_rent, rental_of
 from farcast.formats.config import Config
 from farcast.lifecycle import credentials, validation
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import InputError
@@ -150,7 +150,7 @@ def _configuration(context: NodeContext, needs: Needs) -> tuple[dict[str, Any], 
     return data, files, {str(name): credentials.required(str(name), context.secrets.get, "`notify`") for name in names}
 
 
-def _secrets(context: Context, work: str, submissions: Sequence[Submission]) -> dict[str, str]:
+def _secrets(context: CommandContext, work: str, submissions: Sequence[Submission]) -> dict[str, str]:
     found: dict[str, str] = {}
     ids = [*(record.id for record in context.jobs.of_work(work)), work]
     given = {name: value for one in ids for name, value in context.given_secrets.get(one, {}).items()}

@@ -11,7 +11,7 @@ from farcast.lifecycle.actions.deliver import Deliverer
 from farcast.lifecycle.actions.holdings import Holdings, Source, sources_of
 from farcast.lifecycle.actions.keep import keep
 from farcast.lifecycle.actions.notify import notify
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.decide import Notify
@@ -27,7 +27,7 @@ _MOST_NAMED = 5
 
 
 def collect(
-    context: Context, job: str, directory: str | None = None, *, insist: bool = False, quiet: bool = False
+    context: CommandContext, job: str, directory: str | None = None, *, insist: bool = False, quiet: bool = False
 ) -> list[Delivery]:
     """Delivers the outputs where the job says, or all under `directory`. With `quiet`, nothing is announced.
 
@@ -76,7 +76,9 @@ def _paused(context: NodeContext, job: str, error: OSError | FarcastError) -> Fa
     )
 
 
-def collect_trials(context: Context, job: str, trials: set[str], directory: str | None) -> tuple[list[Delivery], bool]:
+def collect_trials(
+    context: CommandContext, job: str, trials: set[str], directory: str | None
+) -> tuple[list[Delivery], bool]:
     """Fetches these trials' folders from a worker that is still running, and says whether that was all."""
     with context.job_lock(job):
         try:
@@ -101,7 +103,7 @@ def collect_live(context: NodeContext, job: str, numbers: list[int]) -> None:
             raise InfrastructureError(f"cannot write the outputs of {job} so far: {error.strerror}.") from None
 
 
-def rescue(context: Context, job: str) -> None:
+def rescue(context: CommandContext, job: str) -> None:
     """Delivers what an attempt has left, before its nodes go. The caller holds the job's lock."""
     if context.posting:
         keep(context, job)
@@ -116,7 +118,7 @@ def rescue(context: Context, job: str) -> None:
     writer.apply(context.jobs, job, collector.observation(None))
 
 
-def _run(context: Context, job: str, directory: str | None, *, insist: bool, quiet: bool) -> "_Collector":
+def _run(context: CommandContext, job: str, directory: str | None, *, insist: bool, quiet: bool) -> "_Collector":
     """Tries again after a failure that passes by itself, as when a pod has just ended and its volume is there."""
     first_failure = None
     while True:
@@ -135,7 +137,7 @@ def _run(context: Context, job: str, directory: str | None, *, insist: bool, qui
 
 
 class _Collector:
-    def __init__(self, context: Context, job: str, directory: str | None, sources: list[Source]) -> None:
+    def __init__(self, context: CommandContext, job: str, directory: str | None, sources: list[Source]) -> None:
         self.deliveries: list[Delivery] = []
         self.loss: str | None = None
         """A sentence about the files that can no longer be had."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from farcast.data.destination import ignored_folder
 from farcast.lifecycle import validation
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.model.errors import UnreachableError
 from farcast.model.launch import Launch
 from farcast.model.submission import OUTPUTS_FOLDER, Submission
@@ -26,7 +26,7 @@ from farcast.transport.tunnel import forwarded
 _NOT_STARTED = 127
 
 
-def drive(context: Context, launch: Launch, call: Phase) -> None:
+def drive(context: CommandContext, launch: Launch, call: Phase) -> None:
     """`call` is the head's event that asks for it. Returns at once if another command has come first."""
     submission, route = context.jobs.submission(launch.job), context.route(launch, 0)
     env = _variables(context, launch, submission, call["attempt"])
@@ -49,7 +49,7 @@ def drive(context: Context, launch: Launch, call: Phase) -> None:
             raise UnreachableError(f"the connection to the Ray cluster of {launch.job} was lost") from None
 
 
-def _variables(context: Context, launch: Launch, submission: Submission, attempt: int) -> dict[str, str]:
+def _variables(context: CommandContext, launch: Launch, submission: Submission, attempt: int) -> dict[str, str]:
     job, outputs = submission.job, submission.outputs_path(launch.job)
     ignored_folder(os.path.join(submission.origin, OUTPUTS_FOLDER))
     os.makedirs(outputs, exist_ok=True)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from farcast.lifecycle import observing, validation
 from farcast.lifecycle.actions import placing, start, submit
 from farcast.lifecycle.actions.release import vacate
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.lifecycle.journals import trials
 from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
@@ -24,7 +24,7 @@ from farcast.schedulers.capabilities import WithTransientNodes
 from farcast.schedulers.pool import is_mixed
 
 
-def relaunch(context: Context, record: JobRecord, action: Relaunch) -> Decision | None:
+def relaunch(context: CommandContext, record: JobRecord, action: Relaunch) -> Decision | None:
     """Returns the decision that follows, or None if another command is at it or has done it."""
     launch = record.launch
     if loses_results(record, action.ended, action.rules) and (decision := _ask_silent_nodes(context, launch, action)):
@@ -51,7 +51,7 @@ def _ask_silent_nodes(context: NodeContext, launch: Launch, action: Relaunch) ->
     return None
 
 
-def _relaunch(context: Context, launch: Launch, action: Relaunch) -> Decision:
+def _relaunch(context: CommandContext, launch: Launch, action: Relaunch) -> Decision:
     ended, submission = action.ended, context.jobs.submission(launch.job)
     try:
         if action.rules.holds_nodes:

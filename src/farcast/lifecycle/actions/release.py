@@ -1,7 +1,7 @@
 """Gives back nodes that exist for one launch, after copying what would go with them."""
 
 from farcast.lifecycle.actions import teardown
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.lifecycle.journals import history
 from farcast.lifecycle.journals.feeds import has_logs, save_logs
 from farcast.lifecycle.nodes import NodeContext
@@ -32,7 +32,7 @@ def release(context: Context, launch: Launch, *, all_answer: bool) -> None:
             writer.apply(context.jobs, launch.job, Released(launch.attempt))
 
 
-def vacate(context: Context, launch: Launch, ended: Assessment) -> None:
+def vacate(context: CommandContext, launch: Launch, ended: Assessment) -> None:
     """Releases a launch that another is to replace. The caller holds the job's lock."""
     if launch.released:
         return

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from farcast.lifecycle import validation
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext
 from farcast.lifecycle.nodes import NodeContext
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import HandedOver, HandOverBlocked, Unreachable, Withdrawn
@@ -43,7 +43,7 @@ def hand_over(context: NodeContext, launch: Launch, submission: Submission, secr
         writer.apply(context.jobs, launch.job, HandedOver(started))
 
 
-def hand_over_sweep(context: Context, sweep: str) -> None:
+def hand_over_sweep(context: CommandContext, sweep: str) -> None:
     """Does `hand_over` for each trial worker that has yet to start."""
     queues: dict[str, list[_Worker]] = {}
     for record in reversed(context.jobs.records(groups=[sweep])):
@@ -55,7 +55,7 @@ def hand_over_sweep(context: Context, sweep: str) -> None:
         _start_workers(context, workers, validation.secrets_again(context, workers[0][0].job))
 
 
-def resume(context: Context, launch: Launch) -> None:
+def resume(context: CommandContext, launch: Launch) -> None:
     """Goes on with a hand-over that an earlier try left unfinished. The caller holds the lock."""
     try:
         secrets = validation.secrets_again(context, launch.job)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from farcast.fleet import is_for_rent
 from farcast.lifecycle import targets, validation
 from farcast.lifecycle.actions.placing import Placement, known_snapshots, place_without_renting, rent
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import InputError
 from farcast.model.job import Job
@@ -187,7 +187,7 @@ def with_parts(context: NodeContext, submission: Submission, awaited: Collection
     return job_inputs.bound(context, submission, awaited)
 
 
-def test_buckets(context: Context, job: Job, secrets: dict[str, str]) -> None:
+def test_buckets(context: CommandContext, job: Job, secrets: dict[str, str]) -> None:
     if remote_transfers(job) and not context.posting:  # The client has tested them.
         from farcast.lifecycle import preflight
 

@@ -8,7 +8,6 @@ import time
 import msgspec
 
 from farcast.fleet import rental_of
-from farcast.lifecycle.context import Context
 from farcast.lifecycle.journals import timeline
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.environments import Versions
@@ -18,6 +17,7 @@ from farcast.model.launch import Launch
 from farcast.runner.protocol.answers import History as Record
 from farcast.runner.shared.files import read_file, replace_file
 from farcast.schedulers.capabilities import WithTransientNodes
+from farcast.store.rentals import Rentals
 from farcast.transport.events import decode_events
 from farcast.transport.parallel import try_each
 
@@ -25,7 +25,7 @@ FORMAT = 1
 _TIMEOUT = 5
 
 
-def history(context: Context, job: str, *, refresh: bool) -> History:
+def history(context: NodeContext, job: str, *, refresh: bool) -> History:
     status, launches = context.jobs.get(job), context.jobs.launches(job)
     stages: list[Stage] = []
     attempts, problems = [], []
@@ -38,7 +38,7 @@ def history(context: Context, job: str, *, refresh: bool) -> History:
         for rank, record in enumerate(records):
             usage.setdefault(rank, []).extend(msgspec.convert(record["samples"], list[Sample]))
         versions = msgspec.convert(records[0]["versions"], Versions | None) or versions
-        rental = context.fleet.rentals.get(name) if (name := rental_of(launch.target)) else None
+        rental = Rentals(context.home).get(name) if (name := rental_of(launch.target)) else None
         uploads_late = not rental_of(launch.target) and context.has_capability(launch.target, WithTransientNodes)
         line = timeline.Timeline(status, launch, is_last=launch is launches[-1], uploads_late=uploads_late)
         stages += line.stages(records[0], rental, after=stages[-1].end if stages else None)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from farcast.lifecycle import packing, summaries, targets, validation
 from farcast.lifecycle.actions import submit
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.clouds import Consent
 from farcast.model.errors import InputError
@@ -88,7 +88,7 @@ def _running(context: NodeContext, after: Sequence[str]) -> tuple[str, ...]:
 class _Freezer:
     """Reads each workdir once, so that all steps run the same files."""
 
-    def __init__(self, context: Context, origin: str, options: Options, after: Collection[str]) -> None:
+    def __init__(self, context: CommandContext, origin: str, options: Options, after: Collection[str]) -> None:
         self._context = context
         self._origin = origin
         self._options = options

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from farcast.lifecycle import packing, summaries, targets, validation
 from farcast.lifecycle.actions.submit import new_id
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.model.clouds import Consent
 from farcast.model.errors import InputError
 from farcast.model.groups import Axis, Group
@@ -74,7 +74,7 @@ def begin(
 
 
 def _frozen(
-    context: Context, case: Case, suite: str, origin: str, on: str | None, secrets: Mapping[str, str]
+    context: CommandContext, case: Case, suite: str, origin: str, on: str | None, secrets: Mapping[str, str]
 ) -> PlannedTest:
     validation.secret_values(context, case.job, secrets)
     if chosen := on or case.job.target:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from farcast.lifecycle import finalize
 from farcast.lifecycle.actions.collect import collect_trials
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.model.errors import FarcastError, OutputsLostError
 from farcast.model.events import Delivery, Listener
 from farcast.model.groups import Group
@@ -45,14 +45,14 @@ def announce(listener: Listener, deliveries: list[Delivery]) -> list[Delivery]:
     return sums
 
 
-def fetch_early(context: Context, group: str) -> None:
+def fetch_early(context: CommandContext, group: str) -> None:
     """Fetches what a running sweep has finished so far. What fails now is tried again when its job ends."""
     with contextlib.suppress(FarcastError):
         if found := context.groups.get(group):
             _fetch_finished(context, found)
 
 
-def _fetch_finished(context: Context, group: Group, directory: str | None = None) -> list[Delivery]:
+def _fetch_finished(context: CommandContext, group: Group, directory: str | None = None) -> list[Delivery]:
     """Fetches the outputs of ended trials whose workers are still running."""
     ended = [t for t in context.groups.trials(group.id) if not t.active and (directory or t.outputs == "waiting")]
     deliveries = []

@@ -15,7 +15,7 @@ from farcast.fleet import is_for_rent
 from farcast.lifecycle import environments, packing, summaries, targets, validation
 from farcast.lifecycle.actions import start as starting
 from farcast.lifecycle.actions import submit
-from farcast.lifecycle.context import Context
+from farcast.lifecycle.context import CommandContext, Context
 from farcast.lifecycle.nodes import NodeContext
 from farcast.model.errors import FarcastError, InputError
 from farcast.model.groups import Group, TrialBatch
@@ -55,7 +55,7 @@ def launch(
 
 
 def freeze(
-    context: Context,
+    context: CommandContext,
     batches: Sequence[TrialBatch],
     origin: str,
     *,
