@@ -22,7 +22,7 @@ from farcast.runner.protocol import manifest as manifests
 from farcast.runner.shared import blocks
 from farcast.runner.shared.files import replace_file
 from farcast.runner.shared.objects import Objects
-from farcast.runner.storage import sync
+from farcast.runner.storage import inputs, sync
 from farcast.runner.storage.root import Root
 from farcast.runner.storage.survey import Survey
 from farcast.runner.storage.sync import Syncer
@@ -142,6 +142,9 @@ def test_blocks_agree_with_dictionaries_even_where_paths_look_like_entries(monke
         new = draw.choice([new, old | dict(list(new.items())[:1]), dict(list(old.items())[1:])])
         cut, changes = blocks.Blocks(manifests.encode(old)), manifests.difference(old, new)
         assert cut.part(words) == old
+        assert list(cut) == sorted(old)
+        start = draw.choice([b"", *words])
+        assert cut.starting_with(start) == {path: entry for path, entry in old.items() if path.startswith(start)}
         assert cut.difference(manifests.encode(new)) == changes
         assert b"".join(cut.patched(changes)) == manifests.encode(new)
 
@@ -238,6 +241,27 @@ def test_a_manifest_of_more_blocks_than_one_write_takes_is_stored_whole(tmp_path
     rows, objects = {b"%d" % number: b"644 0 0" for number in range(3000)}, Objects(str(tmp_path))
     objects.add_manifest("new", *blocks.Blocks(manifests.encode(rows)).patched({b"7": b"755 0 0"}))
     assert objects.manifest("new") == rows | {b"7": b"755 0 0"}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_inputs_displace_the_same_code_with_a_survey_as_without(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(blocks, "_SIZE", 30)
+    draw, root = random.Random(seed), Root(str(tmp_path))
+    (ledger := tmp_path / "ledger").write_bytes(manifests.encode({}))
+    survey = Survey(str(tmp_path), str(ledger))
+
+    def snapshot(names):
+        encoded = manifests.encode({name.encode(): b"644 %d 1" % draw.randrange(3) for name in names})
+        root.objects.add_manifest(digest := manifests.digest_of(encoded), encoded)
+        return digest
+
+    for _ in range(200):
+        given = [
+            {"path": path, "snapshot": snapshot(draw.choice([["."], draw.sample(NAMES, 3)]))}
+            for path in draw.sample([".", "a", "a/c", "a/x", "x/deep/er", "new", "~/outside"], draw.randrange(4))
+        ]
+        spec = {"snapshot": snapshot(draw.sample(NAMES, 9)), "inputs": given}
+        assert inputs._due(root, spec, survey, set())[0] == inputs._due(root, spec, None, set())[0]
 
 
 def test_only_the_edited_file_is_examined(tmp_path):

@@ -16,7 +16,7 @@ from farcast.runner.protocol.manifest import LINK
 from farcast.runner.shared.indexes import LOGIN
 
 if TYPE_CHECKING:
-    from farcast.runner.protocol.manifest import Manifest
+    from farcast.runner.shared.blocks import Blocks
 
 _USUAL = r"[A-Za-z][\w-]*([=>]=[\d.]+)?"
 _INCLUDE = r"(-r|--requirement|-c|--constraint)[=\s]*(\S.*)"
@@ -44,7 +44,7 @@ class _ProjectTable(msgspec.Struct, rename="kebab"):
 
 
 def read(
-    job: Job, manifest: "Manifest", content: Callable[[bytes], bytes], places: Mapping[str, str]
+    job: Job, manifest: "Blocks", content: Callable[[bytes], bytes], places: Mapping[str, str]
 ) -> Environment | None:
     """Returns None for a job that needs no environment of Farcast's.
 
@@ -80,7 +80,7 @@ def read(
 
 
 class _Reader:
-    def __init__(self, manifest: "Manifest", content: Callable[[bytes], bytes], places: Mapping[str, str]) -> None:
+    def __init__(self, manifest: "Blocks", content: Callable[[bytes], bytes], places: Mapping[str, str]) -> None:
         self._manifest = manifest
         self._content = content
         self._places = places

@@ -67,6 +67,11 @@ class Snapshots:
                 self._manifests[snapshot] = stored
             return self._manifests.get(snapshot)
 
+    def rows(self, snapshot: Snapshot | None) -> Blocks:
+        """Returns the manifest for looking up a few paths. It is empty if there is no such snapshot."""
+        encoded = snapshot and Objects(self._folder).encoded_manifest(snapshot.id)
+        return Blocks(encoded or manifests.encode({}))
+
     def difference(self, old: str, new: str) -> Manifest | None:
         """Returns None unless both are stored. That of a new snapshot from its predecessor is known already."""
         with self._computing:

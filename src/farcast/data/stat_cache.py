@@ -9,7 +9,6 @@ import array
 import bisect
 import contextlib
 import functools
-import itertools
 import os
 import stat
 
@@ -49,7 +48,7 @@ class StatCache:
             stored = msgspec.msgpack.decode(read_file(path) or b"", type=_Stored)
             # A hit also means that the content is stored, which holds only while that snapshot is.
             self._manifest = Blocks(objects.encoded_manifest(stored.snapshot) or b"")
-            self.paths = list(itertools.chain.from_iterable(paths for paths, _ in self._manifest.columns()))
+            self.paths = list(self._manifest)
             stamps = stored.stamps
             if isinstance(stamps, dict):
                 stored.size = sum(map(manifests.size_of, map(self._manifest.get, self.paths)))

@@ -144,7 +144,7 @@ def _file_paths(job: Job) -> dict[str, str]:
 def _environment(context: CommandContext, job: Job, code: Snapshot | None, origin: str) -> Environment | None:
     from farcast.data import dependencies
 
-    manifest = (context.snapshots.manifest(code.id) if code else None) or {}
+    manifest = context.snapshots.rows(code)
 
     def content(path: bytes) -> bytes:
         assert code is not None
@@ -157,12 +157,12 @@ def _setup_key(context: NodeContext, job: Job, snapshots: dict[str, Snapshot | N
     """Changes when `setup` has to run again: with its text, the image, or a file that lists dependencies."""
     parts = [os.fsencode(job.setup or ""), os.fsencode(job.image.name if job.image else "")]
     for at, snapshot in snapshots.items():
-        manifest = (context.snapshots.manifest(snapshot.id) if snapshot else None) or {}
+        manifest = context.snapshots.rows(snapshot)
         if ITSELF in manifest:
-            manifest = {os.fsencode(at): manifest[ITSELF]}
-        elif at:
-            continue
-        for path in sorted([path for path in manifest if path.endswith(_DEPENDENCY_ENDINGS)]):
-            if re.search(_DEPENDENCIES, path):
-                parts += [path, manifest[path]]
+            named = {os.fsencode(at): manifest[ITSELF]}
+        else:
+            named = {} if at else manifest.part(path for path in manifest if path.endswith(_DEPENDENCY_ENDINGS))
+        for path, entry in named.items():
+            if path.endswith(_DEPENDENCY_ENDINGS) and re.search(_DEPENDENCIES, path):
+                parts += [path, entry]
     return digest_of(b"\0".join(parts))

@@ -134,7 +134,8 @@ class Deliverer:
         code, path = self._submission.code, folder.place.path
         if code is None or not (f"{path}/".startswith(f"{code.source}/") or code.source.startswith(f"{path}/")):
             return {}
-        entries = (self._context.snapshots.manifest(code.id) or {}).items()
+        inside = os.fsencode(f"{path}/"[len(code.source) + 1 :])
+        entries = self._context.snapshots.rows(code).starting_with(inside).items()
         files = ((f"{code.source}/{os.fsdecode(name)}", entry) for name, entry in entries)
         return {
             name[len(path) + 1 :]: entry.split()[1].decode() for name, entry in files if name.startswith(f"{path}/")

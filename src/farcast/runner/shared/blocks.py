@@ -7,6 +7,7 @@ written or compared as bytes where they lie, because fresh memory for a copy cos
 from __future__ import annotations
 
 import bisect
+import itertools
 
 from farcast.runner.protocol import manifest as manifests
 
@@ -47,11 +48,27 @@ class Blocks:
     def size(self) -> int:
         return sum(map(len, self._blocks))
 
+    def __iter__(self) -> Iterator[bytes]:
+        return itertools.chain.from_iterable(paths for paths, _ in self.columns())
+
+    def __contains__(self, path: bytes) -> bool:
+        return self.get(path) is not None
+
+    def __getitem__(self, path: bytes) -> bytes:
+        return self._rows(bisect.bisect_right(self._bounds, path))[path]
+
     def get(self, path: bytes) -> bytes | None:
         return self._rows(bisect.bisect_right(self._bounds, path)).get(path)
 
     def part(self, paths: Iterable[bytes]) -> Manifest:
         return {path: entry for path in paths if (entry := self.get(path))}
+
+    def starting_with(self, start: bytes) -> Manifest:
+        first = last = bisect.bisect_right(self._bounds, start)
+        while last < len(self._bounds) and self._bounds[last].startswith(start):
+            last += 1
+        rows = (row for number in range(first, last + 1) for row in self._rows(number).items())
+        return {path: entry for path, entry in rows if path.startswith(start)}
 
     def columns(self) -> Iterator[tuple[list[bytes], list[bytes]]]:
         """Yields each block's paths and their entries, so that the whole manifest is never decoded at once."""

@@ -7,7 +7,8 @@ import os
 import time
 
 from farcast.runner.protocol import FORMAT
-from farcast.runner.protocol.manifest import ITSELF, decode, digest_of, encode, patched
+from farcast.runner.protocol.manifest import ITSELF, decode, difference, digest_of, encode, patched
+from farcast.runner.shared.blocks import Blocks
 from farcast.runner.shared.files import Lock, remove_file
 from farcast.runner.storage.disks import ledgers
 from farcast.runner.storage.root import NodeError, Purged, read_json, write_json
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from farcast.runner.job.workspace import Workspace
     from farcast.runner.protocol.manifest import Manifest
     from farcast.runner.protocol.spec import InputSpec, Spec
-    from farcast.runner.shared.blocks import Blocks
     from farcast.runner.storage.root import JobFolder, Root
     from farcast.runner.storage.survey import Survey
 
@@ -127,8 +127,13 @@ def _due(
 ) -> tuple[Manifest, tuple[Blocks, Collection[bytes]] | None]:
     """Returns the files of the workspace to look at. A survey narrows them, and gives the Syncer its `only`."""
     if survey and spec["snapshot"]:
-        is_code_alone = all(outside_path(given["path"]) for given in spec["inputs"])
-        wanted = _encoded(root, spec["snapshot"]) if is_code_alone else encode(_code(root, spec))
+        wanted = _encoded(root, spec["snapshot"])
+        if inner := _inner(root, spec):
+            code, hidden = Blocks(wanted), {}
+            for at, _ in inner:  # These are all the rows that an input can displace.
+                hidden.update(code.starting_with(at + b"/"))
+                hidden.update(code.part(at.rsplit(b"/", depth)[0] for depth in range(at.count(b"/") + 1)))
+            wanted = b"".join(code.patched(difference(hidden, _with_inputs(hidden, inner))))
         if (due := survey.due(wanted, edited)) is not None:
             return patched({}, due), (survey.ledger, due)
     return _code(root, spec), None
@@ -136,10 +141,18 @@ def _due(
 
 def _code(root: Root, spec: Spec) -> Manifest:
     """Returns the files of the workspace: the code, with the inputs that lie in it."""
-    files = _manifest(root, spec["snapshot"]) if spec["snapshot"] else {}
-    for given in spec["inputs"]:
-        if not outside_path(given["path"]):
-            files = _overlaid(files, os.fsencode(os.path.normpath(given["path"])), _manifest(root, given["snapshot"]))
+    return _with_inputs(_manifest(root, spec["snapshot"]) if spec["snapshot"] else {}, _inner(root, spec))
+
+
+def _inner(root: Root, spec: Spec) -> list[tuple[bytes, Manifest]]:
+    """Returns the inputs that lie in the workspace, each with its path there."""
+    inner = (given for given in spec["inputs"] if not outside_path(given["path"]))
+    return [(os.fsencode(os.path.normpath(given["path"])), _manifest(root, given["snapshot"])) for given in inner]
+
+
+def _with_inputs(files: Manifest, inner: list[tuple[bytes, Manifest]]) -> Manifest:
+    for at, extra in inner:
+        files = _overlaid(files, at, extra)
     return files
 
 
