@@ -17,17 +17,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness import Report, publish
+
 TARGET = 2.0
 LOAD = """
-import sys, time, yaml
-start = time.perf_counter()
+import sys, yaml
 for path in sys.argv[1:]:
     with open(path, "rb") as file:
         try:
             yaml.safe_load(file)
         except yaml.YAMLError:
             pass  # Wisp's unquoted templates, which are found only once the whole file is parsed.
-print(time.perf_counter() - start)
+print("loaded")
 """
 
 
@@ -60,16 +61,13 @@ def main() -> int:
         env["PYTHONPYCACHEPREFIX"] = cache
         readings = json.loads(timed(check, env)[1])
         timed(load, env)
-        rounds = [(timed(check, env)[0], *timed(load, env)) for _ in range(options.rounds)]
+        rounds = [(timed(check, env)[0], timed(load, env)[0]) for _ in range(options.rounds)]
 
-    checking, loading, parsing = (statistics.median(map(float, column)) for column in zip(*rounds, strict=True))
-    passed, jobs = sum(reading["ok"] for reading in readings), sum(len(reading["jobs"]) for reading in readings)
-    print(f"{len(files)} files, {passed} without errors, {jobs} jobs; medians of {options.rounds} rounds")
-    print(f"farcast check --json  {checking * 1000:5.0f} ms")
-    print(f"yaml.safe_load        {loading * 1000:5.0f} ms, of which {parsing * 1000:.0f} ms in safe_load itself")
-    print(f"ratio                 {checking / loading:5.2f} (target: at most {TARGET:g})")
-    print(f"to safe_load itself   {checking / parsing:5.2f}")
-    return int(checking / loading > TARGET)
+    checking, loading = map(statistics.median, zip(*rounds, strict=True))
+    report = Report()
+    report.ratio(f"`check --json` of {len(readings)} job files", checking, "PyYAML's `safe_load`", loading, TARGET)
+    publish("check_corpus.py", "\n".join(report.lines))
+    return report.missed
 
 
 if __name__ == "__main__":

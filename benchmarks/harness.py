@@ -19,7 +19,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip compiles what it installs
 FARCAST = str(Path(sys.executable).with_name("farcast"))
 Work = Callable[[], object]
 
-_PAGE = Path(__file__).resolve().parents[1] / "docs/performance.md"
+_PAGES = [Path(__file__).resolve().parents[1] / page for page in ("docs/performance.md", "benchmarks/README.md")]
 
 
 class Report:
@@ -36,7 +36,7 @@ class Report:
     def row(self, work: str, ours: str, theirs: str, figure: float, most: float | None, unit: str) -> None:
         met = most is None or figure <= most
         self.missed += not met
-        target = "none" if most is None else f"at most {most:g}{unit}{'' if met else ': MISSED'}"
+        target = "none" if most is None else f"≤ {most:g}{unit}{'' if met else ': MISSED'}"
         shown = f"{figure:.2f}{unit}" if figure >= 0 else f"{-figure:.2f}{unit.replace('more', 'less')}"
         self.lines.append(f"| {work} | {ours} | {theirs} | {shown if theirs else ''} | {target} |")
         print(self.lines[-1], flush=True)
@@ -111,18 +111,10 @@ def copy_first_job(database: Path, times: int) -> None:
 
 
 def publish(name: str, text: str) -> None:
-    """Replaces what stands in docs/performance.md between the comments `name` and `end`."""
+    """Replaces what stands between the comments `name` and `end`, on whichever page of figures has them."""
     marked = re.compile(f"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    _PAGE.write_text(marked.sub(lambda _: f"\n{text}\n\n", _PAGE.read_text(), count=1))
-
-
-def publish_rows(name: str, rows: list[str]) -> None:
-    """Replaces a benchmark's rows in the first table of docs/performance.md. Those of a new one go to its end."""
-    lines, mark = _PAGE.read_text().splitlines(), f"| `{name}` "
-    own = [number for number, line in enumerate(lines) if line.startswith(mark)]
-    end = own[-1] + 1 if own else lines.index("", lines.index("|---" * 6 + "|"))
-    lines[end - len(own) : end] = [mark + row for row in rows]
-    _PAGE.write_text("\n".join(lines) + "\n")
+    for page in _PAGES:
+        page.write_text(marked.sub(lambda _: f"\n{text}\n\n", page.read_text(), count=1))
 
 
 def main(benchmarks: dict[str, Callable[[Report], None]]) -> None:
@@ -133,7 +125,7 @@ def main(benchmarks: dict[str, Callable[[Report], None]]) -> None:
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name](report)
     if not sys.argv[1:]:
-        publish_rows(Path(sys.argv[0]).stem, report.lines[2:])
+        publish(Path(sys.argv[0]).name, "\n".join(report.lines))
     sys.exit(bool(report.missed))
 
 

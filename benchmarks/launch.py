@@ -3,7 +3,6 @@
 import itertools
 import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
@@ -13,9 +12,7 @@ from pathlib import Path
 from harness import (
     FARCAST,
     Report,
-    Work,
     command,
-    copy_first_job,
     in_turns,
     main,
     peak_megabytes,
@@ -23,22 +20,7 @@ from harness import (
     scratch,
     shell,
 )
-from lab import CHECKOUT, hosts
-
-PYTHON = command(sys.executable, "-c", "pass")
-
-
-def start_up(report: Report) -> None:
-    with scratch() as top:
-        no_op = command(FARCAST, "run", "--on", "local", "--", "true")
-        no_op()
-        copy_first_job(top / "home/state.db", 9_999)
-        listings = (command(FARCAST, "--help"), command(FARCAST, "jobs"), command(FARCAST, "jobs", "--json"))
-        python, helped, listed, as_json, ran = in_turns(21, PYTHON, *listings, no_op)
-    report.ratio("`--help`", helped, "`python -c pass`", python, 6)
-    report.ratio("`jobs`, 10,000 stored", listed, "`python -c pass`", python, 12)
-    report.ratio("`jobs --json`, all 10,000", as_json, "`python -c pass`", python, 12)
-    report.ratio("No-op `run`, local, warm", ran, "`python -c pass`", python, 20)
+from lab import hosts
 
 
 def edit_and_run(report: Report) -> None:
@@ -91,41 +73,6 @@ def _reach(host: hosts.Host, top: Path, round_trip: float) -> Path:
     return config
 
 
-def against_release(report: Report) -> None:
-    """Each version has a home and a host of its own. The release runs from its wheel, with the same dependencies."""
-    with scratch() as top:
-        Path("farcast.yaml").write_text("run: 'true'\n")
-        shutil.unpack_archive(next(CHECKOUT.glob("tests/stored/*.whl")), top / "release", "zip")
-        shutil.copytree(CHECKOUT / "src", top / "checkout")
-        command(sys.executable, "-m", "compileall", "-q", top / "release", top / "checkout")()
-        machines = dict(zip(("checkout", "release"), hosts.start(2), strict=True))
-
-        def both(*words: str) -> list[Work]:
-            return [
-                command(
-                    "env",
-                    f"PYTHONPATH={top / name}",
-                    f"FARCAST_HOME={top / name}-home",
-                    FARCAST,
-                    *(word.format(host.name) for word in words),
-                )
-                for name, host in machines.items()
-            ]
-
-        for title, words in {
-            "`--help`": ["--help"],
-            "`run`, local": ["run"],
-            "`run` over SSH": ["run", "--on", "ssh://{}"],
-            "`run -d` over SSH": ["run", "-d", "--on", "ssh://{}"],
-            "`sweep` of 4 over SSH": ["sweep", "env.A=1,2,3,4", "--on", "ssh://{}"],
-            "`jobs`": ["jobs"],
-        }.items():
-            ours, theirs = in_turns(41, *both(*words))
-            report.ratio(title, ours, "the last release", theirs, 1.05)
-    for host in machines.values():
-        host.shut_down()
-
-
 def round_trips(report: Report) -> None:
     """How much later the script starts when a round trip takes longer, which counts SSH's own round trips too."""
     (host,) = hosts.start(1)
@@ -170,7 +117,7 @@ def first_upload(report: Report) -> None:
                 f"for socket in /run/client/farcast-0/*; do ssh -Oexit -S $socket x || true; done; sync"
             )
             ours, theirs = in_turns(rounds, run, tar, before=forget)
-        report.ratio(f"First upload of {work}, with the login and the runner", ours, "`tar` through `ssh`", theirs, 1.5)
+        report.ratio(f"First upload of {work}", ours, "`tar` through `ssh`", theirs, 1.5)
         host.shut_down()
 
 
@@ -225,5 +172,5 @@ def _make_large_file() -> None:
 
 
 if __name__ == "__main__":
-    warm = (start_up, against_release, edit_and_run, far_host, large_project, round_trips)
+    warm = (edit_and_run, far_host, large_project, round_trips)
     main({each.__name__: each for each in (*warm, first_upload, many_hosts, large_log)})

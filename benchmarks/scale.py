@@ -1,7 +1,7 @@
 """How time and memory grow with ten times the work: scripts/lab run python benchmarks/scale.py [NAME...]
 
 Time is the processor time of the whole lab, client and hosts, which other work on the machine hardly changes.
-Without names it measures all, and writes the table into docs/performance.md.
+Without names it measures all, and writes the table into benchmarks/README.md.
 """
 
 import os

@@ -4,7 +4,11 @@ import re
 
 from lab import CHECKOUT
 
-PAGES = ["README.md", *sorted(str(path.relative_to(CHECKOUT)) for path in (CHECKOUT / "docs").rglob("*.md"))]
+PAGES = [
+    "README.md",
+    "benchmarks/README.md",
+    *sorted(str(path.relative_to(CHECKOUT)) for path in (CHECKOUT / "docs").rglob("*.md")),
+]
 _UPKEEP = re.compile(
     r"(\w+=\S+ )*((pip|pipx|uv tool) install |scripts/|python benchmarks/|\.venv/bin/python -m pytest )"
 )
