@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from farcast.data import git
+from farcast.data.narrowing import Narrowing
 from farcast.data.rules import IgnoreFiles
 from farcast.data.selection import Files, Selection, kept_of, split
 from farcast.data.stat_cache import StatCache
 from farcast.model.errors import InputError
 from farcast.model.job import Workdir
-from farcast.runner.protocol.manifest import ITSELF, digest_of
+from farcast.runner.protocol.manifest import ITSELF
 from farcast.runner.shared.filters import Filters
 
 if TYPE_CHECKING:
     from farcast.data.links import Kind
-
-_SEARCHED = 1024
 
 
 class Listing(Struct, frozen=True):
@@ -43,42 +42,6 @@ class Exclusions(Struct, frozen=True):
     delivered: Mapping[bytes, tuple[int, int, str]]
 
 
-class _Rules:
-    """A workdir's own ignore files and filters. `paths` are searched for ignore files."""
-
-    def __init__(self, top: bytes, workdir: Workdir, paths: list[bytes], passed: str = "") -> None:
-        self._top, self._workdir = top, workdir
-        self._filters = Filters(workdir.filters)
-        self.passed = passed
-        """The digest of the rules that the unchanged files have passed, which they need not be tested by again."""
-        self.ignore_files = IgnoreFiles(top, workdir.ignore_files)
-        self.listed = _ending_in(paths, workdir.ignore_files)
-        """The ignore files among the paths."""
-
-    def may_keep(self, paths: list[bytes]) -> list[bytes]:
-        """Leaves out what lies in an ignored folder, which then need not be examined."""
-        return list(itertools.filterfalse(self.ignore_files.ignores_folder_of, paths)) if self._has_files() else paths
-
-    def narrow(self, files: Selection) -> None:
-        has_files = self._has_files() or bool(_ending_in(list(files.examined), self._workdir.ignore_files))
-        if not (has_files or self._workdir.filters):
-            self.passed = ""
-            return
-
-        def is_kept(path: bytes) -> bool:
-            return not (has_files and self.ignore_files.ignores(path)) and self._filters.keep(os.fsdecode(path))
-
-        lines = self.ignore_files.lines_for(files) if has_files else []
-        digest = digest_of(repr((lines, list(self._workdir.filters))).encode(errors="backslashreplace"))
-        files.examined = kept_of(files.examined, is_kept)
-        if digest != self.passed:
-            files.unchanged, self.passed = list(filter(is_kept, files.unchanged)), digest
-
-    def _has_files(self) -> bool:
-        at_top = (os.path.join(self._top, os.fsencode(name)) for name in self._workdir.ignore_files)
-        return bool(self.listed) or any(map(os.path.exists, at_top))
-
-
 def list_workdir(
     cache: StatCache, workdir: Workdir, own: Exclusions, empty_repository: str, warn: Callable[[str], None]
 ) -> Listing:
@@ -89,10 +52,8 @@ def list_workdir(
         found = _as_git_sees(top, empty_repository, warn, lambda: cache.unchanged)
     else:
         found = git.GitFiles([], list(_walk(top, IgnoreFiles(top, workdir.ignore_files))))
-    rules = _Rules(top, workdir, found.tracked + found.untracked, cache.rules)
-    if workdir.use_gitignore and any(
-        map(rules.ignore_files.has_exceptions, {b"", *map(os.path.dirname, rules.listed)})
-    ):
+    rules = Narrowing(top, workdir, found.tracked + found.untracked, cache.rules)
+    if workdir.use_gitignore and rules.has_exceptions():
         found.untracked.extend(_brought_back(top, found, workdir.ignore_files))
     skipped = tuple(folder + b"/" for folder in own.folders)
     untracked = [path for path in found.untracked if not path.startswith(skipped)]
@@ -122,7 +83,7 @@ def list_checkout(cache: StatCache, workdir: Workdir, commit: str, warn: Callabl
     paths = list(_walk(top := os.fsencode(cache.source), None))
     files = _selected(cache, paths, warn, folders=True)
     own = files.keeping(lambda path: b"/.git/" in b"/" + path + b"/")
-    _Rules(top, workdir, paths).narrow(files)
+    Narrowing(top, workdir, paths).narrow(files)
     _settle_links(top, files, "checkout", lambda _: {}, bool, warn)
     files = Selection(files.examined | own.examined, sorted({*files.unchanged, *own.unchanged}))
     return Listing(files, {}, commit, False)
@@ -192,16 +153,6 @@ def _brought_back(top: bytes, found: git.GitFiles, names: Sequence[str]) -> list
         return own.verdict(path, is_folder=is_folder) is False or is_named(os.path.dirname(path), is_folder=True)
 
     return [path for path in _walk(top, IgnoreFiles(top, [".gitignore", *names])) if is_named(path, is_folder=False)]
-
-
-def _ending_in(paths: list[bytes], names: Sequence[str]) -> list[bytes]:
-    """Most projects have no such path, and a search through many of them at once shows that soonest."""
-    endings, found = tuple(map(os.fsencode, names)), []
-    for start in range(0, len(paths), _SEARCHED):
-        joined = b"\0".join(some := paths[start : start + _SEARCHED])
-        if any(ending in joined for ending in endings):
-            found += [path for path in some if path.endswith(endings)]
-    return found
 
 
 def _is_as_delivered(top: bytes, path: bytes, delivered: tuple[int, int, str]) -> bool:
