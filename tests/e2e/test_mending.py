@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -223,6 +224,17 @@ def test_a_queued_batch_job_survives_a_purge_of_its_runner_and_its_files(farcast
     eventually(lambda: any('"started"' in path.read_text() for path in pbs.home.glob(f"*/jobs/{job}-1-1/events.jsonl")))
     farcast("wait", job)
     assert farcast("logs", job).stdout.count("submitted") == 2
+
+
+def test_a_runner_that_is_purged_during_a_submission_is_sent_again_and_makes_no_partial_spare(farcast, slurm, signals):
+    """The client asks git for its files while the agent is starting, and submits only after git's answer."""
+    root = slurm.home / farcast.targets["hpc"]["root"].removeprefix("~/")
+    purge = f"until [ -e {root}/objects/lock ]; do sleep 0.05; done; rm {root}/runners/*/farcast/runner/batch/head.py"
+    farcast.install("git", f'#!/bin/sh\n! mkdir {signals.folder}/once || {{ {purge}; }}\nexec /usr/bin/git "$@"\n')
+    farcast.job_file(run="echo ran")
+    assert farcast("run", "--on", "hpc").stdout == "ran\n"
+    (spare,) = root.glob("runners/*/runner.zip")
+    assert "farcast/runner/batch/head.py" in zipfile.ZipFile(spare).namelist()
 
 
 def test_a_batch_job_starts_although_a_purge_takes_the_runner_just_after_it_was_counted(farcast, slurm):

@@ -20,7 +20,7 @@ _TOO_OLD = 93
 @functools.cache
 def _sources() -> dict[str, bytes]:
     runner = os.path.dirname(os.path.dirname(protocol.__file__))
-    found = {"farcast/__init__.py": b""}
+    found = {}
     with os.scandir(runner) as entries:
         folders = sorted(f"{entry.name}/" for entry in entries if entry.is_dir() and entry.name != "__pycache__")
     for folder in ("", *folders):
@@ -29,7 +29,8 @@ def _sources() -> dict[str, bytes]:
                 descriptor = os.open(f"{runner}/{folder}{name}", os.O_RDONLY)  # This takes half the time of `open`.
                 found[f"farcast/runner/{folder}{name}"] = os.read(descriptor, os.fstat(descriptor).st_size)
                 os.close(descriptor)
-    return found
+    # With this number, a runner can tell whether a purge has taken any of its files.
+    return {"farcast/__init__.py": b"SOURCES = %d\n" % (len(found) + 1), **found}
 
 
 def source(name: str) -> str:

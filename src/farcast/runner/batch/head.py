@@ -95,7 +95,8 @@ class Head:
             if request and not first.ending() and (not first.has("owner.json") or self._has_retry_left(first)):
                 from farcast.runner.batch.dispatch import dispatch
 
-                with contextlib.suppress(NoAnswer, Missing, Rejected):  # The next client tries, and can say why not.
+                # The next client tries, and can say why not.
+                with contextlib.suppress(NoAnswer, Missing, Rejected, ModuleNotFoundError):
                     dispatch(self._system, first, request, anew=True)
 
     def _await_launch(self) -> JobFolder | None:
