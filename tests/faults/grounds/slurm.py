@@ -13,14 +13,16 @@ class Batch(Site):
         return Slurm(2, before_boot=self._equip, SlurmdTimeout=10, KillWait=3, MessageTimeout=5)
 
     def strays(self):
-        return super().strays() + [f"Slurm still has {line}" for line in self._site.queue("%i %T %r")]
+        """The jobs in the partition `urgent` are those of `preempt`, and Slurm may keep one whose node restarted."""
+        jobs = [line for line in self._site.queue("%P %i %T %r") if not line.startswith("urgent ")]
+        return super().strays() + [f"Slurm still has {line}" for line in jobs]
 
     @contextlib.contextmanager
     def preempt(self, fault):
         """A job in a partition of higher priority takes a whole node."""
         running = self._on(self._site.login, "squeue -h -t running -p main -o %N | xargs -r scontrol show hostnames")
         if nodes := running.split():
-            urgent = f"-p urgent --exclusive --no-requeue -w {nodes[fault.choice % len(nodes)]} -o /dev/null"
+            urgent = f"-p urgent --exclusive --no-requeue --time=1 -w {nodes[fault.choice % len(nodes)]} -o /dev/null"
             running = self._on(self._site.login, f"sbatch {urgent} --wrap 'sleep 1'")
         yield bool(running)
 
