@@ -1,8 +1,11 @@
 """PBS, against the lab's stand-in for its commands."""
 
+import json
+
 import pytest
 
 from driver import SAVES_ON_TERM, eventually
+from farcast.runner.protocol.outcomes import outcome
 
 GOES_ON = '[ -e "$FARCAST_OUTPUT_DIR/state" ] && { echo resumed as $FARCAST_ATTEMPT; exit; }\n' + SAVES_ON_TERM
 
@@ -102,6 +105,24 @@ def test_a_job_that_pbs_reruns_goes_on(farcast, pbs):
     pbs.schedule()
     farcast("wait", "last")
     assert farcast("logs", "last").stdout == "ready\nresumed as 2\n"
+
+
+def test_a_rerun_job_whose_second_node_has_given_up_is_launched_anew(farcast, pbs):
+    """A runner that was starting when the signal went out misses it, finds no first node, and closes its folder."""
+    farcast.job_file(nodes=2, retry=2, run="echo ready $FARCAST_ATTEMPT; [ $FARCAST_ATTEMPT = 2 ] || sleep 999")
+    farcast.await_log(job := farcast.submit("--on", "hpc"), "ready", 2)
+    pbs.scheduling = False
+    pbs.end(pbs.jobs[-1], rerun=True)
+    eventually(lambda: pbs.jobs[-1].state == "Q")
+    (events,) = pbs.home.glob(f"*/jobs/{job}-1-1/events.jsonl")
+    gave_up = outcome("infrastructure", "it could not connect to node 0", 1)
+    with events.open("a") as file:
+        print(json.dumps({"event": "ended", "time": 1, "attempt": 1, "files": 0, **gave_up}), file=file)
+    pbs.scheduling = True
+    pbs.schedule()
+    farcast("wait", job)
+    assert farcast.status()["attempts"] == 2
+    assert farcast("logs", job, "--node", "1").stdout.splitlines()[-1] == "ready 2"
 
 
 @pytest.mark.parametrize("obstacle", ["node", "prologue"])

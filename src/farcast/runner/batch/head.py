@@ -134,7 +134,8 @@ class Head:
                 return False
         if made:
             after = endings.explain(self._system, self._handle, JobStatus("waiting"), self._allocation.log(), events)
-            if first.has("cancel") or not is_retried(spec["retry"], after, made):
+            is_whole = not any(folder.ending() for folder in step.folders)  # Otherwise only a new launch can go on.
+            if first.has("cancel") or not (is_whole and is_retried(spec["retry"], after, made)):
                 for folder in step.folders:
                     finalize(folder, after)
                 return False
