@@ -1,13 +1,14 @@
 """Nodes that are purged, turn read-only, are renamed, lack something, or are shared by several clients."""
 
 import os
+import re
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from driver import Farcast, eventually, processes
+from driver import Farcast, eventually, files_in, processes
 from farcast.transport.ssh import SshRoute
 from lab import LAB, gpus, hosts
 from lab.disks import Disk
@@ -224,6 +225,42 @@ def test_a_queued_batch_job_survives_a_purge_of_its_runner_and_its_files(farcast
     eventually(lambda: any('"started"' in path.read_text() for path in pbs.home.glob(f"*/jobs/{job}-1-1/events.jsonl")))
     farcast("wait", job)
     assert farcast("logs", job).stdout.count("submitted") == 2
+
+
+@pytest.mark.parametrize("lost", ["its owner", "its workspace", "its workspace, and an earlier one is free"])
+def test_a_requeued_job_finds_its_code_and_delivers_its_outputs_whatever_its_workspace_has_lost(
+    farcast, pbs, word, lost
+):
+    root = pbs.home / farcast.targets["hpc"]["root"].removeprefix("~/")
+    farcast.write("code", "code")
+    if is_second := lost.endswith("free"):
+        farcast.await_log(other := farcast.submit("--on", "hpc", "--", "sh", "-c", "echo up; sleep 999"), "up")
+    script = f"mkdir -p out ~/{word}; cp code out/$FARCAST_ATTEMPT; touch ~/{word}/$FARCAST_ATTEMPT"
+    farcast.job_file(
+        nodes=1 if is_second else 2,
+        run_on="first",
+        retry=2,
+        outputs={"out": "./results", f"~/{word}": "./outside"},
+        run=f"{script}; echo ready; [ $FARCAST_ATTEMPT = 2 ] || sleep 999",
+    )
+    farcast.await_log(job := farcast.submit("--on", "hpc"), "ready")
+    pbs.scheduling = False
+    pbs.end(pbs.jobs[-1], rerun=True)
+    eventually(lambda: pbs.jobs[-1].state == "Q")
+    if is_second:
+        farcast("cancel", other)
+    (slot,) = root.glob(f"workspaces/*/*/all-nodes-{int(is_second)}")
+    if lost == "its owner":
+        (slot / "owner").unlink()
+        events = root / f"jobs/{job}-1-1/events.jsonl"  # The second node is the last to have started there.
+        events.write_text(re.sub(r'(?<="started", "time": )1', "2", events.read_text()))
+    else:
+        shutil.rmtree(slot)
+    pbs.scheduling = True
+    pbs.schedule()
+    farcast("wait", job)
+    assert files_in(farcast.project / "results") == dict.fromkeys("12" if lost == "its owner" else "2", "code")
+    assert files_in(farcast.project / "outside") == {"1": "", "2": ""}
 
 
 def test_a_runner_that_is_purged_during_a_submission_is_sent_again_and_makes_no_partial_spare(farcast, slurm, signals):

@@ -7,7 +7,7 @@ import itertools
 import os
 
 from farcast.runner.job.workspace import SHARED, Workspace
-from farcast.runner.shared.files import Lock, private_folder, read_file, replace_file
+from farcast.runner.shared.files import Lock, private_folder, read_file, remove_file, replace_file
 from farcast.runner.storage.disks import is_node_local
 from farcast.runner.storage.inputs import outside_path
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
     from farcast.runner.protocol.spec import Spec
     from farcast.runner.storage.root import JobFolder
+
+STAGED_IN = "furnished"
+"""In a job's folder: the workspace that has its files, and in which it has worked since."""
 
 
 class SharedWorkspace(Workspace):
@@ -32,6 +35,7 @@ class SharedWorkspace(Workspace):
             workspace = cls(folder.root, slot)
             if workspace.is_open_to(spec) and workspace._become_owner(folder):
                 break
+        remove_file(folder.file(STAGED_IN))
         replace_file(folder.file("workspace"), os.fsencode(slot))
         workspace.prepare(spec)
         return workspace

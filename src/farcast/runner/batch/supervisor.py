@@ -9,7 +9,7 @@ import time
 
 from farcast.runner.batch import endings
 from farcast.runner.batch.allocation import Allocation, request_of
-from farcast.runner.batch.sharing import SharedWorkspace
+from farcast.runner.batch.sharing import STAGED_IN, SharedWorkspace
 from farcast.runner.gang.watch import Watch
 from farcast.runner.job.finalize import clear_leftovers
 from farcast.runner.job.supervisor import Supervisor
@@ -105,7 +105,7 @@ class BatchSupervisor(Supervisor):
             if (results := self._spec.get("results_dir")) and results.startswith("/"):
                 with contextlib.suppress(OSError):  # A script that writes there will say what is wrong.
                     os.makedirs(results, exist_ok=True)
-            mark, path = self._folder.file("furnished"), os.fsencode(workspace.path)
+            mark, path = self._folder.file(STAGED_IN), os.fsencode(workspace.path)
             self._stage_in(workspace, is_back=read_file(mark) == path)
             replace_file(mark, path)
             if self._container and not self._container.shares_setup:

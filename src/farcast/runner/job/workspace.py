@@ -98,10 +98,12 @@ class Workspace:
     def owner(self) -> JobFolder | None:
         if name := read_file(os.path.join(self._slot, "owner")):
             return self._root.job(name.decode())
-        starts = {  # The note has been purged, but the jobs' folders say where they ran.
+        # The note has been purged, but the jobs' folders say where they ran. A shared workspace is its first rank's.
+        rank = "-0" if os.path.basename(self._slot).startswith(f"{SHARED}-") else ""
+        starts = {
             folder.name: event["time"]
             for folder in (self._root.jobs() if os.path.isdir(self.path) else ())
-            for event in folder.events()
+            for event in (folder.events() if folder.name.endswith(rank) else ())
             if event["event"] == "started" and event["workspace"] == self.path
         }
         return self._root.job(max(starts, key=starts.__getitem__)) if starts else None

@@ -28,12 +28,19 @@ def note(folder: JobFolder, moment: str, workspace: str, spec: Spec, trial: str 
     A `trial` has a folder of that name in each output.
     """
     noted = read_json(folder.file(BASELINE)) or {}
-    if moment in noted:
+    kept: dict[str, dict[str, int]] = {}
+    if noted and noted["workspace"] != workspace:  # A requeued job has lost its workspace, but not the paths outside.
+        kept = dict(zip(noted["sources"], noted["start"]))
+        noted.pop("done", None)
+    elif moment in noted:
         return
     sources = output_paths(spec, workspace)
     avoided = _avoided(folder, spec, workspace)
     states = [
-        {name: found.st_ctime_ns for name, found in trees.walk(os.path.realpath(source), avoided)} for source in sources
+        kept[source]
+        if source in kept
+        else {name: found.st_ctime_ns for name, found in trees.walk(os.path.realpath(source), avoided)}
+        for source in sources
     ]
     now = trees.clock_after(folder.file("clock"), max((max(state.values(), default=0) for state in states), default=0))
     known = {"under": trial, "began": now, **noted, "workspace": workspace, "sources": sources, moment: states}
