@@ -136,6 +136,12 @@ TABLE = {
         {"state": "starting"},
         "Resend",
     ),
+    "a first node that was cancelled before it met the others does not leave them waiting": (
+        replace(PAIR, state="queued"),
+        says(NodeReport(ended("cancelled").events[-1:]), NodeReport([])),
+        {"state": "running"},
+        "Cancel",
+    ),
     "and passed on": (cancelled(RUNNING), says(node("running")), {"state": "running"}, "Cancel"),
     "a cancel that came too late": (cancelled(RUNNING), says(ended("succeeded", 0)), {"state": "succeeded"}, "Notify"),
     "a cancel after the end": (DONE, seen.CancelRequested(), {"state": "succeeded", "cancel": False}, ""),

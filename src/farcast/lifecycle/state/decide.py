@@ -193,7 +193,9 @@ def _reported(record: JobRecord, observation: seen.Reports, now: Now) -> Decisio
     if found.cause is None:
         if found.lacking and not record.cancel:
             return Decision(_updated(record, found, now), (Resend(found.lacking),), due=_RESEND_AGAIN)
-        return Decision(_updated(record, found, now), (Cancel(),) if record.cancel else ())
+        # A trial worker cancels idle ones on its own host alone, and their other nodes would wait for that one.
+        is_called_off = found.started is None and (ending := reports[0].ending) and ending["cause"] == "cancelled"
+        return Decision(_updated(record, found, now), (Cancel(),) if record.cancel or is_called_off else ())
 
     # 5. The launch has ended, and the job is owed another attempt. A node that is gone cannot say how far it got.
     found = replace(found, attempt=max(found.attempt, record.attempts))
