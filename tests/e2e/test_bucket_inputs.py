@@ -143,6 +143,21 @@ def test_a_mount_whose_runner_is_killed_is_removed_and_harms_no_bucket(farcast, 
     assert bucket.files() == {"precious": "data", "new": "new\n"}
 
 
+def test_a_mount_outlasts_an_outage_of_the_store_as_the_job_starts(farcast, bucket, data_hosts, signals):
+    data_hosts()
+    bucket.put({"file": "there"})
+    farcast.job_file(resources={"cpus": os.cpu_count()}, run=signals.wait())
+    farcast.submit("--on", "box")
+    mounted = {"data": {"from": bucket.url, "mode": "stream"}}
+    farcast.job_file(resources={"cpus": 1}, inputs=mounted, run="cat data/file")
+    job = farcast.submit("--on", "box")
+    bucket.relay.go_down()
+    signals.send()
+    eventually(lambda: "Trying again" in farcast("logs", job).stderr)
+    bucket.relay.come_back()
+    assert farcast("logs", "-f", job).stdout == "there"
+
+
 def test_without_fuse_the_error_offers_a_copy(farcast, bucket, data_hosts):
     data_hosts(prepare="mount --bind /dev/null /bin/fusermount3")
     bucket.put({"a": "a"})

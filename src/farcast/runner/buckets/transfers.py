@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -23,10 +24,13 @@ if TYPE_CHECKING:
     from farcast.runner.gang.watch import Watch
     from farcast.runner.protocol.answers import OutputEntry
     from farcast.runner.protocol.spec import Private, RemoteInput, Spec
+    from farcast.runner.shared.rclone import Bucket
     from farcast.runner.storage.record import Record
     from farcast.runner.storage.root import JobFolder, Root
 
 _INPUTS_AT_ONCE = 4
+_BRIEF_OUTAGE = 30
+"""Seconds."""
 
 
 class _Cancelled(Exception):
@@ -105,13 +109,26 @@ class BucketTransfers:
                 if given["mode"] == "stream":
                     mounts.require_fuse(for_docker=for_docker)
                     bucket = self._access.bucket(str(given["store"]), self._watch.beat)
-                    # From here too: a mount would start without a word, and look empty.
-                    bucket.test_reading(may_be_empty=given["writable"], create=given["create"])
+                    self._test_mount(bucket, given)
                     if given["untested"] and given["writable"]:
                         bucket.test_writing()
                     self._mounts.append(mounts.Mount(self._folder, given, _place(workspace, given["path"]), index))
                     with Lock(self._folder.root.host_file("mounts.lock")).acquire_checking(check):
                         self._mounts[-1].start(bucket, check, shared=spec["image"] is not None)
+
+    def _test_mount(self, bucket: Bucket, given: RemoteInput) -> None:
+        """A mount would start without a word, and look empty. The job has queued, so a brief outage is waited out."""
+        began = time.monotonic()
+        for number in itertools.count():
+            try:
+                bucket.test_reading(may_be_empty=given["writable"], create=given["create"])
+                return
+            except BucketError as error:
+                if error.kind != "away" or time.monotonic() - began > _BRIEF_OUTAGE:
+                    raise
+                if not number:
+                    self._record.notice(f"{error}. Trying again")
+            self._watch.until(lambda: False, 1)
 
     def start_uploading(self, workspace: str, hand_back: Callable[[list[str]], None] | None) -> None:
         periodic = [
