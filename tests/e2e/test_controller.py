@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -244,6 +245,18 @@ def test_if_its_machine_is_lost_with_its_records_nothing_runs_twice(farcast, des
     assert "is lost with its records" in said
     assert "farcast adopt" in said
     assert (farcast.status(controller)["state"], signals.notes()) == ("lost", ["first", "second"])
+
+
+def test_a_region_that_is_closed_to_the_account_does_not_keep_the_work_with_a_lost_controller(
+    farcast, new_cloud, signals
+):
+    cloud = new_cloud("aws")
+    farcast.job_file(run=f"{signals.wait()}; echo 1 > $FARCAST_OUTPUT_DIR/n")
+    job = farcast.submit("-y", "--on", "aws", "--controller", "local")
+    shutil.rmtree(farcast.home / f"node/jobs/{controller_of(farcast, job)['id']}-1-0")
+    signals.send()
+    farcast("wait", job)
+    assert (farcast.outputs(job), cloud.DENIED, cloud.existing()) == ({"n": "1\n"}, ("ap-south-1",), [])
 
 
 def test_in_a_pod_it_drives_other_pods(farcast, kube, new_index, signals):

@@ -34,16 +34,17 @@ def reap(fleet: Fleet) -> None:
             fleet.warn(f"the machines {name} could not be checked on: {problem}")
 
 
-def search(fleet: Fleet, *, force: bool, disks: bool) -> CloudSearch:
-    """Goes on past a cloud or a region that cannot be read."""
-    if not (clouds := accounts.set_up(fleet)):
+def search(fleet: Fleet, *, force: bool, disks: bool, only: Collection[str] | None = None) -> CloudSearch:
+    """Searches all clouds, or `only` these. It goes on past a cloud or a region that cannot be read."""
+    if not (clouds := [cloud for cloud in accounts.set_up(fleet) if only is None or cloud in only]):
         return CloudSearch()
     reap(fleet)
     owner, rentals = accounts.owner(fleet), fleet.rentals
-    doomed, kept, unread = [], {}, dict[str, str]()
+    doomed, kept, unread, closed = [], {}, dict[str, str](), list[str]()
     for cloud, found in try_each(lambda cloud: fleet.provider(cloud).survey(owner), clouds).items():
         if isinstance(found, PartlySurveyed):
             unread |= {f"{cloud} {place}": why for place, why in found.unread.items()}
+            closed += [f"{cloud} {place}" for place in found.closed]
             found = found.strays
         elif isinstance(found, FarcastError):
             unread[cloud] = str(found)
@@ -61,7 +62,7 @@ def search(fleet: Fleet, *, force: bool, disks: bool) -> CloudSearch:
                 doomed.append(stray)
             else:
                 kept[str(stray)] = "they may run a job or hold its outputs. `--force` deletes them"
-    return CloudSearch(doomed=tuple(doomed), kept=kept, unread=unread)
+    return CloudSearch(doomed=tuple(doomed), kept=kept, unread=unread, closed=tuple(closed))
 
 
 def remove(fleet: Fleet, doomed: Collection[Stray]) -> None:

@@ -300,6 +300,8 @@ class CloudSearch(Struct, frozen=True, kw_only=True):
     """The rest, each with the reason to keep it."""
     unread: dict[str, str] = {}
     """The clouds and regions that could not be searched, each with its error."""
+    closed: tuple[str, ...] = ()
+    """Those of the unread regions that the user may not use at all, as under an organization's policy."""
 
 
 class Spend(Struct, frozen=True, kw_only=True):

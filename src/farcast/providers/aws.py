@@ -193,7 +193,7 @@ class Aws(Provider):
 
         answers = ask_each(look, self._call.regions())
         strays = [stray for found in answers.values() if isinstance(found, list) for stray in found]
-        if unread := {region: str(found) for region, found in answers.items() if isinstance(found, FarcastError)}:
+        if unread := {region: found for region, found in answers.items() if isinstance(found, FarcastError)}:
             raise PartlySurveyed(strays, unread)
         return strays
 

@@ -4,7 +4,7 @@ import abc
 import importlib
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar, runtime_checkable
 
 from msgspec import Struct
@@ -50,10 +50,13 @@ class CloudError(InfrastructureError):
 class PartlySurveyed(InfrastructureError):
     """`survey` could not read some regions. `strays` has what it found in the others."""
 
-    def __init__(self, strays: list[Stray], unread: dict[str, str]) -> None:
+    def __init__(self, strays: list[Stray], unread: Mapping[str, object]) -> None:
+        """`unread` has each region's error, or words for it."""
         super().__init__(f"{', '.join(unread)} could not be searched")
         self.strays = strays
-        self.unread = unread
+        self.unread = {place: str(why) for place, why in unread.items()}
+        self.closed = [place for place, why in unread.items() if getattr(why, "obstacle", None) == "not allowed"]
+        """Those of the regions that this login may not use at all."""
 
 
 class Node(Struct, frozen=True):

@@ -164,7 +164,7 @@ class Gcp(Provider):
         return True
 
     def survey(self, owner: str) -> list[Stray]:
-        found, unread = set(), dict[str, str]()
+        found, unread = set(), dict[str, object]()
         own = f"?filter=labels.farcast-owner%3D{owner}"
         for kind in ("instances", "disks"):
             for page in self._api.pages(f"{self._compute}/aggregated/{kind}{own}"):
@@ -183,7 +183,7 @@ class Gcp(Provider):
                     if tpu.get("labels", {}).get("farcast-owner") == owner and rental_in(name, owner):
                         found.add(_stray(name, zone, "tpu"))
         except CloudError as error:
-            unread["TPUs"] = str(error)
+            unread["TPUs"] = error
         if unread:
             raise PartlySurveyed(list(found), unread)
         return list(found)

@@ -3,15 +3,17 @@
 The client has the copy that it last fetched. The nodes and the clouds know what the controller has launched since.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from farcast.fleet import accounts, is_for_rent, reaping
+from farcast.fleet import accounts, is_for_rent, reaping, rental_of
+from farcast.fleet.context import Fleet
 from farcast.lifecycle import inventory
 from farcast.lifecycle.context import Context
 from farcast.lifecycle.state import writer
 from farcast.lifecycle.state.observations import LaunchFound, NoMoreLaunches
 from farcast.lifecycle.targets import Targets
 from farcast.model.errors import UnreachableError
+from farcast.model.launch import Target
 from farcast.store.controllers import Control
 from farcast.workloads import planned
 
@@ -32,9 +34,10 @@ def recover(context: Context, control: Control, take_back: Callable[[], None]) -
                 later.append(found.launch)
             elif job not in records and (job in ours or group.startswith(work)):
                 unknown.append(f"job {job}, which `farcast adopt {job} --on {name}` follows")
-    if any(map(is_for_rent, places)) and accounts.set_up(context.fleet):
-        if (search := reaping.search(context.fleet, force=True, disks=False)).unread:
-            raise UnreachableError(f"the controller of {work} is lost, and {min(search.unread)} cannot be searched.")
+    if clouds := _clouds(context.fleet, places):
+        search = reaping.search(context.fleet, force=True, disks=False, only=clouds)
+        if unread := search.unread.keys() - search.closed:  # It had this login, and so has nothing in a closed region.
+            raise UnreachableError(f"the controller of {work} is lost, and {min(unread)} cannot be searched.")
         unknown += [f"{stray}, which `farcast gc --force` deletes" for stray in search.doomed if stray.kind != "disk"]
     if unknown and plan:
         plan.halt("never started: its controller was lost")
@@ -49,3 +52,12 @@ def recover(context: Context, control: Control, take_back: Callable[[], None]) -
             f"the controller of {work} is lost with its records, so nothing more of that is launched. "
             f"It may have left {'; '.join(unknown)}."
         )
+
+
+def _clouds(fleet: Fleet, places: Iterable[Target]) -> set[str]:
+    """Returns the clouds at which the work may have rented, for these targets or in place of their machines."""
+    found = set[str]()
+    for target in filter(is_for_rent, places):
+        rental = fleet.rentals.get(rental_of(target) or "")
+        found.update(accounts.meant_by(target.name), (offer.target for offer in (rental.confirmed if rental else ())))
+    return found
