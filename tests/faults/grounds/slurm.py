@@ -8,14 +8,20 @@ from lab.slurm import Slurm
 
 class Batch(Site):
     kind = "slurm"
+    _was_off = False
 
     def _start(self):
         return Slurm(2, before_boot=self._equip, SlurmdTimeout=10, KillWait=3, MessageTimeout=5)
 
     def strays(self):
-        """The jobs in the partition `urgent` are those of `preempt`, and Slurm may keep one whose node restarted."""
+        """The jobs in the partition `urgent` are those of `preempt`, and Slurm may keep one whose node restarted.
+
+        A job that ended while Slurm's controller was off can stay `COMPLETING` for a minute. Its processes count.
+        """
         jobs = [line for line in self._site.queue("%P %i %T %r") if not line.startswith("urgent ")]
-        return super().strays() + [f"Slurm still has {line}" for line in jobs]
+        self._was_off &= bool(jobs)
+        left = [line for line in jobs if not (self._was_off and " COMPLETING " in line)]
+        return super().strays() + [f"Slurm still has {line}" for line in left]
 
     @contextlib.contextmanager
     def preempt(self, fault):
@@ -29,6 +35,7 @@ class Batch(Site):
     def _power_off(self, node):
         """The controller saves its state first. Otherwise Slurm itself would start jobs again that it had forgotten."""
         if node is self._site.login:
+            self._was_off = True
             self._on(node, "pkill -TERM -x slurmctld; while pgrep -x slurmctld; do sleep 0.1; done")
         node.power_off()
 
