@@ -51,6 +51,16 @@ def test_setup_and_run_happen_in_the_image_and_what_setup_installs_stays(farcast
     assert engine == "apptainer" or ask(host, engine, "images").count("farcast-setup") == before - 1
 
 
+def test_the_process_that_all_of_a_users_podman_commands_share_is_not_ended_with_a_job(farcast, use_engine):
+    """Without it, other jobs' commands fail with "cannot re-exec process", and so may the user's own."""
+    host = use_engine("podman")
+    host.run("podman system migrate")  # This ends it, so that the job starts the next.
+    farcast.job_file(image=IMAGE, grace=999, run="sleep 999 &")
+    farcast("run", "--on", "box")
+    pause = int(host.run("find /tmp -name pause.pid -exec cat {} + || :"))
+    assert "_PODMAN_PAUSE=1" in host.run(f"cat /proc/{pause}/environ")
+
+
 @every_engine
 def test_a_job_without_code_runs_a_command_where_the_image_starts(farcast, use_engine, engine):
     use_engine(engine)

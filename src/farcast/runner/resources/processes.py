@@ -127,7 +127,8 @@ class Family:
         """Sends SIGTERM, waits up to `grace` seconds, and sends SIGKILL. Returns the processes that are still there."""
         self._spared = set(spare)
         members = self._members()
-        if not members:
+        self._spared.update(filter(_is_podmans_own, members))
+        if not (members := members - self._spared):
             return members
         _signal_all(members, signal.SIGTERM)
         _signal_all(members, signal.SIGCONT)
@@ -149,6 +150,15 @@ class Family:
             return descendants(_parents(), {os.getpid()}) - {os.getpid()} if self.reap() else set()
         self.reap()
         return descendants(_parents(), marked(f"{MARKER}={self._marker}"))
+
+
+def _is_podmans_own(pid: int) -> bool:
+    """A user's first rootless Podman command leaves a process that holds the namespaces of all later ones."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            return b"_PODMAN_PAUSE=1" in file.read().split(b"\0")
+    except OSError:
+        return False
 
 
 def family_of(folder: str, spec: Spec) -> Family:
