@@ -36,10 +36,12 @@ def require_lab():
 
 def eventually(condition, seconds=60):
     """Returns the first true value. The limit is far beyond any honest wait: it ends a hang, and measures nothing."""
-    deadline = time.monotonic() + seconds
+    began = asked = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        assert time.monotonic() < began + seconds, "it never happened"
+        # Most conditions run a command, which takes the processor from the work that they wait for.
+        time.sleep(0.1 + min(time.monotonic() - asked, 0.7))
+        asked = time.monotonic()
     return value
 
 

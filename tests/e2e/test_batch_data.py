@@ -148,7 +148,7 @@ def test_a_retry_goes_on_though_a_node_was_still_mounting_when_setup_failed(
     slurm = new_slurm(prepare=containers.FUSE)
     slurm.add_target(farcast, "slurm", internet=True)
     stalls = f"[ $SLURM_NODEID = 1 ] && mkdir {signals.folder}/stalled 2>/dev/null && sleep 3"
-    slurm.install("rclone", f'#!/bin/sh\ncase "$*" in *lsf*) {stalls};; esac\nexec {with_rclone}/rclone "$@"\n')
+    slurm.install("rclone", f'#!/bin/sh\ncase "$*" in *--head=1*) {stalls};; esac\nexec {with_rclone}/rclone "$@"\n')
     bucket.put({"data/rows": "rows\n"})
     setup = f"{signals.wait('stalled')}; [ $FARCAST_ATTEMPT = 2 ]"
     farcast.job_file(

@@ -142,6 +142,7 @@ def test_it_rents_with_the_login_that_it_was_given(farcast, desk, new_cloud, sig
     assert farcast.outputs(pipeline)["b/n"] == "1\n"
 
 
+@pytest.mark.thorough
 def test_it_starts_a_step_that_writes_to_a_bucket_and_reports_its_success(
     farcast, desk, new_bucket, with_rclone, inbox, signals
 ):

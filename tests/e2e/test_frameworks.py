@@ -113,6 +113,7 @@ def test_two_nodes_form_one_group(request, train, kind, name):
 
 
 @pytest.mark.parametrize(("engine", "name"), matrix("podman", "apptainer"))
+@pytest.mark.thorough
 def test_two_containers_form_one_group(farcast, train, new_host, new_slurm, engine, name):
     """Podman runs on SSH hosts, and Apptainer on Slurm. Both have Farcast's own `srun`."""
     require(shutil.which("podman") and containers.APPTAINER.exists(), "needs podman and apptainer")

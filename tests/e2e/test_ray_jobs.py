@@ -115,6 +115,7 @@ def test_ray_runs_inside_the_image(farcast, use_engine, lean, engine):
     assert host.run("pgrep -x raylet", check=False) == ""
 
 
+@pytest.mark.thorough
 def test_a_job_that_is_not_elastic_fails_when_a_worker_dies(farcast, ray_hosts, word):
     farcast.job_file(nodes=2, ray={}, run=f"echo up; exec -a {word}-script sleep 1000")
     two = farcast.add_target("two", type="ssh", hosts=[host.name for host in ray_hosts[:2]], root=f"~/{word}")
@@ -171,6 +172,7 @@ def test_rays_autoscaler_rents_and_gives_back_workers_of_another_type(farcast, n
     assert (len(cloud.machines), cloud.existing(), cloud.leftovers()) == (2, [], [])
 
 
+@pytest.mark.thorough
 def test_a_controller_grows_the_cluster_and_gives_it_back_with_no_command(farcast, new_cloud, signals, lean):
     cloud = new_cloud("aws")
     run = script(farcast, 'print(ray.get(ray.remote(resources={"arm": 1})(lambda: "grown").remote()))')

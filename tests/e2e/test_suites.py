@@ -25,6 +25,7 @@ def verdicts(tests):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.thorough
 def test_the_example_trains_on_four_nodes_and_survives_a_killed_one(farcast, ray_hosts):
     farcast.copy_example("xgboost-suite")
     names = ("train_small", "ft_small_elastic")

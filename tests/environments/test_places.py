@@ -62,6 +62,7 @@ def test_in_pods_with_no_route(farcast, kube, new_index):
     assert (done.stdout, "has to stay until the pods run" in done.stderr) == ("1.0\n", True)
 
 
+@pytest.mark.thorough
 def test_rays_workers_on_stock_hosts_get_ray_and_the_dependencies(farcast, ssh_target, index):
     farcast.write(
         "main.py",
