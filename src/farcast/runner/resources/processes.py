@@ -21,6 +21,8 @@ MARKER = "FARCAST_RUNNER"
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _THIS_THREADS_CHILDREN = 0x20000000
 _KILL_TIMEOUT = 20
+_PODMAN_PAUSE = "_PODMAN_PAUSE=1"
+"""This marks the process that holds the namespaces of all of a user's rootless Podman commands."""
 _USUAL = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 """The signals that a script gets with their default actions, whatever the runner does about them."""
 
@@ -127,7 +129,8 @@ class Family:
         """Sends SIGTERM, waits up to `grace` seconds, and sends SIGKILL. Returns the processes that are still there."""
         self._spared = set(spare)
         members = self._members()
-        self._spared.update(filter(_is_podmans_own, members))
+        if members:
+            self._spared |= members & marked(_PODMAN_PAUSE)
         if not (members := members - self._spared):
             return members
         _signal_all(members, signal.SIGTERM)
@@ -150,15 +153,6 @@ class Family:
             return descendants(_parents(), {os.getpid()}) - {os.getpid()} if self.reap() else set()
         self.reap()
         return descendants(_parents(), marked(f"{MARKER}={self._marker}"))
-
-
-def _is_podmans_own(pid: int) -> bool:
-    """A user's first rootless Podman command leaves a process that holds the namespaces of all later ones."""
-    try:
-        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
-            return b"_PODMAN_PAUSE=1" in file.read().split(b"\0")
-    except OSError:
-        return False
 
 
 def family_of(folder: str, spec: Spec) -> Family:
