@@ -134,8 +134,7 @@ class Head:
                 return False
         if made:
             after = endings.explain(self._system, self._handle, JobStatus("waiting"), self._allocation.log(), events)
-            is_whole = not any(folder.ending() for folder in step.folders)  # Otherwise only a new launch can go on.
-            if first.has("cancel") or not (is_whole and is_retried(spec["retry"], after, made)):
+            if first.has("cancel") or _has_lost_a_rank(first) or not is_retried(spec["retry"], after, made):
                 for folder in step.folders:
                     finalize(folder, after)
                 return False
@@ -165,9 +164,9 @@ class Head:
             os.write(2, f"{endings.WARNED.format(self._warned_of)}\n".encode())
 
     def _has_retry_left(self, first: JobFolder) -> bool:
-        spec, said, request = first.spec(), endings.interruption(first.events()), request_of(first)
-        if request and any(first.root.job(name).ending() for name in request["folders"]):
-            return False  # That rank would not come back, so only a new launch can go on.
+        if _has_lost_a_rank(first):
+            return False
+        spec, said = first.spec(), endings.interruption(first.events())
         if said and self._warned_of:
             said = {**said, "cause": self._warned_of}
         return bool(spec and said and not first.has("cancel") and is_retried(spec["retry"], said, said["attempt"]))
@@ -216,6 +215,12 @@ class Head:
                 return os.fstat(file.fileno()).st_mtime_ns
         except FileNotFoundError:
             return 0
+
+
+def _has_lost_a_rank(first: JobFolder) -> bool:
+    """A rank whose folder is closed would not come back, so only a new launch can go on."""
+    request = request_of(first)
+    return request is not None and any(first.root.job(name).ending() for name in request["folders"])
 
 
 def _fail(message: str) -> int:
