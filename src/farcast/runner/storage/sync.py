@@ -69,7 +69,7 @@ class Syncer:
             self._ledger = only[0].part(only[1]) if only else manifests.decode(read_file(ledger) or b"")
         except ValueError:
             self._ledger = {}
-        self._saved = dict(self._ledger)
+        self._saved = dict(self._ledger) if only else {}
 
     def place(self, manifest: Manifest, *, keep_theirs: bool = False) -> list[str]:
         """Returns the user's own files that stand in the way. Unless `keep_theirs`, nothing is written then."""
@@ -294,4 +294,4 @@ class Syncer:
             whole, paths = self._only
             changes = {path: self._ledger.get(path, manifests.REMOVED) for path in paths}
             replace_file(self._ledger_path, *whole.patched(changes))
-        self._saved = dict(self._ledger)
+            self._saved = dict(self._ledger)
