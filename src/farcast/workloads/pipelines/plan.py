@@ -94,6 +94,8 @@ class Action(NamedTuple):
     """Actions of one kind in different batches may be taken at the same time."""
     subjects: tuple[int | str, ...] = ()
     """The numbers of steps, or for `cancel` the ids of jobs."""
+    pending: frozenset[str | None] = frozenset()
+    """The needs of those steps that have yet to end. Once one has, the action differs, and so is tried again."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -140,7 +142,7 @@ def due(
     plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work], can_wait: CanWait, later: Collection[str] = ()
 ) -> list[Action]:
     """Returns the actions that follow from rows that have been through `review`. The steps in `later` are not due."""
-    batches: dict[str, list[int]] = {}
+    batches: dict[str, Action] = {}
     submitting, unheard = set[int](), []
     for number, (step, row) in enumerate(zip(plan.steps, rows, strict=True)):
         if not row.active or row.name in later:
@@ -154,15 +156,38 @@ def due(
             for need in pending
         ):
             submitting.add(number)
-            batches.setdefault(step.on if step.budget is None else f"step {number}", []).append(number)
+            name = step.on if step.budget is None else f"step {number}"
+            batch = batches.get(name, Action("submit", name))
+            batches[name] = batch._replace(
+                subjects=(*batch.subjects, number), pending=batch.pending | {need.job for need in pending}
+            )
 
     wanted = {row.job for row in rows if row.active or row.started} | {*plan.sources}
     active = [(work.id, job) for work in works.values() for job in work.jobs if job.active]
     unwanted = tuple(job.id for owner, job in active if owner not in wanted)
-    actions = [Action("submit", batch, tuple(numbers)) for batch, numbers in batches.items()]
+    actions = list(batches.values())
     actions += [Action("check", subjects=tuple(unheard))] if unheard else []
     actions += [Action("cancel", subjects=unwanted)] if unwanted else []
     return actions or ([] if any(row.active for row in rows) else [Action("finish")])
+
+
+def without_job(rows: Sequence[Trial], works: Mapping[str, Work]) -> list[Trial]:
+    """Returns the steps that have not ended, and that no node is running or holding back."""
+    return [row for row in rows if row.active and ((work := works.get(row.job or "")) is None or work.is_void)]
+
+
+def unsubmitted(plan: PipelinePlan, rows: Sequence[Trial], works: Mapping[str, Work]) -> list[Trial]:
+    """Returns the steps that some command has yet to submit.
+
+    Jobs are looked at one by one, so a step may be known to have been skipped by its nodes before its need is known to
+    have failed. No command has to submit that step, or those that come after it.
+    """
+    skipped: set[int] = set()
+    for step, row in zip(plan.steps, rows, strict=True):
+        work = works.get(row.job or "")
+        if skipped.intersection(step.needs) or (work and any(job.code == "skipped" for job in work.jobs)):
+            skipped.add(row.number)
+    return [row for row in without_job(rows, works) if row.number not in skipped]
 
 
 def waiting(plan: PipelinePlan, number: int, rows: Sequence[Trial], works: Mapping[str, Work]) -> list[Trial] | None:

@@ -78,9 +78,8 @@ class Pipeline:
 
     def unsubmitted(self) -> list[str]:
         """Returns the names of the steps that some command has yet to submit."""
-        works = self._works.of((), self.id)
-        rows = (row for row in self._context.groups.trials(self.id) if row.active)
-        return [row.name for row in rows if (work := works.get(row.job or "")) is None or work.is_void]
+        rows, works = self._context.groups.trials(self.id), self._works.of((), self.id)
+        return [row.name for row in planning.unsubmitted(self._plan, rows, works)]
 
     @property
     def sources(self) -> Sequence[str]:
@@ -96,10 +95,8 @@ class Pipeline:
         return [(first, step.on) for step in steps for first, _ in step.works]
 
     def halt(self, why: str) -> None:
-        names = self.unsubmitted()
-        for row in self._context.groups.trials(self.id):
-            if row.name in names:
-                self._change(row, state="failed", reason=why, job=None)
+        for row in planning.without_job(self._context.groups.trials(self.id), self._works.of((), self.id)):
+            self._change(row, state="failed", reason=why, job=None)
 
     def is_left_to_client(self) -> bool:
         return False
