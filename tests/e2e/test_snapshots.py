@@ -89,6 +89,15 @@ def test_tracked_files_excludes_submodules_and_worktrees(farcast, git, tmp_path)
     assert described.stdout == "project\n"
 
 
+def test_a_nested_farcastignore_that_git_ignores_applies(farcast, git):
+    farcast.write(".gitignore", ".farcastignore\n*.csv\n")
+    for name in ("data/deep/private.txt", "data/deep/small.csv", "data/deep/code.py"):
+        farcast.write(name, "x")
+    assert set(uploaded(farcast)) == {".gitignore", "data/deep/private.txt", "data/deep/code.py"}
+    farcast.write("data/.farcastignore", "private.txt\n!small.csv\n")
+    assert set(uploaded(farcast)) == {".gitignore", "data/deep/small.csv", "data/deep/code.py"}
+
+
 def test_farcastignore_leaves_out_even_tracked_files(farcast, git):
     for name in ("a.ipynb", "keep.ipynb", "code.py"):
         farcast.write(name)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from farcast.data.rules import IgnoreFiles
 from farcast.data.selection import Selection, kept_of
@@ -10,11 +10,12 @@ from farcast.model.job import Workdir
 from farcast.runner.protocol.manifest import digest_of
 from farcast.runner.shared.filters import Filters
 
-_SEARCHED = 1024
-
 
 class Narrowing:
-    """`paths` are searched for ignore files. `passed` is the digest of the rules at the last snapshot."""
+    """The folders above `paths` are searched for ignore files, which git may ignore.
+
+    `passed` is the digest of the rules at the last snapshot.
+    """
 
     def __init__(self, top: bytes, workdir: Workdir, paths: list[bytes], passed: str = "") -> None:
         self._top, self._workdir = top, workdir
@@ -22,18 +23,18 @@ class Narrowing:
         self.passed = passed
         """The digest of the rules that the unchanged files have passed, so that they need no second test."""
         self._ignored = IgnoreFiles(top, workdir.ignore_files)
-        self._listed = _ending_in(paths, workdir.ignore_files)
+        self._folders = self._with_ignore_files(paths)
 
     def has_exceptions(self) -> bool:
         """Returns whether an ignore file has a line that starts with `!`."""
-        return any(map(self._ignored.has_exceptions, {b"", *map(os.path.dirname, self._listed)}))
+        return any(map(self._ignored.has_exceptions, self._folders))
 
     def may_keep(self, paths: list[bytes]) -> list[bytes]:
         """Leaves out what lies in an ignored folder, which then need not be examined."""
-        return list(itertools.filterfalse(self._ignored.ignores_folder_of, paths)) if self._has_files() else paths
+        return list(itertools.filterfalse(self._ignored.ignores_folder_of, paths)) if self._folders else paths
 
     def narrow(self, files: Selection) -> None:
-        has_files = self._has_files() or bool(_ending_in(list(files.examined), self._workdir.ignore_files))
+        has_files = bool(self._folders or self._with_ignore_files(files.examined))
         if not (has_files or self._workdir.filters):
             self.passed = ""
             return
@@ -47,16 +48,11 @@ class Narrowing:
         if digest != self.passed:
             files.unchanged, self.passed = list(filter(is_kept, files.unchanged)), digest
 
-    def _has_files(self) -> bool:
-        at_top = (os.path.join(self._top, os.fsencode(name)) for name in self._workdir.ignore_files)
-        return bool(self._listed) or any(map(os.path.exists, at_top))
-
-
-def _ending_in(paths: list[bytes], names: Sequence[str]) -> list[bytes]:
-    """Most projects have no such path, and a search through many of them at once shows that soonest."""
-    endings, found = tuple(map(os.fsencode, names)), []
-    for start in range(0, len(paths), _SEARCHED):
-        joined = b"\0".join(some := paths[start : start + _SEARCHED])
-        if any(ending in joined for ending in endings):
-            found += [path for path in some if path.endswith(endings)]
-    return found
+    def _with_ignore_files(self, paths: Iterable[bytes]) -> list[bytes]:
+        """Returns those of the folders above the paths that have an ignore file."""
+        folders, parents = {b""}, {path.rpartition(b"/")[0] for path in paths}
+        while parents := parents - folders:
+            folders |= parents
+            parents = {folder.rpartition(b"/")[0] for folder in parents}
+        names = list(map(os.fsencode, self._workdir.ignore_files))
+        return [one for name in names for one in folders if os.access(b"/".join((self._top, one, name)), os.F_OK)]
