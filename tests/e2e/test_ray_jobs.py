@@ -4,6 +4,8 @@ import json
 import os
 import sysconfig
 import textwrap
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -254,6 +256,29 @@ def test_each_trial_of_a_sweep_gets_its_own_ray(farcast, ray_hosts):
     farcast.job_file(ray={"workers": [{"min_workers": 1, "max_workers": 2}]}, run=run)
     assert "keeps its minimum" in farcast("sweep", "env.N=1,2", "-j", 1, "--on", "four").stderr
     assert [trial["metrics"] for trial in farcast.trials()] == [{"nodes": 2}] * 2
+
+
+@pytest.mark.thorough
+def test_a_ray_that_gives_up_on_its_own_start_is_started_again_and_setups_server_is_spared(farcast, ray_hosts, lean):
+    complaint = "The current node timed out during startup."
+    assert complaint in Path(find_spec("ray").origin).with_name("_private").joinpath("node.py").read_text()
+    farcast.write(
+        "slow/ray",
+        f"""#!/bin/sh
+        PATH=${{PATH#*:}} ray "$@" || exit
+        [ -e "$TMPDIR/tried" ] || {{ touch "$TMPDIR/tried"; echo "Exception: {complaint}"; exit 1; }}
+        """,
+    ).chmod(0o755)
+    farcast.job_file(
+        nodes=2,
+        ray={},
+        env={"PATH": f"slow:{lean['PATH']}"},
+        setup="sleep 600 >/dev/null 2>&1 & echo $! > server",
+        run=f"kill -0 $(cat server) && {script(farcast, COUNTS)}",
+    )
+    done = farcast("run", "--on", "four")
+    assert done.stdout == "[0] nodes: 2\n"
+    assert done.stderr.count("Ray took too long to start there, and is started again") == 2
 
 
 def test_a_node_without_ray_says_how_to_get_it(farcast):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 NOT_INSTALLED = 127
+TOO_SLOW = 75
+"""The script's status if Ray has given up waiting for its own processes. No setting extends its 30 seconds for that."""
 
 _OPTIONS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory", "object_store_memory": "object-store-memory"}
 _FUNCTION = """ray() {{
@@ -29,7 +31,10 @@ _FUNCTION = """ray() {{
       *) set -- "$@" "$word" ;;
     esac
   done
-  command ray start {defaults} "$@" {fixed} >{log} 2>&1 || {{ cat {log} >&2; return 1; }}
+  command ray start {defaults} "$@" {fixed} >{log} 2>&1 && return
+  cat {log} >&2
+  ! grep -q 'timed out during startup' {log} || exit {too_slow}
+  return 1
 }}
 [ -z "${{BASH_VERSION-}}" ] || export -f ray
 mkdir -p -m 700 {temp}
@@ -45,6 +50,7 @@ def start_script(own: str | None, provides: dict[str, Any], fixed: list[str], te
     defaults += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     function = _FUNCTION.format(
         not_installed=NOT_INSTALLED,
+        too_slow=TOO_SLOW,
         defaults=shlex.join(defaults),
         fixed=shlex.join([*fixed, f"--temp-dir={temp}"]),
         log=shlex.quote(f"{temp}/start.log"),

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from farcast.runner.storage.root import JobFolder
 
 _MARKER = "FARCAST_RAY"
+_STARTS = 3
 _GRACE = 2
 """Seconds for tasks and actors to end once the job's scripts have."""
 
@@ -67,6 +68,8 @@ class RayNode:
         self._head_peers = joins["peers"] if joins else spec["peers"]
         self._reserved: list[int] = []
         self._raylet: tuple[str, int] | None = None
+        self._of_setup: set[int] = set()
+        """The job's processes from before Ray started, such as a server that `setup` has left running."""
 
     def work(self, env: dict[str, str]) -> None:
         raise NotImplementedError
@@ -77,7 +80,8 @@ class RayNode:
         context.family.end(grace, self._watch.pause, [*context.helpers(), *marked(f"{_MARKER}={self._folder.name}")])
         self.leave()
         verdict = self._watch.gang.verdict()
-        self._end_ray(min(grace, _GRACE) if verdict and verdict["cause"] != "succeeded" else 0)
+        has_failed = verdict and verdict["cause"] != "succeeded"
+        context.family.end(min(grace, _GRACE) if has_failed else 0, self._watch.pause, context.helpers())
         with contextlib.suppress(OSError):  # A trial worker would otherwise use them all up.
             Queue(self._folder.root).release_ports(self._folder.name, self._reserved)
         self._folder.remove_temporary()
@@ -122,12 +126,9 @@ class RayNode:
         own = {"TMPDIR": temporary, **{name: value for name, value in env.items() if name != "RAY_ADDRESS"}}
         own["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), env["FARCAST_WORKSPACE"]]))
         script: Script = {"phase": "ray", "text": text, "timeout": None}
-        shell = ["bash" if self._ray["start"] else "sh", "-e"]
-        pid = self._context.scripts.spawn(script, {**own, _MARKER: self._folder.name}, shell)
-        family = self._context.family
-        self._watch.until(lambda: family.status(pid) is not None)
+        status = self._run_start_script(script, {**own, _MARKER: self._folder.name})
         self._raylet = (address, port)
-        if (status := family.status(pid)) == commands.NOT_INSTALLED:
+        if status == commands.NOT_INSTALLED:
             problem = "`ray` is not on the PATH. Install it in `setup`, as with `pip install 'ray[default]'`"
         elif status:
             problem = f"Ray did not start (status {status}). The log says why"
@@ -137,6 +138,26 @@ class RayNode:
             return
         raise self._watch.stop(self._watch.outside_reason() or outcome("infrastructure", problem, self._spec["rank"]))
 
+    def _run_start_script(self, script: Script, env: dict[str, str]) -> int | None:
+        """Tries again if Ray was too slow, as on a busy host or with a cold network disk. Returns the exit status.
+
+        A try leaves some of Ray's processes behind. In a container they cannot be ended, so there it is the only one.
+        """
+        scripts, family = self._context.scripts, self._context.family
+        self._of_setup, tries_left = family.everyone(), 1 if scripts.container else _STARTS
+
+        def try_once() -> int | None:
+            pid = scripts.spawn(script, env, ["bash" if self._ray["start"] else "sh", "-e"])
+            self._watch.until(lambda: family.status(pid) is not None)
+            return family.status(pid)
+
+        while True:
+            status, tries_left = try_once(), tries_left - 1
+            if status != commands.TOO_SLOW or not tries_left:
+                return status
+            self._context.record.notice("Ray took too long to start there, and is started again")
+            self._clear_for_restart()
+
     def _provides(self, env: dict[str, str]) -> dict[str, Any]:
         """The resources to announce. Ray would take the whole machine, of which the job may have only a part."""
         share = {"GPU": env["FARCAST_GPUS_PER_NODE"], "CPU": env.get("SLURM_CPUS_ON_NODE") or env.get("NCPUS") or ""}
@@ -145,8 +166,9 @@ class RayNode:
     def _is_up(self) -> bool:
         return self._raylet is not None and listens(*self._raylet)
 
-    def _end_ray(self, grace: float) -> None:
-        self._context.family.end(grace, self._watch.pause, self._context.helpers())
+    def _clear_for_restart(self) -> None:
+        """Ends what is left of Ray, and nothing else of the job."""
+        self._context.family.end(0, self._watch.pause, [*self._of_setup, *self._context.helpers()])
 
 
 def listens(address: str, port: int) -> bool:

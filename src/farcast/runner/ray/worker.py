@@ -65,7 +65,7 @@ class Worker(RayNode):
             if deaths >= _MOST_DEATHS:
                 raise watch.stop(outcome("node_failure", "Ray keeps stopping there", self._spec["rank"]))
             self._context.record.notice("Ray stopped there, and is started again")
-            self._end_ray(0)
+            self._clear_for_restart()
 
     def absent(self) -> list[int]:
         return [] if self._send else [0]
