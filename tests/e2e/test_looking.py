@@ -117,6 +117,9 @@ def test_a_table_of_sweeps_keeps_text_as_text(farcast):
     [
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "`resources.gpus.vram`"),
         ("ModuleNotFoundError: No module named 'sklearn.metrics'", "Add `scikit-learn` to the job's `dependencies`"),
+        ("ModuleNotFoundError: No module named 'farcast.runner.job.setup'", "runner was deleted from the node"),
+        ("ModuleNotFoundError: No module named 'farcast'", "by the path of its wheel or by its git URL"),
+        ("ModuleNotFoundError: No module named 'farcast_tools'", "Add `farcast_tools` to"),
         ("OSError: [Errno 28] No space left on device", "`farcast gc`"),
         ("EOFError: EOF when reading a line", "`farcast rerun j -i`"),
         ("run.sh: line 1: python: command not found", "Write `python3`"),

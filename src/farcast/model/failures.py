@@ -21,6 +21,13 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PACKAGES = {"cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "PyYAML"}
 _PACKAGES |= {"skimage": "scikit-image", "hydra": "hydra-core", "dotenv": "python-dotenv", "bs4": "beautifulsoup4"}
 _REMEDIES = {
+    r"No module named '?farcast\.runner": (
+        "A part of Farcast's runner was deleted from the node, as by a purge. `farcast rerun {job}` sends it again."
+    ),
+    r"No module named '?farcast\b": (
+        "Add Farcast to the job's `dependencies` by the path of its wheel or by its git URL. "
+        "It is not published under its name."
+    ),
     r"(CUDA|HIP)( error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|RESOURCE_EXHAUSTED: Out of memory": (
         "The GPU ran out of memory. Use a smaller batch, or ask for a larger GPU with `resources.gpus.vram`."
     ),
@@ -75,7 +82,7 @@ def failure_in(text: str, node: int, job: str) -> Failure:
 
 
 def remedy_for(error: str, job: str) -> str | None:
-    if missing := re.findall(r"No module named '?([\w.]+)", error):
+    if missing := re.findall(r"No module named '?(?!farcast\b)(\w[\w.]*)", error):
         package = _PACKAGES.get(top := missing[-1].partition(".")[0], top)
         return f"Add `{package}` to the job's `dependencies`. If it is your own code, see that git does not ignore it."
     return next((remedy.format(job=job) for sign, remedy in _REMEDIES.items() if re.search(sign, error)), None)
