@@ -126,6 +126,15 @@ def test_on_a_rented_machine_setup_runs_as_root_and_root_owned_paths_work(farcas
     assert (farcast.project / "results/by").read_text() == f"{hosts.UID}\n"
 
 
+def test_a_rented_machines_python_is_found_on_a_path_that_the_logins_files_replace(farcast, new_cloud):
+    """Debian's /etc/profile sets PATH anew."""
+    new_cloud("gcp")
+    farcast.job_file(
+        env={"PATH": hosts.EQUIPPED}, dependencies=[], run="python -c 'import msgspec; print(msgspec.__name__)'"
+    )
+    assert farcast("run", "--on", "gcp", "--yes").stdout == "msgspec\n"
+
+
 def test_on_a_machine_of_the_users_setup_never_runs_as_root(farcast, new_host):
     (host := new_host()).install("sudo", "#!/bin/sh\necho sudo was called\n")
     farcast.job_file(setup="id -u", setup_as_root=True, run="true")

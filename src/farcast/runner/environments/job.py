@@ -187,8 +187,8 @@ def for_job(
     assert asked is not None
     # A cloud's image activates its Python in the login's files.
     is_plain = spec["shell"][0] == "bash" and "-c" not in spec["shell"]
-    shell = ["bash", "-l"] if is_plain and os.path.exists(RENTED) and not context.image else spec["shell"]
-    found = machine.inspect(context, shell)
+    with_login = is_plain and os.path.exists(RENTED) and not context.image
+    found = machine.inspect(context, spec["shell"], with_login=with_login)
     if context.image and not (asked["declared"] or asked["python"]) and found.has(asked["programs"]):
         return None
     refresh = (spec["lane"]["sweep"] if spec["lane"] else spec["job"]) if spec["force_setup"] else None

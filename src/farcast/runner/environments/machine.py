@@ -45,6 +45,12 @@ for name in python3 python {spare}; do
   if path=$(command -v "$name") && "$path" -c {program} 2>/dev/null; then say path "$path"; break; fi
 done
 """
+_RESTORE_PATH = """
+lost=
+for folder in {folders}; do case :$PATH: in *:"$folder":*) ;; *) lost=$lost$folder: ;; esac; done
+PATH=$lost$PATH
+"""
+"""A login's files may set PATH anew, as Debian's /etc/profile does. The job's scripts still have the folders."""
 _PLAIN_FLAG = re.compile(r"-[eoux]+|pipefail")
 
 
@@ -62,8 +68,12 @@ class Machine:
         )
 
 
-def inspect(context: BuildContext, shell: list[str], *, fresh: bool = False) -> Machine:
-    """Asks the job's own shell. That takes longer than a whole warm job, so the answer is kept while it holds."""
+def inspect(context: BuildContext, shell: list[str], *, fresh: bool = False, with_login: bool = False) -> Machine:
+    """Asks the job's own shell. That takes longer than a whole warm job, so the answer is kept while it holds.
+
+    `with_login` adds what the login's files put on the PATH, although that shell does not read them.
+    """
+    shell = ["bash", "-l"] if with_login else shell
     shell = shell if os.path.basename(shell[0]) in ("bash", "zsh", "sh") else ["sh"]
     note = None if fresh else _note_path(context, shell)
     if note and (kept := read_json(note)) and kept["stamps"] == _stamps(context, kept["said"]):
@@ -71,7 +81,10 @@ def inspect(context: BuildContext, shell: list[str], *, fresh: bool = False) -> 
     import shlex
 
     spare = "" if context.image else shlex.quote(sys.executable)
-    output = context.run_script(_INSPECT.format(program=shlex.quote(_program()), spare=spare), shell)
+    script = _INSPECT.format(program=shlex.quote(_program()), spare=spare)
+    if with_login:
+        script = _RESTORE_PATH.format(folders=shlex.join(context.env["PATH"].split(os.pathsep))) + script
+    output = context.run_script(script, shell)
     said = dict(re.findall(r"(?m)^farcast (\w+) (.*)$", output))
     if note:
         write_json(note, {"said": said, "stamps": _stamps(context, said)})
