@@ -1,8 +1,6 @@
 """The `ray` section: a real Ray cluster on a job's nodes."""
 
 import json
-import os
-import sysconfig
 import textwrap
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from driver import eventually, processes, require_lab
-from lab import LAB, gpus
-from lab.containers import IMAGE
+from lab import LAB, gpus, hosts
+from lab.containers import python_image
 
 PRELUDE = """
 import json, os, subprocess, time, ray
@@ -43,7 +41,7 @@ def await_line(farcast, job, text):
             found = next((line for line in follower.stdout if text in line), None)
         finally:
             follower.kill()
-    assert found
+    assert found, farcast.status(job)["reason"]
     return found.strip()
 
 
@@ -108,12 +106,12 @@ def test_every_scheduler_starts_ray(farcast, request, kind, lean):
 @pytest.mark.thorough
 @pytest.mark.parametrize("engine", ["podman", "docker"])
 def test_ray_runs_inside_the_image(farcast, use_engine, lean, engine):
-    host, libraries = use_engine(engine), sysconfig.get_config_var("MULTIARCH")
-    lent = [*(str(LAB / name) for name in ("bin", "python", "packages", "lean-ray")), f"/lib/{libraries}", "/lib64"]
-    image = {"name": IMAGE, "mounts": [f"{path}:{path}:ro" for path in lent if os.path.exists(path)]}
-    run = script(farcast, 'print(ray.get(ray.remote(os.getenv).remote("FROM_IMAGE")))')
+    host, lent = use_engine(engine), (LAB / name for name in ("bin", "lib", "packages", "lean-ray"))
+    image = {"name": python_image(), "mounts": [f"{path}:{path}:ro" for path in lent]}
+    run = script(farcast, 'print(ray.get(ray.remote(os.path.exists).remote("/etc/debian_version")))')
     farcast.job_file(image=image, env=lean, ray={}, run=run)
-    assert farcast("run", "--on", "box").stdout == "yes\n"
+    assert farcast("run", "--on", "box").stdout == "False\n"
+    assert host.run("ls /etc/debian_version") == "/etc/debian_version\n"
     assert host.run("pgrep -x raylet", check=False) == ""
 
 
@@ -214,11 +212,11 @@ def test_a_worker_whose_spot_machine_is_taken_is_rented_again(farcast, new_cloud
 
 @pytest.mark.thorough
 @pytest.mark.timeout(400)
-def test_two_jobs_on_one_host_each_have_a_dashboard(farcast, ssh_target, signals):
+def test_two_jobs_on_one_host_each_have_a_dashboard(farcast, new_host, signals):
     farcast.job_file(
         ray={}, run=f"echo up; {signals.wait()}; ray list nodes --address $FARCAST_RAY_DASHBOARD --format json"
     )
-    farcast.add_target("one", **farcast.targets[ssh_target] | {"hosts": farcast.targets[ssh_target]["hosts"][:1]})
+    farcast.add_target("one", type="ssh", hosts=[new_host(path=hosts.EQUIPPED).name])
     jobs = [farcast.submit("--on", "one") for _ in range(2)]
     for job in jobs:
         await_line(farcast, job, "up")
