@@ -45,6 +45,26 @@ def test_a_worker_that_never_starts_leaves_its_trials_to_the_other(farcast, new_
     farcast("cancel", blocker)
 
 
+def test_a_worker_that_waits_to_retry_its_trial_is_not_cancelled_as_idle(farcast, new_host, signals):
+    (host := new_host()).install("nvidia-smi", gpus.nvidia_smi(gpus.T4, gpus.T4))
+    farcast.add_target("box", type="ssh", hosts=[host.name])
+    run = f"{signals.wait('$N')}; [ $N$FARCAST_ATTEMPT != lost1 ] || {{ kill -KILL $PPID; sleep 600; }}"
+    farcast.job_file(target="box", resources={"gpus": 1}, retry=2, run=run)
+    sweep = farcast("sweep", "env.N=lost,fine", "-d").stdout.strip()
+    eventually(lambda: [trial["state"] for trial in farcast.trials(sweep)] == ["running"] * 2)
+    blocker = farcast.submit("--", "bash", "-c", signals.wait())
+    signals.send("lost")
+    farcast.await_state(blocker, "running")
+    eventually(lambda: farcast.trials(sweep) and len(list(host.home.glob(".farcast/node/jobs/*-2-0/spec.json"))) == 1)
+    signals.send("fine")
+    farcast("wait", sweep)
+    assert [(trial["state"], trial["attempts"]) for trial in farcast.trials(sweep)] == [
+        ("succeeded", 2),
+        ("succeeded", 1),
+    ]
+    farcast("cancel", blocker)
+
+
 def test_each_trial_has_its_own_timeout_retries_and_processes(farcast, word):
     script = f"""
     pgrep -f "^{word}" && exit 7

@@ -7,6 +7,7 @@ import os
 from farcast.runner.protocol.trials import RECORDS
 from farcast.runner.shared.files import list_folder, read_file, remove_tree, replace_file
 from farcast.runner.storage.root import read_json_lines
+from farcast.runner.trials import records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,6 +50,14 @@ def _restore(root: Root, queue: str) -> None:
         join(folder, worker)
 
 
+def _is_idle(folder: JobFolder) -> bool:
+    """Returns whether the worker has not started, and has no trial of an earlier launch to try again."""
+    if not ((spec := folder.spec()) and (worker := spec["lane"])):
+        return False
+    has_started = any(event["event"] in ("started", "ended") for event in folder.events())
+    return not (has_started or records.interrupted(folder, worker))
+
+
 def keep_only(root: Root, queues: Collection[str]) -> None:
     for name in list_folder(os.path.join(root.path, "sweeps")):
         if name not in queues:
@@ -81,15 +90,11 @@ class TrialQueue:
         return None
 
     def idle_workers(self) -> list[JobFolder]:
-        """The workers that have not started yet, among those whose shares this worker has seen."""
+        """The workers that have nothing to start for, among those whose shares this worker has seen."""
         self._present = self._present or set(list_folder(self._workers))
         names = (read_file(os.path.join(self._workers, index)) for index in sorted(self._present))
         folders = (self._root.job(name.decode()) for name in names if name)
-        return [
-            folder
-            for folder in folders
-            if folder.has("spec.json") and not any(event["event"] in ("started", "ended") for event in folder.events())
-        ]
+        return list(filter(_is_idle, folders))
 
     def _add_new_shares(self) -> bool:
         """Adds the shares of workers that have joined since the last call.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import time
 
 from farcast.runner.protocol.trials import LATEST, RECORDS
 from farcast.runner.shared.files import read_file
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    from farcast.runner.protocol.spec import TrialWorkerSpec
     from farcast.runner.protocol.trial_records import TrialPage, TrialRecord
     from farcast.runner.storage.root import JobFolder
 
@@ -32,6 +34,14 @@ def append(folder: JobFolder, record: TrialRecord) -> None:
 
 def last(folder: JobFolder) -> TrialRecord | None:
     return last_json_line(folder.file(RECORDS))  # type: ignore[no-any-return]
+
+
+def interrupted(folder: JobFolder, worker: TrialWorkerSpec) -> TrialRecord | None:
+    """Returns the trial that the worker was running when it lost its nodes, in this launch or the one before."""
+    trial = last(folder) or (last(folder.root.job(earlier)) if (earlier := worker["earlier"]) else None)
+    if trial is None and (begun := worker.get("begun")):  # The earlier folder is on another host.
+        trial = {"number": begun[0], "attempts": begun[1], "started": time.time(), "cause": None}
+    return trial if trial and not trial["cause"] else None
 
 
 def page(folder: JobFolder, offset: int) -> TrialPage:

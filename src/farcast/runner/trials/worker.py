@@ -119,16 +119,12 @@ class TrialWorker:
 
     def _resumed(self) -> list[int] | None:
         """The assignment for the trial that was running when this worker lost its nodes, if it is to be tried again."""
-        own = records.last(self._folder)
-        trial = own or (records.last(self._folder.root.job(earlier)) if (earlier := self._worker["earlier"]) else None)
-        if trial is None and (begun := self._worker.get("begun")):  # The earlier folder is on another host.
-            trial = {"number": begun[0], "attempts": begun[1], "started": time.time(), "cause": None}
-        if trial is None or trial["cause"]:
+        if (trial := records.interrupted(self._folder, self._worker)) is None:
             return None
         told = (event for event in reversed(self._folder.events()) if event["event"] == "retrying")
         why = trial.get("last") or next(told, None) or outcome("node_failure", "its node was lost")
         has_attempts = trial["attempts"] < self._worker["retry"]["attempts"]
-        if self._is_retried(why, trial["attempts"]) or (own is None and has_attempts):
+        if self._is_retried(why, trial["attempts"]) or (has_attempts and not records.last(self._folder)):
             return [trial["number"], trial["attempts"] + 1]
         self._trial = trial
         self._end(why)
