@@ -139,9 +139,7 @@ class Launchers:
         if self._has_own_srun and not self._spec["rank"]:
             callers += ["srun", "scontrol"]
         if callers:
-            from farcast.runner.launchers import caller
-
-            self._write("caller.py", caller.__loader__.get_source(caller.__name__))  # type: ignore[union-attr]
+            self._write("caller.py", _caller_source())
         modules = ["module", "ml"] if self._script and self._script["system"] != self._system else []
         python, gpus = "" if self._spec["image"] else sys.executable, int(env["FARCAST_GPUS_PER_NODE"])
         for name in (names := [*functions, *callers, *modules]):
@@ -162,3 +160,11 @@ def _can_submit() -> bool:
     """Returns whether this machine is set up for a Slurm. A distribution's package alone does not show that."""
     is_configured = "SLURM_CONF" in os.environ or any(map(os.path.exists, _SLURM_SETTINGS))
     return (program := which("srun")) is not None and (is_configured or program != "/usr/bin/srun")
+
+
+@functools.lru_cache(maxsize=1)
+def _caller_source() -> str:
+    """It is read once, because a purge may take the runner's files between two trials."""
+    from farcast.runner.launchers import caller
+
+    return caller.__loader__.get_source(caller.__name__)  # type: ignore[union-attr, no-any-return]
