@@ -60,6 +60,8 @@ def _state(evidence):
             last = [status for status in last if status == 0][: plan.nodes]
         retried = plan.fails_first and plan.attempts > 1
         due = ("failed", workload.EXIT_CODE, 1) if plan.fails_first and not retried else ("succeeded", 0, 1 + retried)
+        if state == "cancelled" and _was_withdrawn(evidence):
+            continue
         if state not in _ENDED:
             yield told
         elif not (last == [0] * plan.nodes if state == "succeeded" else code != workload.EXIT_CODE or code in last):
@@ -68,6 +70,11 @@ def _state(evidence):
             yield f"{told}, though no fault could harm it"
         elif state != "succeeded" and max(attempts, 1) < plan.attempts and not _is_no_case_for_retry(evidence, told):
             yield f"{told}, though it had attempts left"
+
+
+def _was_withdrawn(evidence):
+    """If one host refuses its worker, `sweep` says so and cancels the workers that other hosts have begun."""
+    return evidence.plan.trials and re.search(r"(?m)^error: .*(No space left|Read-only file system)", evidence.followed)
 
 
 def _is_no_case_for_retry(evidence, told):
