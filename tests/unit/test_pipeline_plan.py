@@ -46,7 +46,9 @@ def left_to_a_command(*codes):
     return "".join(row.name for row in unsubmitted(CHAIN, *known(*codes)))
 
 
-@pytest.mark.parametrize("seen", itertools.product(("queued", "failure"), ("queued", "skipped"), ("queued", "skipped")))
+@pytest.mark.parametrize(
+    "seen", list(itertools.product(("queued", "failure"), ("queued", "skipped"), ("queued", "skipped")))
+)
 def test_steps_that_their_nodes_have_skipped_need_no_command_whichever_end_is_known_first(seen):
     assert left_to_a_command(*seen) == ""
 
