@@ -98,6 +98,14 @@ def test_a_nested_farcastignore_that_git_ignores_applies(farcast, git):
     assert set(uploaded(farcast)) == {".gitignore", "data/deep/small.csv", "data/deep/code.py"}
 
 
+def test_an_ignore_file_may_lie_outside_the_project(farcast, git, tmp_path):
+    (rules := tmp_path / "rules").write_text("private.txt\nfarcast.yaml\n")
+    farcast.write("private.txt", "x")
+    farcast.write("code.py", "x")
+    farcast.job_file(workdir={"path": ".", "ignore_files": [str(rules)]})
+    assert set(uploaded(farcast)) == {"code.py"}
+
+
 def test_farcastignore_leaves_out_even_tracked_files(farcast, git):
     for name in ("a.ipynb", "keep.ipynb", "code.py"):
         farcast.write(name)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections.abc import Iterable
 
 from farcast.data.rules import IgnoreFiles
 from farcast.data.selection import Selection, kept_of
@@ -23,7 +22,8 @@ class Narrowing:
         self.passed = passed
         """The digest of the rules that the unchanged files have passed, so that they need no second test."""
         self._ignored = IgnoreFiles(top, workdir.ignore_files)
-        self._folders = self._with_ignore_files(paths)
+        self._folders = [folder for folder, _ in self._ignored.lines_for(paths)]
+        """The folders that have an ignore file."""
 
     def has_exceptions(self) -> bool:
         """Returns whether an ignore file has a line that starts with `!`."""
@@ -34,7 +34,7 @@ class Narrowing:
         return list(itertools.filterfalse(self._ignored.ignores_folder_of, paths)) if self._folders else paths
 
     def narrow(self, files: Selection) -> None:
-        has_files = bool(self._folders or self._with_ignore_files(files.examined))
+        has_files = bool(self._folders or self._ignored.lines_for(files.examined))
         if not (has_files or self._workdir.filters):
             self.passed = ""
             return
@@ -47,12 +47,3 @@ class Narrowing:
         files.examined = kept_of(files.examined, is_kept)
         if digest != self.passed:
             files.unchanged, self.passed = list(filter(is_kept, files.unchanged)), digest
-
-    def _with_ignore_files(self, paths: Iterable[bytes]) -> list[bytes]:
-        """Returns those of the folders above the paths that have an ignore file."""
-        folders, parents = {b""}, {path.rpartition(b"/")[0] for path in paths}
-        while parents := parents - folders:
-            folders |= parents
-            parents = {folder.rpartition(b"/")[0] for folder in parents}
-        names = list(map(os.fsencode, self._workdir.ignore_files))
-        return [one for name in names for one in folders if os.access(b"/".join((self._top, one, name)), os.F_OK)]
