@@ -143,20 +143,21 @@ class RayNode:
 
         A try leaves some of Ray's processes behind. In a container they cannot be ended, so there it is the only one.
         """
-        scripts, family = self._context.scripts, self._context.family
-        self._of_setup, tries_left = family.everyone(), 1 if scripts.container else _STARTS
-
-        def try_once() -> int | None:
-            pid = scripts.spawn(script, env, ["bash" if self._ray["start"] else "sh", "-e"])
-            self._watch.until(lambda: family.status(pid) is not None)
-            return family.status(pid)
-
+        scripts = self._context.scripts
+        self._of_setup = self._context.family.everyone()
+        tries_left = 1 if scripts.container else _STARTS
         while True:
-            status, tries_left = try_once(), tries_left - 1
+            status = self._await_exit(scripts.spawn(script, env, ["bash" if self._ray["start"] else "sh", "-e"]))
+            tries_left -= 1
             if status != commands.TOO_SLOW or not tries_left:
                 return status
             self._context.record.notice("Ray took too long to start there, and is started again")
             self._clear_for_restart()
+
+    def _await_exit(self, pid: int) -> int | None:
+        family = self._context.family
+        self._watch.until(lambda: family.status(pid) is not None)
+        return family.status(pid)
 
     def _provides(self, env: dict[str, str]) -> dict[str, Any]:
         """The resources to announce. Ray would take the whole machine, of which the job may have only a part."""
